@@ -1,0 +1,74 @@
+"""A drop-in `concurrent.futures.ThreadPoolExecutor` on a native lock-free core."""
+
+from concurrent.futures import (
+    ALL_COMPLETED,
+    FIRST_COMPLETED,
+    FIRST_EXCEPTION,
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    InvalidStateError,
+    TimeoutError,
+)
+from concurrent.futures.thread import BrokenThreadPool
+from importlib import import_module
+
+try:
+    import_module("pyworkq._engine")
+except ModuleNotFoundError:
+    # Started in a source checkout, this folder hides the installed one, which has the extension.
+    __path__ = import_module("pkgutil").extend_path(__path__, __name__)
+
+from pyworkq._engine import Future, Task, as_completed, wait
+from pyworkq._errors import RejectedExecutionError
+from pyworkq._executor import ThreadPoolExecutor
+from pyworkq._policies import Block, Overflow
+
+TYPE_CHECKING = False  # importing `typing` would take longer than the rest of this package
+if TYPE_CHECKING:
+    from pyworkq import pools
+    from pyworkq._drain import Drained
+    from pyworkq._stats import PoolStats
+
+# Names that load on first use, and their modules.
+_LAZY = {
+    "Drained": "_drain",
+    "PoolStats": "_stats",
+    "pools": "pools",
+}
+
+__all__ = [
+    "ALL_COMPLETED",
+    "FIRST_COMPLETED",
+    "FIRST_EXCEPTION",
+    "Block",
+    "BrokenExecutor",
+    "BrokenThreadPool",
+    "CancelledError",
+    "Drained",
+    "Executor",
+    "Future",
+    "InvalidStateError",
+    "Overflow",
+    "PoolStats",
+    "RejectedExecutionError",
+    "Task",
+    "ThreadPoolExecutor",
+    "TimeoutError",
+    "as_completed",
+    "pools",
+    "wait",
+]
+
+if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'pyworkq' has no attribute {name!r}")
+        module = import_module(f"pyworkq.{_LAZY[name]}")
+        globals()[name] = value = module if name == _LAZY[name] else getattr(module, name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

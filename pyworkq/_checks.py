@@ -1,0 +1,36 @@
+"""Checks of arguments, with errors that name them."""
+
+from __future__ import annotations
+
+import operator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def count(name: str, value: Any) -> int:
+    """Return `value` as a whole number that is not negative."""
+    if value != value:
+        raise ValueError(f"{name} must not be NaN")
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < 0:
+        raise ValueError(f"{name} must not be negative, but is {value!r}")
+    return operator.index(value)
+
+
+def seconds(name: str, value: Any) -> float | None:
+    """Return `value` as a time that is not negative. None, for no limit, passes through."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number of seconds or None, not {value!r}")
+    if not value >= 0:
+        raise ValueError(f"{name} must not be negative or NaN, but is {value!r}")
+    return float(value) if value < 1e300 else float("inf")
+
+
+def optional_callable(name: str, value: object) -> None:
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be a callable")

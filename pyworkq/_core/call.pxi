@@ -1,0 +1,185 @@
+# The call that a future carries: storing it, making it, describing it and letting it go.
+
+
+cdef class NativeCall:
+    """One call of a native function, with its arguments converted: a job for a worker."""
+
+    cdef pwq_job *job  # lives as long as this object
+
+    cdef result(self):
+        """What the job returned. Runs no user code and allocates no container."""
+        raise NotImplementedError
+
+    cdef void release(self) noexcept:
+        """Let go of the arguments, once the job has run or never will. Called once at most."""
+
+
+cdef class NativeCallable:
+    """A callable that workers run without the GIL."""
+
+    cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
+        raise NotImplementedError
+
+
+cdef inline FutureBase create_task(
+    Pool pool, fn, PyObject **arguments, Py_ssize_t positional, keywords
+):
+    """`arguments` and `keywords` are as in a vectorcall, but `keywords` is None for none."""
+    cdef FutureBase future = FutureBase.__new__(future_type)
+    cdef Py_ssize_t count = positional
+    hide_from_collector(future)
+    if keywords is not None:
+        count += PyTuple_GET_SIZE(keywords)
+        future.keywords = keywords
+    if count > INLINE_ARGUMENTS:
+        future.arg0 = tuple_of(arguments, count)
+        future.inline_arguments = INLINE_ARGUMENTS + 1
+    else:
+        future.inline_arguments = <uint8_t>count
+        if count > 0:
+            future.arg0 = <object>arguments[0]
+        if count > 1:
+            future.arg1 = <object>arguments[1]
+        if count > 2:
+            future.arg2 = <object>arguments[2]
+    future.fn = fn
+    future.pool = pool
+    future.task.generation = fork_generation
+    if not PyFunction_Check(fn) and isinstance(fn, NativeCallable):
+        future.context = (<NativeCallable>fn).prepare(arguments, positional, keywords)
+        future.task.job = (<NativeCall>future.context).job
+        collect_spent(pool)
+    elif pool.copy_context:
+        future.context = PyContext_CopyCurrent()
+    return future
+
+
+cdef FutureBase create_task_from(Pool pool, fn, tuple args, dict kwargs):
+    values = args + tuple(kwargs.values()) if kwargs else args
+    return create_task(pool, fn, items_of(values), len(args), tuple(kwargs) if kwargs else None)
+
+
+cdef tuple tuple_of(PyObject **items, Py_ssize_t count):
+    cdef tuple result = PyTuple_New(count)
+    cdef Py_ssize_t i
+    for i in range(count):
+        Py_INCREF(<object>items[i])
+        PyTuple_SET_ITEM(result, i, <object>items[i])
+    return result
+
+
+cdef extern from "Python.h":
+    PyObject **items_of "PySequence_Fast_ITEMS" (object a_tuple)
+
+
+cdef inline make_call(FutureBase future, bint *failed):
+    """Run a task that this thread has claimed, and return its result or its exception."""
+    # Borrowed. The spare first slot lets a bound method add its `self` without copying.
+    cdef PyObject *slots[1 + INLINE_ARGUMENTS]
+    slots[1], slots[2] = <PyObject *>future.arg0, <PyObject *>future.arg1
+    slots[3] = <PyObject *>future.arg2
+    cdef PyObject **arguments = &slots[1]
+    cdef size_t spare = PY_VECTORCALL_ARGUMENTS_OFFSET
+    cdef Py_ssize_t count = future.inline_arguments
+    cdef PyObject *keywords = NULL
+    cdef PyObject *context = NULL
+    cdef PyObject *returned = NULL
+    if count > INLINE_ARGUMENTS:
+        arguments, spare = items_of(future.arg0), 0
+        count = PyTuple_GET_SIZE(future.arg0)
+    if future.keywords is not None:
+        keywords = <PyObject *>future.keywords
+        count -= PyTuple_GET_SIZE(future.keywords)
+    if future.context is not None and future.task.job == NULL:
+        context = <PyObject *>future.context
+
+    if context == NULL or PyContext_Enter(context) == 0:
+        returned = PyObject_Vectorcall(<PyObject *>future.fn, arguments, count | spare, keywords)
+        if context != NULL:
+            PyContext_Exit(context)
+    failed[0] = returned == NULL
+    if returned == NULL:
+        return take_raised_exception()
+    result = <object>returned
+    Py_DECREF(result)
+    return result
+
+
+cdef inline int forget_call(FutureBase future) except -1:
+    """Let go of the function, its arguments and the pool."""
+    with cython.critical_section(future):
+        if future.pool is None:
+            return 0
+        # The locals keep them alive until the section is over.
+        _pool, _fn, _keywords, context = future.pool, future.fn, future.keywords, future.context
+        _arg0, _arg1, _arg2 = future.arg0, future.arg1, future.arg2
+        future.pool = None
+        future.fn = future.keywords = future.arg0 = future.arg1 = future.arg2 = None
+        if future.task.job == NULL:
+            future.context = None
+    if future.task.job != NULL:
+        (<NativeCall>context).release()
+    return 0
+
+
+cdef int settle_job(FutureBase future) except -1:
+    """Turn a finished job's result into the future's, and let go of its arguments."""
+    with cython.critical_section(future):
+        if not pwq_task_state(&future.task) & PWQ_JOB_RAN:
+            return 0
+        _previous = future.outcome
+        store_outcome(future, (<NativeCall>future.context).result(), False)
+        pool = future.pool
+        pwq_task_change(&future.task, 0, 0, PWQ_JOB_RAN, 0)
+    forget_call(future)
+    # Spares a worker the wait for the GIL.
+    return 0 if pool is None else collect_spent(pool)
+
+
+cdef int collect_spent(Pool pool) except -1:
+    """Drop the pool's references to the jobs that workers have finished."""
+    cdef pwq_task *task = pwq_pool_take_spent(pool.shared)
+    while task != NULL:
+        future = adopt(task)
+        task = task.job.next_spent
+        forget_call(future)
+    return 0
+
+
+@cython.final
+cdef class Task:
+    """A submitted call: `fn`, `args`, `kwargs`, and its `future`."""
+
+    cdef readonly object fn, args, kwargs, future
+
+    def __init__(self, fn, args, kwargs, future):
+        self.fn, self.args, self.kwargs, self.future = fn, args, kwargs, future
+
+    @property
+    def name(self):
+        """The function's name, for logs. It never shows an argument."""
+        fn = self.fn
+        while isinstance(fn, functools.partial):
+            fn = fn.func
+        return getattr(fn, "__qualname__", None) or type(fn).__qualname__
+
+    def __repr__(self):
+        return f"<Task {self.name!r}>"
+
+
+cdef Task describe(FutureBase future):
+    """None if the future has let go of its call."""
+    with cython.critical_section(future):
+        if future.pool is None:
+            return None
+        fn, keywords = future.fn, future.keywords
+        arg0, arg1, arg2 = future.arg0, future.arg1, future.arg2
+    cdef Py_ssize_t count = future.inline_arguments
+    cdef tuple values = arg0 if count > INLINE_ARGUMENTS else (arg0, arg1, arg2)[:count]
+    cdef Task task = Task.__new__(Task)
+    task.fn, task.args, task.kwargs, task.future = fn, values, {}, future
+    if keywords is not None:
+        count = len(values) - len(keywords)
+        task.args, task.kwargs = values[:count], dict(zip(keywords, values[count:]))
+    show_to_collector(future)
+    return task

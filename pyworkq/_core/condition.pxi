@@ -1,0 +1,185 @@
+# `_condition`, `_state` and `_waiters`, as the stdlib's wait() and as_completed() use them.
+#
+# They hold the condition, read `_state`, and add a waiter, and they rely on nothing changing
+# meanwhile. A worker does not take that lock to finish a future. Instead the holder is shown the
+# end only once it has been announced, and announcing takes the lock. Whoever ends a future never
+# waits for the lock: if it is held, the holder announces on release.
+
+cdef pwq_spin lock_spin
+
+
+cdef inline bint announcement_is_due(uint32_t state) noexcept:
+    return state & (PWQ_DONE | ANNOUNCED | UNTOLD) == PWQ_DONE
+
+
+cdef inline bint holds_lock(FutureBase future) noexcept:
+    with cython.critical_section(future):
+        return future.lock_owner == PyThread_get_thread_ident()
+
+
+cdef inline void set_lock_owner(FutureBase future, unsigned long owner, uint32_t depth) noexcept:
+    with cython.critical_section(future):
+        future.lock_owner = owner
+        future.lock_depth = depth
+
+
+cdef inline bint try_lock(FutureBase future) noexcept:
+    if pwq_task_change(&future.task, LOCKED, 0, 0, LOCKED | PWQ_WATCHED) & LOCKED:
+        return False
+    set_lock_owner(future, PyThread_get_thread_ident(), 1)
+    return True
+
+
+cdef int announce_if_due(FutureBase future) except -1:
+    """With the lock held."""
+    if not announcement_is_due(pwq_task_state(&future.task)):
+        return 0
+    pwq_task_change(&future.task, 0, 0, 0, ANNOUNCED)
+    cdef uint32_t phase = phase_of(future)
+    with cython.critical_section(future):
+        waiters = future.waiters
+        if type(waiters) is not list:
+            future.waiters = None
+    if type(waiters) is not list:
+        return 0 if waiters is None else (<Collector>waiters).add(future)
+    for waiter in (<list>waiters).copy():
+        if type(waiter) is Collector:
+            (<Collector>waiter).add(future)
+        elif phase == PWQ_CANCELLED:
+            waiter.add_cancelled(future)
+        elif future.failed:
+            waiter.add_exception(future)
+        else:
+            waiter.add_result(future)
+    return 0
+
+
+cdef int unlock(FutureBase future) except -1:
+    cdef uint32_t state
+    while True:
+        try:
+            announce_if_due(future)
+        finally:
+            set_lock_owner(future, 0, 0)
+            state = pwq_task_change(&future.task, 0, 0, LOCKED, 0)
+        if not (announcement_is_due(state) and try_lock(future)):
+            return 0
+
+
+cdef int lock(FutureBase future, uint64_t deadline) except -1:
+    if holds_lock(future):
+        future.lock_depth += 1
+        return True
+    phase_of(future)
+    while not try_lock(future):
+        if not wait_while(&future.task, LOCKED, LOCKED, &lock_spin, deadline):
+            return False
+    try:
+        announce_if_due(future)
+    except BaseException:
+        unlock(future)
+        raise
+    return True
+
+
+cdef int tell_waiters(FutureBase future) except -1:
+    # With no waiter, the next to take the lock announces, and a holder does on release.
+    with cython.critical_section(future):
+        if future.waiters is None:
+            return 0
+    return unlock(future) if try_lock(future) else 0
+
+
+cdef state_name(FutureBase future):
+    phase_of(future)
+    cdef uint32_t state = pwq_task_state(&future.task)
+    cdef uint32_t phase = state & PWQ_PHASE
+    cdef bint held = state & LOCKED and holds_lock(future)
+    if held and announcement_is_due(state):
+        return "RUNNING" if phase == PWQ_FINISHED else "PENDING"
+    if phase == PWQ_CANCELLED:
+        # The stdlib's wait() counts only the second of these as done.
+        told = state & NOTIFIED or (held and state & ANNOUNCED)
+        return "CANCELLED_AND_NOTIFIED" if told else "CANCELLED"
+    return "FINISHED" if phase == PWQ_FINISHED else "RUNNING" if phase else "PENDING"
+
+
+cdef dict assignable_states = {
+    "PENDING": PWQ_PENDING,
+    "RUNNING": PWQ_RUNNING,
+    "CANCELLED": PWQ_CANCELLED | UNTOLD,
+    "CANCELLED_AND_NOTIFIED": PWQ_CANCELLED | NOTIFIED | ANNOUNCED,
+    "FINISHED": PWQ_FINISHED | ANNOUNCED,
+}
+
+
+cdef int assign_state(FutureBase future, name) except -1:
+    """As in the stdlib, telling the waiters is left to whoever assigns."""
+    if name not in assignable_states:
+        raise ValueError(f"{name!r} is not the state of a future")
+    cdef uint32_t bits = assignable_states[name]
+    withdraw(future)
+    if future.task.generation and bits & PWQ_PHASE == PWQ_PENDING:
+        # It could then be cancelled, which would free the arguments under a running task.
+        raise InvalidStateError("a submitted future cannot be made pending again")
+    pwq_task_change(&future.task, 0, 0, PWQ_PHASE | ANNOUNCED | NOTIFIED | UNTOLD, bits)
+    return 0
+
+
+@cython.final
+@cython.freelist(8)
+cdef class Condition:
+    """A view of a future's re-entrant lock, with the methods of `threading.Condition`."""
+
+    cdef FutureBase future
+
+    def __init__(self):
+        raise TypeError("only a future makes its condition")
+
+    cdef int require_lock(self) except -1:
+        if not holds_lock(self.future):
+            raise RuntimeError("the future's condition is not held by this thread")
+        return 0
+
+    cdef int release_once(self) except -1:
+        self.require_lock()
+        if self.future.lock_depth == 1:
+            return unlock(self.future)
+        self.future.lock_depth -= 1
+        return 0
+
+    def acquire(self, bint blocking=True, double timeout=-1):
+        if not blocking:
+            return <bint>lock(self.future, 0)
+        return <bint>lock(self.future, PWQ_FOREVER if timeout < 0 else deadline_after(timeout))
+
+    def release(self):
+        self.release_once()
+
+    def __enter__(self):
+        return <bint>lock(self.future, PWQ_FOREVER)
+
+    def __exit__(self, kind, error, traceback):
+        self.release_once()
+
+    def wait(self, timeout=None):
+        """Wait, without the lock, for the one thing that a future notifies of: its end."""
+        self.require_lock()
+        cdef uint64_t deadline = deadline_after(timeout)
+        cdef uint32_t depth = self.future.lock_depth
+        unlock(self.future)
+        try:
+            return <bint>await_future(self.future, deadline)
+        finally:
+            lock(self.future, PWQ_FOREVER)
+            self.future.lock_depth = depth
+
+    def notify_all(self):
+        """Assigning `_state` has already woken everyone."""
+        self.require_lock()
+
+
+cdef inline Condition condition_of(FutureBase future):
+    cdef Condition condition = Condition.__new__(Condition)
+    condition.future = future
+    return condition

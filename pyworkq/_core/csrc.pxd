@@ -1,0 +1,116 @@
+# Declarations of csrc/. The headers say what each function does.
+from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+
+cdef extern from "worker.h" nogil:
+    ctypedef bint cbool "bool"
+
+    # atomic.h
+    ctypedef uint32_t pwq_atomic_u32
+    ctypedef uint64_t pwq_atomic_u64
+    uint32_t pwq_load_u32 "pwq_load" (pwq_atomic_u32 *at)
+    uint64_t pwq_add_u64 "pwq_add" (pwq_atomic_u64 *at, uint64_t value)
+    cbool pwq_cas_u32 "pwq_cas" (pwq_atomic_u32 *at, uint32_t *expected, uint32_t desired)
+
+    # status.h
+    ctypedef enum pwq_status:
+        PWQ_OK, PWQ_EMPTY, PWQ_FULL, PWQ_CLOSED, PWQ_DECLINED, PWQ_DEADLOCK, PWQ_NO_MEMORY
+
+    # os.h
+    const uint64_t PWQ_FOREVER, PWQ_MILLISECOND, PWQ_SECOND
+    uint64_t pwq_os_now()
+    uint64_t pwq_deadline_after(uint64_t start, uint64_t duration)
+
+    # spin.h
+    ctypedef struct pwq_spin:
+        pass
+    cbool pwq_spin_until(pwq_spin *spin, cbool (*ready)(void *) noexcept nogil, void *context)
+
+    # hazard.h
+    ctypedef struct pwq_hazards:
+        pass
+    pwq_hazards *pwq_hazards_mine()
+
+    # histogram.h
+    ctypedef struct pwq_histogram:
+        pass
+    ctypedef struct pwq_percentiles:
+        uint64_t p50, p99, max
+    pwq_percentiles pwq_histogram_read(pwq_histogram *histogram)
+
+    # task.h
+    enum:
+        PWQ_PENDING, PWQ_RUNNING, PWQ_CANCELLED, PWQ_FINISHED, PWQ_PHASE, PWQ_DONE
+        PWQ_QUEUED, PWQ_WAITING, PWQ_ADMITTED, PWQ_WATCHED, PWQ_JOB_RAN
+    ctypedef struct pwq_task
+    ctypedef struct pwq_job:
+        void (*run)(pwq_job *job) noexcept nogil
+        void (*release)(pwq_task *task) noexcept nogil
+        pwq_task *next_spent
+    ctypedef struct pwq_task:
+        uint32_t generation
+        pwq_job *job
+    uint32_t pwq_task_state(pwq_task *task)
+    cbool pwq_task_done(void *task)
+    uint32_t pwq_task_change(
+        pwq_task *task, uint32_t mask, uint32_t expected, uint32_t clear, uint32_t set)
+    uint32_t pwq_task_end(pwq_task *task, uint32_t phase_and_flags)
+    cbool pwq_task_park(pwq_task *task, uint32_t mask, uint32_t unwanted, uint64_t deadline)
+
+    # pool.h
+    const uint64_t PWQ_UNBOUNDED
+    ctypedef struct pwq_limits:
+        uint32_t max_workers, core_workers
+        uint64_t queue_size, keep_alive
+        cbool queue_first
+    ctypedef enum pwq_exit:
+        PWQ_AS_COMPLETED, PWQ_AS_CANCELLED, PWQ_AS_DROPPED
+    ctypedef enum pwq_withdrawal:
+        PWQ_NOT_HELD, PWQ_WITHDRAWN, PWQ_WITHDRAWN_AND_OWNED
+    ctypedef struct pwq_pool:
+        pwq_atomic_u32 workers, max_workers, lined_up
+        pwq_atomic_u64 rejected, caller_ran
+        uint64_t queue_timeout
+        pwq_histogram wait_times, run_times
+    ctypedef struct pwq_counts:
+        uint64_t workers, largest, active, queued, blocked_workers
+        uint64_t accepted, completed, failed, cancelled, dropped, rejected, caller_ran
+    pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout)
+    void pwq_pool_destroy(pwq_pool *pool)
+    void pwq_pool_resize(pwq_pool *pool, pwq_hazards *mine, const pwq_limits *limits)
+    void pwq_pool_close(pwq_pool *pool)
+    void pwq_pool_break(pwq_pool *pool)
+    cbool pwq_pool_closed(pwq_pool *pool)
+    cbool pwq_pool_terminated(pwq_pool *pool)
+    pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    pwq_status pwq_pool_replace_oldest(
+        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_task **evicted, cbool *claimed)
+    pwq_status pwq_pool_line_up(
+        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool from_worker)
+    cbool pwq_pool_leave_line(
+        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool only_if_deadlocked)
+    pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    pwq_task *pwq_pool_evict(
+        pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, cbool only_if_expired, cbool *claimed)
+    pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine)
+    cbool pwq_pool_short_of_workers(pwq_pool *pool)
+    cbool pwq_pool_reserve_worker(pwq_pool *pool, cbool up_to_core)
+    uint32_t pwq_pool_unreserve_worker(pwq_pool *pool)
+    pwq_task *pwq_pool_take_spent(pwq_pool *pool)
+    pwq_counts pwq_pool_count(pwq_pool *pool)
+
+    # worker.h
+    ctypedef struct pwq_worker:
+        pwq_pool *pool
+    ctypedef enum pwq_step:
+        PWQ_STEP_RUN, PWQ_STEP_EXPIRED, PWQ_STEP_BROKEN, PWQ_STEP_WITHDRAWN, PWQ_STEP_ANNOUNCE
+        PWQ_STEP_SERVE, PWQ_STEP_TAKE, PWQ_STEP_COLLECT, PWQ_STEP_EXIT
+    void pwq_worker_init(pwq_worker *worker, pwq_pool *pool, pwq_hazards *mine)
+    pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task)
+    pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task)
+    void pwq_worker_complete(pwq_worker *worker, cbool failed)
+    void pwq_worker_linger(pwq_worker *worker)
+    void pwq_worker_resume(pwq_worker *worker)
+    cbool pwq_worker_let_go(pwq_worker *worker)
+    pwq_task *pwq_worker_borrow(pwq_worker *worker)
+    cbool pwq_worker_give_back(pwq_worker *worker, pwq_task *task)
+    uint64_t pwq_worker_running_for(pwq_worker *worker)

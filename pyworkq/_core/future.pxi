@@ -1,0 +1,210 @@
+# The future, which is also the task: one object from submit to result.
+
+cdef extern from *:
+    """
+    enum {
+        LOCKED = PWQ_FIRST_OWNER_FLAG, /* someone holds `_condition` */
+        ANNOUNCED = LOCKED << 1,       /* the waiters have been told */
+        NOTIFIED = LOCKED << 2,        /* cancelled, and set_running_or_notify_cancel has seen it */
+        UNTOLD = LOCKED << 3,          /* cancelled by assigning `_state`: no waiter hears yet */
+        REJECTED = LOCKED << 4         /* counted as a rejection */
+    };
+    """
+    enum:
+        LOCKED, ANNOUNCED, NOTIFIED, UNTOLD, REJECTED
+
+cdef enum:
+    INLINE_ARGUMENTS = 3
+
+cdef object CancelledError = stdlib_base.CancelledError
+cdef object InvalidStateError = stdlib_base.InvalidStateError
+cdef object stdlib_logger = stdlib_base.LOGGER
+
+
+cdef class FutureBase:
+    """The state and methods of `Future`.
+
+    `task.state` is atomic. A critical section on the future guards the other fields.
+    """
+
+    cdef pwq_task task
+    cdef Pool pool  # until the future ends
+    # The call, until it has run. More arguments than fit here are a tuple in `arg0`.
+    cdef object fn, arg0, arg1, arg2
+    cdef object keywords  # the names of the last arguments, as in a vectorcall
+    cdef object context  # the contextvars.Context to run in or, for a job, its NativeCall
+    cdef object outcome
+    cdef object callbacks, waiters  # see listeners.pxi
+    cdef unsigned long lock_owner
+    cdef uint32_t lock_depth
+    cdef uint8_t inline_arguments
+    cdef uint8_t failed  # `outcome` is an exception
+    cdef uint8_t unobserved  # from execute(): nobody will look at the outcome
+
+    def __init__(self):
+        pass  # hides the stdlib's, which builds a Condition and two lists
+
+    def result(self, timeout=None):
+        """Wait for the task, and return its result or raise its exception.
+
+        Raises `TimeoutError` after `timeout` seconds, and `CancelledError` if it was cancelled.
+        """
+        if not pwq_task_done(&self.task) and not await_future(self, deadline_after(timeout)):
+            raise TimeoutError()
+        return result_of(self)
+
+    def exception(self, timeout=None):
+        """Wait for the task, and return the exception that it raised, or None.
+
+        Raises `TimeoutError` after `timeout` seconds, and `CancelledError` if it was cancelled.
+        """
+        if not pwq_task_done(&self.task) and not await_future(self, deadline_after(timeout)):
+            raise TimeoutError()
+        if phase_of(self) == PWQ_CANCELLED:
+            raise CancelledError()
+        return exception_of(self)
+
+    def cancel(self):
+        """Cancel the task unless it has started. Returns whether the future is now cancelled."""
+        return cancel_future(self)
+
+    def cancelled(self):
+        """Return whether the future was cancelled."""
+        return phase_of(self) == PWQ_CANCELLED
+
+    def running(self):
+        """Return whether the task is running now."""
+        return phase_of(self) == PWQ_RUNNING
+
+    def done(self):
+        """Return whether the future has finished or was cancelled."""
+        return phase_of(self) & PWQ_DONE != 0
+
+    def add_done_callback(self, fn):
+        """Have `fn(future)` called when the future ends, or now if it has."""
+        if not listen(self, CALLBACKS, fn):
+            run_callback(self, fn)
+
+    def set_running_or_notify_cancel(self):
+        """For executors: mark the future running, or return False if it was cancelled."""
+        withdraw(self)
+        cdef uint32_t before = pwq_task_change(&self.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_RUNNING)
+        if before & PWQ_PHASE == PWQ_PENDING:
+            return True
+        before = pwq_task_change(&self.task, PWQ_PHASE | NOTIFIED, PWQ_CANCELLED, UNTOLD, NOTIFIED)
+        if before & (PWQ_PHASE | NOTIFIED) == PWQ_CANCELLED:
+            tell_waiters(self)
+            return False
+        stdlib_logger.critical("Future %s in unexpected state: %s", id(self), self._state)
+        raise RuntimeError("Future in unexpected state")
+
+    def set_result(self, result):
+        """For executors: finish the future with a result. A queued task will then not run."""
+        finish_by_hand(self, result, False)
+
+    def set_exception(self, exception):
+        """For executors: finish the future with an exception. A queued task will then not run."""
+        finish_by_hand(self, exception, exception is not None)
+
+    def __repr__(self):
+        cdef uint32_t phase = phase_of(self)
+        detail = ("pending", "running", "cancelled", "finished")[phase]
+        if phase == PWQ_FINISHED:
+            verb = "raised" if self.failed else "returned"
+            detail += f" {verb} {type(outcome_of(self)).__name__}"
+        return f"<{type(self).__name__} at {id(self):#x} state={detail}>"
+
+    # The stdlib's private attributes, which its wait(), asyncio and much other code rely on.
+
+    def _get_snapshot(self):
+        cdef uint32_t phase = phase_of(self)
+        if phase != PWQ_FINISHED:
+            return phase == PWQ_CANCELLED, phase == PWQ_CANCELLED, None, None
+        return True, False, self._result, exception_of(self)
+
+    def _invoke_callbacks(self):
+        run_callbacks(self)
+
+    @property
+    def _condition(self):
+        return condition_of(self)
+
+    @property
+    def _state(self):
+        return state_name(self)
+
+    @_state.setter
+    def _state(self, name):
+        assign_state(self, name)
+
+    @property
+    def _result(self):
+        phase_of(self)
+        with cython.critical_section(self):
+            return None if self.failed else self.outcome
+
+    @_result.setter
+    def _result(self, result):
+        if not self.failed:
+            assign_outcome(self, result, False)
+
+    @property
+    def _exception(self):
+        phase_of(self)
+        return exception_of(self)
+
+    @_exception.setter
+    def _exception(self, exception):
+        if exception is not None or self.failed:
+            assign_outcome(self, exception, exception is not None)
+
+    @property
+    def _waiters(self):
+        return listener_list(self, WAITERS)
+
+    @property
+    def _done_callbacks(self):
+        return listener_list(self, CALLBACKS)
+
+
+cdef object instance_dict = stdlib_base.Future.__dict__["__dict__"]
+
+# A submitted future is hidden from the collector, which saves it a third of a burst's time: the
+# pool's reference makes it a root anyway. It is shown as soon as it could outlive that in a cycle,
+# which attributes make possible too.
+
+
+@cython.binding(True)
+class Future(FutureBase, stdlib_base.Future):
+    """The result of a task, to come. A subclass of `concurrent.futures.Future`."""
+
+    __module__ = "pyworkq"
+
+    def __setattr__(self, name, value):
+        show_to_collector(self)
+        super().__setattr__(name, value)
+
+    @property
+    def __dict__(self):
+        show_to_collector(self)
+        return instance_dict.__get__(self)
+
+
+cdef type future_type = Future
+cdef Py_ssize_t task_offset = offset_of_task(FutureBase())
+
+
+cdef Py_ssize_t offset_of_task(FutureBase sample) noexcept:
+    return <char *>&sample.task - <char *><PyObject *>sample
+
+
+cdef inline PyObject *future_around(pwq_task *task) noexcept:
+    """Borrowed."""
+    return <PyObject *>(<char *>task - task_offset)
+
+
+cdef inline FutureBase adopt(pwq_task *task):
+    """Take over the pool's reference to a task."""
+    future = <FutureBase>future_around(task)
+    Py_DECREF(future)
+    return future

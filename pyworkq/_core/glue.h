@@ -1,0 +1,44 @@
+/* The few things that Cython cannot say. */
+#ifndef PYWORKQ_GLUE_H
+#define PYWORKQ_GLUE_H
+
+#include <Python.h>
+
+/* The Worker that runs on this thread, borrowed, or NULL. */
+static _Thread_local PyObject *this_threads_worker;
+
+/* Clears the raised exception and returns it, with its traceback. */
+static inline PyObject *take_raised_exception(void) {
+#if PY_VERSION_HEX >= 0x030C0000
+    return PyErr_GetRaisedException();
+#else
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback)
+        PyException_SetTraceback(exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+#endif
+}
+
+/* Without the GIL, two threads could race to track one object, so there it stays tracked. */
+static inline void hide_from_collector(PyObject *object) {
+#ifndef Py_GIL_DISABLED
+    PyObject_GC_UnTrack(object);
+#endif
+}
+
+static inline void show_to_collector(PyObject *object) {
+#ifndef Py_GIL_DISABLED
+    if (!PyObject_GC_IsTracked(object))
+        PyObject_GC_Track(object);
+#endif
+}
+
+static inline int may_hold_references(PyObject *object) {
+    return PyType_IS_GC(Py_TYPE(object));
+}
+
+#endif

@@ -1,0 +1,43 @@
+# Declarations of the CPython API that Cython's own do not cover, and of gil.h and glue.h.
+from cpython.object cimport PyObject
+
+cdef extern from "Python.h":
+    ctypedef struct PyThreadState:
+        pass
+    PyThreadState *PyEval_SaveThread()
+    unsigned long PyThread_get_thread_ident()
+
+    ctypedef struct PyMethodDef:
+        const char *ml_name
+        void *ml_meth
+        int ml_flags
+        const char *ml_doc
+    enum:
+        METH_FASTCALL, METH_KEYWORDS
+    ctypedef struct PyTypeObject:
+        pass
+    object PyDescr_NewMethod(PyTypeObject *owner, PyMethodDef *definition)
+    PyObject *_PyType_Lookup(PyTypeObject *owner, object name)  # borrowed
+
+    const size_t PY_VECTORCALL_ARGUMENTS_OFFSET
+    PyObject *PyObject_Vectorcall(
+        PyObject *function, PyObject **arguments, size_t positional, PyObject *keywords)
+    bint PyFunction_Check(object candidate)
+    PyObject *PyFunction_GET_CODE(object function)  # borrowed
+    int Py_EnterRecursiveCall(const char *where) except -1
+    void Py_LeaveRecursiveCall()
+
+    object PyContext_CopyCurrent()
+    int PyContext_Enter(PyObject *context)
+    int PyContext_Exit(PyObject *context)
+
+cdef extern from "gil.h":
+    void gil_locate()
+    void gil_take_politely(PyThreadState *thread)
+
+cdef extern from "glue.h":
+    PyObject *this_threads_worker
+    object take_raised_exception()
+    void hide_from_collector(object obj)
+    void show_to_collector(object obj)
+    bint may_hold_references(object obj)

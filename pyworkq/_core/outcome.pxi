@@ -1,0 +1,126 @@
+# How a future ends, and how its end is read.
+
+cdef pwq_spin result_spin
+
+
+cdef inline uint32_t phase_of(FutureBase future) except? 0xFF:
+    """The phase, once the Python fields have caught up with a finished job or a fork."""
+    cdef uint32_t state = pwq_task_state(&future.task)
+    if state & PWQ_JOB_RAN:
+        settle_job(future)
+    elif not state & PWQ_DONE and is_inherited(future):
+        fail_inherited(future)
+        return PWQ_FINISHED
+    return state & PWQ_PHASE
+
+
+cdef inline outcome_of(FutureBase future):
+    with cython.critical_section(future):
+        return future.outcome
+
+
+cdef inline exception_of(FutureBase future):
+    with cython.critical_section(future):
+        return future.outcome if future.failed else None
+
+
+cdef inline result_of(FutureBase future):
+    """For a future that is done."""
+    if phase_of(future) == PWQ_CANCELLED:
+        raise CancelledError()
+    outcome = outcome_of(future)
+    if future.failed:
+        raise outcome
+    return outcome
+
+
+cdef int await_future(FutureBase future, uint64_t deadline) except -1:
+    """Returns False at the deadline."""
+    if phase_of(future) & PWQ_DONE:
+        return True
+    if this_threads_worker == NULL:
+        return wait_while(&future.task, PWQ_DONE, 0, &result_spin, deadline)
+    worker = <Worker>this_threads_worker
+    outer = worker.note_waiting_on(future)
+    try:
+        return wait_while(&future.task, PWQ_DONE, 0, &result_spin, deadline)
+    finally:
+        worker.note_waiting_on(outer)
+
+
+cdef inline int store_outcome(FutureBase future, outcome, bint failed) except -1:
+    """In a critical section; the caller keeps the previous outcome alive."""
+    future.outcome = outcome
+    future.failed = failed
+    if may_hold_references(outcome):
+        show_to_collector(future)
+    return 0
+
+
+cdef int assign_outcome(FutureBase future, outcome, bint failed) except -1:
+    phase_of(future)
+    with cython.critical_section(future):
+        _previous = future.outcome
+        store_outcome(future, outcome, failed)
+    return 0
+
+
+cdef inline uint32_t record_finish(FutureBase future, outcome, bint failed) except? 0xFF:
+    """Finish the future unless it is done, and return its previous state. Tells no listener."""
+    cdef uint32_t before
+    with cython.critical_section(future):
+        before = pwq_task_end(&future.task, PWQ_FINISHED)
+        if not before & PWQ_DONE:
+            _previous = future.outcome
+            store_outcome(future, outcome, failed)
+    return before
+
+
+cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1:
+    """For a task that no pool holds. Returns False if the future was already done."""
+    cdef uint32_t before = record_finish(future, outcome, failed)
+    if before & PWQ_DONE:
+        return False
+    if before & PWQ_PHASE == PWQ_PENDING:
+        forget_call(future)
+    if before & PWQ_WATCHED:
+        announce(future)
+    return True
+
+
+cdef int finish_by_hand(FutureBase future, outcome, bint failed) except -1:
+    withdraw(future)
+    if not finish_unstarted(future, outcome, failed):
+        raise InvalidStateError(f"{future._state}: {future!r}")
+    return 0
+
+
+cdef int withdraw(FutureBase future) except -1:
+    """Take the task back from its pool, still pending. Returns whether it was there to take."""
+    cdef pwq_withdrawal result = PWQ_NOT_HELD
+    if phase_of(future) != PWQ_PENDING:
+        return False
+    cdef pwq_hazards *mine = my_hazards()
+    # A second canceller waits here, so it cannot end the future before the room is free.
+    with cython.critical_section(future):
+        if future.pool is not None:
+            result = pwq_pool_withdraw(future.pool.shared, mine, &future.task)
+    if result == PWQ_WITHDRAWN_AND_OWNED:
+        Py_DECREF(future)
+    return result != PWQ_NOT_HELD
+
+
+cdef bint cancel_future(FutureBase future) except -1:
+    withdraw(future)
+    cdef uint32_t before = pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_CANCELLED)
+    if before & PWQ_PHASE != PWQ_PENDING:
+        return before & PWQ_PHASE == PWQ_CANCELLED
+    forget_call(future)
+    if before & PWQ_WATCHED:
+        announce(future)
+    return True
+
+
+def fail(FutureBase future not None, error):
+    """Fail a future that no pool holds, unless it is already done."""
+    finish_unstarted(future, error, True)

@@ -1,0 +1,53 @@
+# What concerns every pool of the process: the list of them, interpreter exit, and fork.
+
+cdef set pool_references = set()
+cdef pwq_atomic_u32 interpreter_exiting
+
+# A submitted future records this, and a hand-made one has zero. It rises in a forked child.
+cdef uint32_t fork_generation = 1
+
+
+def live_cores():
+    """The core of every pool that has an executor or a worker."""
+    cores = [reference() for reference in pool_references.copy()]
+    return [core for core in cores if core is not None]
+
+
+def live_pools():
+    """Every executor that has not been freed."""
+    executors = [(<Pool>core).executor() for core in live_cores()]
+    return [executor for executor in executors if executor is not None]
+
+
+def begin_exit():
+    """Refuse every task from now on."""
+    cdef uint32_t running = 0
+    pwq_cas_u32(&interpreter_exiting, &running, 1)
+
+
+def is_exiting():
+    return pwq_load_u32(&interpreter_exiting) != 0
+
+
+def after_fork_in_child():
+    global fork_generation, main_thread
+    fork_generation += 1
+    main_thread = PyThread_get_thread_ident()
+    for core in live_cores():
+        (<Pool>core).start_afresh()
+
+
+cdef inline bint is_inherited(FutureBase future) noexcept:
+    return future.task.generation != fork_generation and future.task.generation != 0
+
+
+cdef int fail_inherited(FutureBase future) except -1:
+    """End a future that was unfinished at the fork. Its listeners belong to the parent."""
+    error = stdlib_base.BrokenExecutor("the task belongs to the process that this one forked from")
+    with cython.critical_section(future):
+        _callbacks, _waiters = future.callbacks, future.waiters
+        future.callbacks = future.waiters = None
+    if not holds_lock(future):
+        pwq_task_change(&future.task, 0, 0, LOCKED, 0)
+    record_finish(future, error, True)
+    return 0

@@ -1,0 +1,250 @@
+# Starting workers, and the loop that each one runs.
+
+cdef enum:
+    RESERVED, CLAIMED, ABANDONED
+
+WorkerView = collections.namedtuple("WorkerView", "thread task running_for waiting_on")
+
+
+@cython.final
+cdef class Worker:
+    """A place among a pool's workers. The new thread claims it, or its starter gives it up.
+
+    Whichever is first wins, so a start that fails halfway leaves neither a gap nor an extra worker.
+    """
+
+    cdef pwq_worker state
+    cdef pwq_atomic_u32 claim_state
+    cdef uint32_t generation
+    cdef unsigned long starter
+    cdef Pool pool
+    cdef object thread, waiting_on  # guarded by a critical section
+
+    cdef bint decide(self, uint32_t fate) noexcept:
+        cdef uint32_t expected = RESERVED
+        return pwq_cas_u32(&self.claim_state, &expected, fate)
+
+    cdef int abandon(self) except -1:
+        if self.decide(ABANDONED) and self.generation == fork_generation:
+            pwq_pool_unreserve_worker(self.pool.shared)
+            self.pool.crew.discard(self)
+            self.pool.threads.discard(self.thread)
+        return 0
+
+    cdef note_waiting_on(self, future):
+        with cython.critical_section(self):
+            previous, self.waiting_on = self.waiting_on, future
+        return previous
+
+    cdef view(self):
+        cdef FutureBase current = None
+        with cython.critical_section(self):
+            thread, waiting_on = self.thread, self.waiting_on
+            running_for = pwq_worker_running_for(&self.state)
+            task = pwq_worker_borrow(&self.state)
+            if task != NULL:
+                current = <FutureBase>future_around(task)
+                if not pwq_worker_give_back(&self.state, task):
+                    Py_DECREF(current)
+        if current is None or phase_of(current) != PWQ_RUNNING:
+            return WorkerView(thread, None, 0.0, waiting_on)
+        return WorkerView(thread, describe(current), running_for / 1e9, waiting_on)
+
+    def assign(self, thread):
+        """Record the thread that is about to start."""
+        with cython.critical_section(self):
+            self.thread = thread
+        if pwq_load_u32(&self.claim_state) != ABANDONED:
+            self.pool.threads.add(thread)
+
+    def claim(self):
+        """On the new thread: False if the place has been given up."""
+        return self.decide(CLAIMED)
+
+    def serve(self):
+        """Run tasks until the pool counts this worker out."""
+        global this_threads_worker
+        cdef pwq_hazards *mine = pwq_hazards_mine()
+        if mine == NULL:
+            pwq_pool_unreserve_worker(self.pool.shared)
+            self.pool.crew.discard(self)
+            return fail_stranded(self.pool, MemoryError())
+        pwq_worker_init(&self.state, self.pool.shared, mine)
+        this_threads_worker = <PyObject *>self
+        try:
+            while self.generation == fork_generation:
+                try:
+                    return serve(self)
+                except BaseException:
+                    report_worker_error()
+        finally:
+            this_threads_worker = NULL
+            self.pool.crew.discard(self)
+            if not pwq_pool_closed(self.pool.shared):
+                self.pool.threads.discard(self.thread)
+            collect_spent(self.pool)
+
+
+cdef void report_worker_error() noexcept:
+    stdlib_logger.critical("Exception in worker", exc_info=True)
+
+
+cdef int grow(Pool pool, bint up_to_core) except -1:
+    cdef int started = 0
+    cdef Worker worker
+    while up_to_core or pwq_pool_short_of_workers(pool.shared):
+        worker = Worker.__new__(Worker)
+        worker.pool, worker.generation = pool, fork_generation
+        worker.starter = PyThread_get_thread_ident()
+        if not pwq_pool_reserve_worker(pool.shared, up_to_core):
+            break
+        try:
+            pool.crew.add(worker)
+            pool.start_thread(worker)
+        except BaseException:
+            worker.abandon()
+            raise
+        worker.starter = 0
+        started += 1
+    return started
+
+
+cdef int grow_for(Pool pool, FutureBase future) except -1:
+    """Grow after admitting `future`, which may be None. Raises only if its task is not accepted,
+    or on an interrupt."""
+    try:
+        grow(pool, False)
+    except Exception as error:
+        if pwq_load_u32(&pool.shared.workers) > 0:
+            pool.thread_not_started(error)
+            return 0
+        refused = future is not None and withdraw(future) and cancel_future(future)
+        fail_stranded(pool, error)
+        if refused:
+            raise
+    except BaseException as interruption:
+        if future is not None:
+            cancel_future(future)
+        try:
+            grow(pool, False)  # other submitters may have counted on the worker
+        except BaseException:
+            fail_stranded(pool, interruption)
+        raise
+    return 0
+
+
+cdef fail_stranded(Pool pool, error):
+    while pwq_load_u32(&pool.shared.workers) == 0:
+        future = evict(pool, PWQ_AS_DROPPED, False)
+        if future is None:
+            break
+        drop(pool, future, error)
+
+
+cdef serve(Worker worker):
+    cdef pwq_worker *state = &worker.state
+    cdef pwq_step step = PWQ_STEP_TAKE
+    cdef pwq_task *task = NULL
+    cdef PyThreadState *thread
+    while worker.generation == fork_generation:
+        if step == PWQ_STEP_TAKE:
+            step = pwq_worker_take(state, &task)
+        if step == PWQ_STEP_RUN:
+            step = PWQ_STEP_TAKE
+            run_task(worker, task)
+        elif step == PWQ_STEP_SERVE:
+            thread = PyEval_SaveThread()
+            step = pwq_worker_serve(state, &task)
+            gil_take_politely(thread)
+        elif step == PWQ_STEP_EXIT:
+            return
+        else:
+            attend_to(worker, step, task)
+            step = PWQ_STEP_TAKE
+
+
+cdef inline int run_task(Worker worker, pwq_task *task) except -1:
+    cdef bint failed, is_bytecode
+    cdef uint32_t before
+    future = <FutureBase>future_around(task)
+    try:
+        is_bytecode = PyFunction_Check(future.fn)
+        outcome = make_call(future, &failed)
+        if worker.generation == fork_generation:
+            pwq_worker_complete(&worker.state, failed)
+        before = record_finish(future, outcome, failed)
+        if before & PWQ_WATCHED or (failed and is_reported(worker.pool, future)):
+            linger(worker)
+            try:
+                conclude(worker.pool, future, outcome, failed, before)
+            finally:
+                pwq_worker_resume(&worker.state)
+        else:
+            forget_call(future)
+    finally:
+        let_go(worker, future)
+    if not is_bytecode:
+        let_interpreter_breathe()
+    return 0
+
+
+cdef inline void let_go(Worker worker, FutureBase current) noexcept:
+    if pwq_worker_let_go(&worker.state):
+        Py_DECREF(current)
+
+
+cdef inline void linger(Worker worker) noexcept:
+    """The room is free but the worker is not, and a task may have been admitted counting on it."""
+    pwq_worker_linger(&worker.state)
+    if pwq_pool_short_of_workers(worker.pool.shared):
+        grow_for(worker.pool, None)
+
+
+cdef inline bint is_reported(Pool pool, FutureBase future) noexcept:
+    return pool.reports_errors or future.unobserved
+
+
+cdef int conclude(Pool pool, FutureBase future, outcome, bint failed, uint32_t before) except -1:
+    """After a task has run and record_finish has returned `before`."""
+    try:
+        if failed and is_reported(pool, future):
+            pool.task_failed(describe(future), outcome)
+    finally:
+        forget_call(future)
+        if before & (PWQ_WATCHED | PWQ_DONE) == PWQ_WATCHED:
+            announce(future)
+    return 0
+
+
+cdef int attend_to(Worker worker, pwq_step step, pwq_task *task) except -1:
+    """The steps that need the GIL but run no task."""
+    if step == PWQ_STEP_COLLECT:
+        return collect_spent(worker.pool)
+    if step == PWQ_STEP_ANNOUNCE:
+        future = <FutureBase>future_around(task)
+        let_go(worker, future)
+    else:
+        future = receive_evicted(task, step != PWQ_STEP_WITHDRAWN)
+        if future is None:
+            return 0
+    linger(worker)
+    try:
+        if step != PWQ_STEP_ANNOUNCE:
+            drop(worker.pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
+        else:
+            forget_call(future)
+            announce(future)
+    finally:
+        pwq_worker_resume(&worker.state)
+    return 0
+
+
+cdef int run_here(Pool pool, FutureBase future) except -1:
+    cdef bint failed
+    if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_RUNNING) & PWQ_PHASE:
+        return 0
+    outcome = make_call(future, &failed)
+    conclude(pool, future, outcome, failed, record_finish(future, outcome, failed))
+    if failed and isinstance(outcome, KeyboardInterrupt):
+        raise outcome  # Ctrl-C is meant for the caller
+    return 0

@@ -1,0 +1,159 @@
+"""The executor: the public face of a pool."""
+
+from __future__ import annotations
+
+from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
+
+from pyworkq import _checks, _engine, _policies
+from pyworkq._pool import Core
+from pyworkq._private_attributes import PrivateAttributes
+from pyworkq._sizing import Sizing, default_max_workers
+from pyworkq._threads import setup_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+    from threading import Thread
+    from types import EllipsisType
+    from typing import Any, ParamSpec, TypeVar
+
+    from pyworkq._drain import Drained
+    from pyworkq._engine import Future, Task
+    from pyworkq._policies import Policy, PolicyName
+    from pyworkq._sizing import Growth
+    from pyworkq._stats import PoolStats
+
+    P = ParamSpec("P")
+    T = TypeVar("T")
+
+
+@_engine.add_native_methods
+class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[misc, override]
+    """A pool of threads. With the first four arguments alone, it is the stdlib's, only faster.
+
+    queue_size: how many tasks may wait. None is unbounded, and 0 is direct handoff.
+    policy: what `submit` does when there is no room: "abort", "caller_runs", "discard",
+        "discard_oldest", "block", `Block(timeout)`, `Overflow(executor)`, or a callable
+        `(task, pool)` that returns a future.
+    core_workers: idle workers above this number retire. None means that none do.
+    keep_alive: how many seconds such a worker idles first. None is for ever.
+    growth: "eager" starts threads and then queues. "queue_first" fills the core, then the
+        queue, and only then grows to `max_workers`.
+    queue_timeout: a task that has waited this many seconds is failed instead of started.
+    thread_factory: makes each thread; called like `threading.Thread(target=..., name=...)`.
+    copy_context: run each task in a copy of its submitter's context variables.
+    on_error: called with `(task, exception)` for every task that raises.
+    """
+
+    __module__ = "pyworkq"
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: tuple[Any, ...] = (),
+        *,
+        queue_size: int | None = None,
+        policy: PolicyName | Policy = "abort",
+        core_workers: int | None = None,
+        keep_alive: float | None = 60.0,
+        growth: Growth = "eager",
+        queue_timeout: float | None = None,
+        thread_factory: Callable[..., Thread] | None = None,
+        copy_context: bool = False,
+        on_error: Callable[[Task, BaseException], object] | None = None,
+        **ctxkwargs: Any,
+    ) -> None:
+        if max_workers is None:
+            max_workers = default_max_workers()
+        _checks.optional_callable("thread_factory", thread_factory)
+        _checks.optional_callable("on_error", on_error)
+        self._policy = _policies.resolve(policy)
+        self._initializer: Any = initializer
+        self._initargs = initargs
+        core = Core(
+            self,
+            Sizing(max_workers, core_workers, queue_size, keep_alive, growth),
+            _checks.seconds("queue_timeout", queue_timeout),
+            name=str(thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}"),  # type: ignore[attr-defined]
+            setup=setup_for(type(self), initializer, initargs, ctxkwargs),
+            thread_factory=thread_factory,
+            copy_context=copy_context,
+            on_error=on_error,
+        )
+        self._attach(core)
+
+    if TYPE_CHECKING:  # add_native_methods supplies these
+
+        def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+        def execute(
+            self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
+        ) -> None: ...
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Submit a call of `fn` for each item now, and return an iterator of the results, in order.
+
+        `timeout` counts from this call. With `buffersize`, at most that many tasks are submitted
+        ahead of the results taken. `chunksize` has no effect on threads.
+        """
+        if buffersize is not None and not isinstance(buffersize, int):
+            raise TypeError("buffersize must be an integer or None")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        return _engine.map_tasks(self, fn, iterables, timeout, buffersize)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuse new tasks. Queued ones still run, unless `cancel_futures` is true.
+
+        With `wait`, return once every task and callback has run and the threads have ended.
+        """
+        self._core.stop_intake()
+        if cancel_futures:
+            self._core.cancel_queued()
+        if wait:
+            self._core.join()
+
+    def drain(self, timeout: float | None) -> Drained:
+        """Refuse new tasks, wait up to `timeout` seconds, and cancel what has not started.
+
+        Returns those tasks as `.unstarted`, and the ones that are still running as `.running`.
+        """
+        from pyworkq._drain import drain
+
+        return drain(self._core, timeout)
+
+    def resize(
+        self,
+        *,
+        max_workers: int | EllipsisType = ...,
+        core_workers: int | EllipsisType | None = ...,
+        queue_size: int | EllipsisType | None = ...,
+        keep_alive: float | EllipsisType | None = ...,
+    ) -> None:
+        """Change the given sizes of a live pool: all of them or, on an error, none.
+
+        Queued tasks stay. Workers above a lower maximum leave as they finish their tasks.
+        """
+        given = {
+            "max_workers": max_workers,
+            "core_workers": core_workers,
+            "queue_size": queue_size,
+            "keep_alive": keep_alive,
+        }
+        self._core.resize({name: value for name, value in given.items() if value is not ...})
+
+    def prestart(self) -> int:
+        """Start the core workers now, and return how many that was."""
+        return self._core.prestart()
+
+    def stats(self) -> PoolStats:
+        """Return the pool's sizes, counters and timings at this moment."""
+        return self._core.stats()

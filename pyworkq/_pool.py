@@ -1,0 +1,224 @@
+"""The slow paths of a pool's core, which the engine calls by name."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from concurrent.futures.thread import BrokenThreadPool
+from functools import partial
+from itertools import count
+
+from pyworkq import _engine
+from pyworkq._errors import RejectedExecutionError
+from pyworkq._log import Throttle, logger
+from pyworkq._threads import work
+from pyworkq._wrapped_submit import submit_through_wrappers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from concurrent.futures import Future
+    from typing import Any, Literal
+
+    from pyworkq._engine import Task, Worker
+    from pyworkq._errors import Reason
+    from pyworkq._executor import ThreadPoolExecutor
+    from pyworkq._sizing import Sizing
+    from pyworkq._stats import PoolStats, Snapshot, State
+    from pyworkq._threads import WorkerSetup
+
+
+class Core(_engine.Pool):
+    """What an executor shares with its workers. It refers to the executor only weakly."""
+
+    def __init__(
+        self,
+        executor: ThreadPoolExecutor,
+        sizing: Sizing,
+        queue_timeout: float | None,
+        *,
+        name: str,
+        setup: WorkerSetup,
+        thread_factory: Callable[..., threading.Thread] | None,
+        copy_context: bool,
+        on_error: Callable[[Task, BaseException], object] | None,
+    ) -> None:
+        self.name = name
+        self.setup = setup
+        self.thread_factory = thread_factory
+        self.on_error = on_error
+        self.shut_down = False
+        self.broken: str | None = None
+        self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
+        self._thread_numbers = count()
+        self._throttle = Throttle()
+        self.open(
+            copy_context=copy_context,
+            reports_errors=on_error is not None,
+            adapts_tasks=setup.adapts_tasks,
+        )
+
+    # State.
+
+    @property
+    def state(self) -> State:
+        if self.broken:
+            return "broken"
+        if not self.closed:
+            return "running"
+        return "terminated" if self.terminated else "shutting_down"
+
+    def snapshot(self) -> Snapshot:
+        return self.name, self.state, self.sizing, self.counts()
+
+    def stats(self) -> PoolStats:
+        from pyworkq._stats import stats_from
+
+        return stats_from(self.snapshot())
+
+    def resize(self, changes: dict[str, Any]) -> None:
+        old = self.sizing
+        while not self.replace_sizing(old, old.changed(**changes)):
+            old = self.sizing
+        self.grow()
+
+    def stop_intake(self) -> None:
+        self.shut_down = True
+        self.close()
+
+    def fail_initializer(self) -> None:
+        self.broken = "A thread initializer failed, the thread pool is not usable anymore"
+        self.close(broken=True)
+
+    # Threads.
+
+    def start_thread(self, worker: Worker) -> None:
+        thread = (self.thread_factory or threading.Thread)(
+            target=partial(work, self, worker),
+            name=f"{self.name}_{next(self._thread_numbers)}",
+        )
+        if not isinstance(thread, threading.Thread):
+            raise TypeError(f"thread_factory must return a Thread, not {type(thread).__name__}")
+        worker.assign(thread)
+        thread.start()
+
+    def thread_not_started(self, error: Exception) -> None:
+        if self._throttle.allows("thread"):
+            logger.warning("pool %r could not start another worker: %r", self.name, error)
+
+    def join(self, timeout: float | None = None) -> None:
+        """Wait until a closed pool has no task and no thread left, or for `timeout`."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        self.restart_interrupted_starts()
+        while True:
+            terminated = self.terminated
+            for thread in self.threads.copy():
+                if thread.is_alive() and (
+                    deadline is None or thread is not threading.current_thread()
+                ):
+                    thread.join(_seconds_until(deadline))
+            if terminated or _seconds_until(deadline) == 0:
+                return
+            if not self.terminated:
+                time.sleep(0.001)  # a submit that got in just before the close is starting a thread
+
+    # Tasks that do not get in, do not run, or fail.
+
+    def closed_error(self) -> Exception:
+        if self.broken:
+            return self.broken_error(self.broken)
+        if self.shut_down or not _engine.is_exiting():
+            return RuntimeError("cannot schedule new futures after shutdown")
+        return RuntimeError("cannot schedule new futures after interpreter shutdown")
+
+    def rejection(self, reason: Reason) -> RejectedExecutionError:
+        return RejectedExecutionError(reason, self.snapshot())
+
+    def no_room(self, executor: ThreadPoolExecutor, task: Task) -> Future[Any]:
+        return executor._policy(task, executor)
+
+    def drop(self, task: Task, reason: Reason | Literal["broken"] | BaseException) -> None:
+        if isinstance(reason, BaseException):
+            error, cause = reason, "no worker could be started"
+        elif reason == "broken":
+            error, cause = self.closed_error(), "the pool is broken"
+        else:
+            error, cause = self.rejection(reason), reason
+        self.warn(cause, f"was dropped ({cause})", task)
+        _engine.fail(task.future, error)
+
+    def warn(self, kind: str, what: str, task: Task) -> None:
+        if self._throttle.allows(kind):
+            logger.warning("task %r %s; %s", task.name, what, self.stats())
+
+    def task_failed(self, task: Task, error: BaseException) -> None:
+        if self.on_error is None:
+            logger.error("task %r raised in pool %r", task.name, self.name, exc_info=error)
+            return
+        try:
+            self.on_error(task, error)
+        except Exception as handler_error:
+            if handler_error is not error and handler_error.__context__ is None:
+                handler_error.__context__ = error  # so that the log shows the task's error too
+            logger.exception("on_error raised for task %r in pool %r", task.name, self.name)
+
+    # Ways in that the engine does not take itself.
+
+    def submit_wrapped(
+        self,
+        executor: ThreadPoolExecutor,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Future[Any]:
+        return submit_through_wrappers(executor, fn, args, kwargs)
+
+    def no_room_to_execute(self, executor: ThreadPoolExecutor, task: Task) -> None:
+        future = self.no_room(executor, task)
+        if future is not task.future:
+            future.add_done_callback(partial(self._report_unobserved, task))
+
+    def execute_through_submit(
+        self,
+        executor: ThreadPoolExecutor,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        future = executor.submit(fn, *args, **kwargs)
+        if self.on_error is None or not isinstance(future, _engine.Future):
+            task = _engine.Task(fn, args, kwargs, future)
+            future.add_done_callback(partial(self._report_unobserved, task))
+
+    def _report_unobserved(self, task: Task, future: Future[Any]) -> None:
+        error = None if future.cancelled() else future.exception()
+        # A drop has been logged already, at a limited rate.
+        if error is not None and not (
+            isinstance(error, RejectedExecutionError) and error.__traceback__ is None
+        ):
+            self.task_failed(task, error)
+
+
+def _seconds_until(deadline: float | None) -> float | None:
+    if deadline is None:
+        return None
+    return min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
+
+
+def _drain_at_exit() -> None:
+    _engine.begin_exit()
+    cores = _engine.live_cores()
+    for core in cores:
+        core.close()
+    for core in cores:
+        if core.thread_factory is None or not all(each.daemon for each in core.threads.copy()):
+            core.join()
+        elif (stats := core.stats()).active or stats.queued:
+            logger.warning("exiting without the unfinished tasks of daemon workers; %s", stats)
+
+
+# Runs before non-daemon threads are joined, which `atexit` would not.
+threading._register_atexit(_drain_at_exit)  # type: ignore[attr-defined]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_engine.after_fork_in_child)

@@ -1,0 +1,105 @@
+"""What a worker's thread does around the native loop."""
+
+from __future__ import annotations
+
+import concurrent.futures.thread as stdlib_thread
+import threading
+from concurrent.futures._base import LOGGER
+
+from pyworkq import _checks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from pyworkq._engine import Worker
+    from pyworkq._pool import Core
+
+
+def work(core: Core, worker: Worker) -> None:
+    """The thread's target: the Python frame that profilers and debuggers see under every task."""
+    if not worker.claim():
+        return
+    try:
+        core.setup.initialize()
+    except BaseException:
+        try:
+            LOGGER.critical("Exception in initializer:", exc_info=True)
+        finally:
+            core.fail_initializer()
+            worker.serve()  # in a broken pool, this fails the queued tasks
+        return
+    try:
+        worker.serve()
+    finally:
+        core.setup.finalize()
+
+
+class WorkerSetup:
+    """Runs the initializer on each new thread."""
+
+    adapts_tasks = False
+
+    def __init__(self, initializer: Callable[..., object] | None, initargs: Any) -> None:
+        _checks.optional_callable("initializer", initializer)
+        self._initializer = initializer
+        self._initargs = initargs
+
+    def initialize(self) -> None:
+        if self._initializer is not None:
+            self._initializer(*self._initargs)
+
+    def finalize(self) -> None:
+        pass
+
+    def adapt(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+        return fn, args, kwargs
+
+
+class _ContextSetup(WorkerSetup):
+    """For a subclass that overrides `prepare_context` (3.14): tasks run through its contexts."""
+
+    adapts_tasks = True
+
+    def __init__(self, create_context: Callable[[], Any], resolve_task: Callable[..., Any]) -> None:
+        self._create_context = create_context
+        self._resolve_task = resolve_task
+        self._this_thread = threading.local()
+
+    def initialize(self) -> None:
+        self._this_thread.context = context = self._create_context()
+        context.initialize()
+
+    def finalize(self) -> None:
+        self._this_thread.context.finalize()
+
+    def adapt(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+        return self._run, (self._resolve_task(fn, args, kwargs),), {}
+
+    def _run(self, task: object) -> object:
+        if not hasattr(self._this_thread, "context"):
+            raise RuntimeError("a task of a pool with its own prepare_context needs a worker")
+        return self._this_thread.context.run(task)
+
+
+_stdlib_prepare = vars(stdlib_thread.ThreadPoolExecutor).get("prepare_context")
+
+
+def setup_for(
+    executor_class: Any,
+    initializer: Callable[..., object] | None,
+    initargs: Any,
+    context_options: dict[str, Any],
+) -> WorkerSetup:
+    if _stdlib_prepare is not None:
+        prepare = executor_class.prepare_context
+        if getattr(prepare, "__func__", None) is not _stdlib_prepare.__func__:
+            return _ContextSetup(*prepare(initializer, initargs, **context_options))
+    for name in context_options:
+        raise TypeError(f"ThreadPoolExecutor() got an unexpected keyword argument {name!r}")
+    return WorkerSetup(initializer, initargs)

@@ -1,0 +1,59 @@
+"""The usual kinds of pool. Each returns a `ThreadPoolExecutor`; other keywords pass through."""
+
+from typing import Any
+
+from pyworkq import _checks
+from pyworkq._executor import ThreadPoolExecutor
+from pyworkq._policies import Block
+
+__all__ = ["blocking", "cached", "eager", "fixed", "limited", "scaling"]
+
+CACHED_MAX_WORKERS = 4096
+
+
+def fixed(size: int, queue_size: int | None = 0, **options: Any) -> ThreadPoolExecutor:
+    """Up to `size` workers, which never retire."""
+    return ThreadPoolExecutor(size, queue_size=queue_size, **options)
+
+
+def cached(
+    core: int = 0, max: int | None = None, keep_alive: float | None = 60, **options: Any
+) -> ThreadPoolExecutor:
+    """A worker for every task, with no queue. `max=None` means 4,096 workers."""
+    return eager(core, CACHED_MAX_WORKERS if max is None else max, 0, keep_alive, **options)
+
+
+def limited(
+    max: int, core: int = 0, queue_size: int | None = 0, **options: Any
+) -> ThreadPoolExecutor:
+    """Grows to `max` workers, and never shrinks."""
+    return eager(core, max, queue_size, None, **options)
+
+
+def eager(
+    core: int, max: int, queue_size: int | None, keep_alive: float | None = 60, **options: Any
+) -> ThreadPoolExecutor:
+    """Grows to `max` workers, then queues, then refuses. Shrinks back to `core`."""
+    return ThreadPoolExecutor(
+        max, core_workers=core, queue_size=queue_size, keep_alive=keep_alive, **options
+    )
+
+
+def scaling(
+    core: int, max: int, keep_alive: float | None = 300, **options: Any
+) -> ThreadPoolExecutor:
+    """Grows to `max` workers, then queues without bound. Shrinks back to `core`."""
+    return eager(core, max, None, keep_alive, **options)
+
+
+def blocking(
+    min: int,
+    size: int,
+    queue_size: int | None = 1000,
+    wait_time: float | None = 60,
+    **options: Any,
+) -> ThreadPoolExecutor:
+    """Grows to `size` workers, then queues, then makes `submit` wait up to `wait_time` seconds."""
+    return eager(
+        min, size, queue_size, policy=Block(_checks.seconds("wait_time", wait_time)), **options
+    )

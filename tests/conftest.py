@@ -1,0 +1,35 @@
+import concurrent.futures
+
+import pytest
+
+import pyworkq
+
+from .support import Gate
+
+
+@pytest.fixture(params=[pyworkq, concurrent.futures], ids=["pyworkq", "stdlib"])
+def futures(request):
+    """Each of the two modules in turn, for what must hold of both."""
+    return request.param
+
+
+@pytest.fixture
+def gate():
+    gate = Gate()
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def make_pool(gate):
+    """Makes pyworkq pools that are shut down after the test, once `gate` has been opened."""
+    pools = []
+
+    def make(*args, **kwargs):
+        pools.append(pyworkq.ThreadPoolExecutor(*args, **kwargs))
+        return pools[-1]
+
+    yield make
+    gate.open()
+    for pool in pools:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,71 @@
+"""What many tests share."""
+
+import subprocess
+import sys
+import sysconfig
+import textwrap
+import threading
+import time
+
+# Long enough for a loaded machine. Only a failing test waits this long.
+PATIENCE = 30
+
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+
+class Gate:
+    """A task that blocks until the gate is opened."""
+
+    def __init__(self):
+        self._opened = threading.Event()
+        self._arrivals = threading.Semaphore(0)
+
+    def __call__(self, value=None):
+        self._arrivals.release()
+        assert self._opened.wait(PATIENCE * 2), "the gate was never opened"
+        return value
+
+    def open(self):
+        self._opened.set()
+
+    def await_arrivals(self, count=1):
+        for _ in range(count):
+            assert self._arrivals.acquire(timeout=PATIENCE), "a task never started"
+
+    def occupy(self, pool, workers=1):
+        """Return the futures of `workers` tasks that are now blocked in `pool`."""
+        futures = [pool.submit(self) for _ in range(workers)]
+        self.await_arrivals(workers)
+        return futures
+
+
+def wait_until(condition):
+    """For a state that sets no event, such as a counter."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.001)
+
+
+def run_python(source, *args, returncode=0, **options):
+    """Run `source` in a new interpreter. A hang ends it with every thread's stack."""
+    watchdog = (
+        f"import faulthandler; faulthandler.dump_traceback_later({PATIENCE * 2}, exit=True)\n"
+    )
+    process = subprocess.run(
+        [
+            sys.executable,
+            "-P",
+            "-X",
+            "faulthandler",
+            "-c",
+            watchdog + textwrap.dedent(source),
+            *args,
+        ],
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE * 3,
+        **options,
+    )
+    assert process.returncode == returncode, process.stdout + process.stderr
+    return process
