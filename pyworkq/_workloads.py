@@ -1,0 +1,63 @@
+"""The work that `pyworkq bench` and the benchmark suite time. Each checks its own results."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+
+def identity(value: int) -> int:
+    return value
+
+
+def nanoseconds_each(work: Callable[[], object], count: int) -> float:
+    """Run `work`, which does `count` things, and return the time that each took."""
+    start = time.perf_counter_ns()
+    work()
+    return (time.perf_counter_ns() - start) / count
+
+
+def check_total(total: int, count: int) -> None:
+    """`total` must be the sum of `identity` over `range(count)`."""
+    if total != count * (count - 1) // 2:
+        raise AssertionError(f"{count} tasks gave the wrong total, {total}")
+
+
+def burst(pool: Executor, count: int) -> None:
+    futures = [pool.submit(identity, i) for i in range(count)]
+    check_total(sum([future.result() for future in futures]), count)
+
+
+def round_trips(pool: Executor, count: int) -> None:
+    check_total(sum([pool.submit(identity, i).result() for i in range(count)]), count)
+
+
+def mapped(pool: Executor, count: int) -> None:
+    check_total(sum(pool.map(identity, range(count))), count)
+
+
+def in_completion_order(pool: Executor, count: int, as_completed: Callable[..., Any]) -> None:
+    futures = [pool.submit(identity, i) for i in range(count)]
+    check_total(sum([future.result() for future in as_completed(futures)]), count)
+
+
+def from_threads(pool: Executor, count: int, threads: int = 4) -> None:
+    finished = []
+
+    def submit_share() -> None:
+        burst(pool, count // threads)
+        finished.append(True)
+
+    submitters = [threading.Thread(target=submit_share) for _ in range(threads)]
+    for thread in submitters:
+        thread.start()
+    for thread in submitters:
+        thread.join()
+    if len(finished) != threads:
+        raise AssertionError("a submitting thread failed")
+
+
+def sleeps(pool: Executor, count: int, seconds: float = 0.001) -> None:
+    if list(pool.map(time.sleep, [seconds] * count)) != [None] * count:
+        raise AssertionError("a sleeping task was lost")
