@@ -14,12 +14,7 @@ from pyworkq._sizing import Sizing
 _T = TypeVar("_T")
 _Class = TypeVar("_Class", bound=type)
 
-@disjoint_base
-class FutureBase:
-    def __init__(self, *args: object, **kwargs: object) -> None: ...
-
-class Future(FutureBase, concurrent.futures.Future[_T]):
-    def __init__(self) -> None: ...
+class Future(concurrent.futures.Future[_T]): ...
 
 def wait(
     fs: Iterable[concurrent.futures.Future[_T]],

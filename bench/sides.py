@@ -1,0 +1,47 @@
+"""Builds the sides of a comparison."""
+
+import concurrent.futures
+import importlib
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import pyworkq
+from pyworkq._workloads import nanoseconds_each
+
+WORKERS = 4
+MODULES = {"pyworkq": pyworkq, "stdlib": concurrent.futures}
+
+# "No worse than the stdlib", allowing for this much noise.
+LEVEL = {"stdlib": 0.95}
+
+
+def optional(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def timed(work, count, *args, **kwargs):
+    return partial(nanoseconds_each, partial(work, *args, **kwargs), count)
+
+
+@contextmanager
+def both_pools(workers=WORKERS):
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(module.ThreadPoolExecutor(workers))
+            for name, module in MODULES.items()
+        }
+
+
+def on_each(pools, work, count, **kwargs):
+    """Sides that time `work(pool, count)`."""
+    return {
+        name: pool and timed(work, count, pool, count, **kwargs) for name, pool in pools.items()
+    }
+
+
+def with_each_module(work, count):
+    """Sides that time `work(module, count)`."""
+    return on_each(MODULES, work, count)
