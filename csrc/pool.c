@@ -91,15 +91,20 @@ bool pwq_pool_reserve_worker(pwq_pool *pool, bool up_to_core) {
     uint32_t workers = pwq_load(&pool->workers);
     bool reserved = up_to_core ? workers < pwq_load(&pool->core_workers) && !pwq_pool_closed(pool)
                                : pwq_pool_short_of_workers(pool);
-    if (reserved)
+    if (reserved) {
         pwq_store(&pool->workers, workers + 1);
+        pool->start_failed = false;
+    }
     pwq_mutex_unlock(&pool->lock);
+    if (reserved && workers == pwq_load(&pool->core_workers))
+        pwq_pool_alert(pool); /* those that parked within the core have no deadline */
     return reserved;
 }
 
 uint32_t pwq_pool_unreserve_worker(pwq_pool *pool) {
     pwq_mutex_lock(&pool->lock);
     uint32_t left = pwq_sub(&pool->workers, 1) - 1;
+    pool->start_failed = true;
     pwq_mutex_unlock(&pool->lock);
     return left;
 }
@@ -132,14 +137,12 @@ pwq_counts pwq_pool_count(pwq_pool *pool) {
     counts.workers = pwq_load(&pool->workers);
     counts.largest = pool->largest > counts.workers ? pool->largest : counts.workers;
     counts.blocked_workers = pool->blocked_workers;
-    pwq_mutex_unlock(&pool->lock);
-
-    /* A task that a free worker is on its way to counts as active, not as queued. */
+    /* A task does not count as queued if a free worker, or one about to start, is coming for it. */
     uint64_t in_flight = pwq_pool_in_flight(pool);
-    uint64_t coming = workers_wanted(pool);
+    uint64_t coming = pool->start_failed ? 0 : workers_wanted(pool);
+    pwq_mutex_unlock(&pool->lock);
     counts.active = smaller(in_flight, counts.workers);
-    counts.queued =
-        in_flight - smaller(in_flight, coming > counts.workers ? coming : counts.workers);
+    counts.queued = in_flight - smaller(in_flight, coming > counts.active ? coming : counts.active);
 
     /* Each part is read before the whole that it must not exceed. */
     counts.failed = pwq_load(&pool->failed);

@@ -80,6 +80,7 @@ typedef struct {
     pwq_mutex lock;
     pwq_queue line;
     uint32_t blocked_workers, largest; /* guarded by lock */
+    bool start_failed;                 /* guarded by lock; since the last reservation */
     pwq_atomic_u64 rejected, caller_ran;
     pwq_histogram wait_times, run_times;
 } pwq_pool;

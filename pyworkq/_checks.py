@@ -8,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_CO_COROUTINE = 0x80  # `inspect` has it, but is slow to import
+
 
 def count(name: str, value: Any) -> int:
     """Return `value` as a whole number that is not negative."""
@@ -34,3 +36,9 @@ def seconds(name: str, value: Any) -> float | None:
 def optional_callable(name: str, value: object) -> None:
     if value is not None and not callable(value):
         raise TypeError(f"{name} must be a callable")
+
+
+def optional_handler(name: str, value: object) -> None:
+    optional_callable(name, value)
+    if getattr(getattr(value, "__code__", None), "co_flags", 0) & _CO_COROUTINE:
+        raise TypeError(f"{name} must not be an async function: nothing would await it")

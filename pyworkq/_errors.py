@@ -29,6 +29,8 @@ class RejectedExecutionError(RuntimeError):
     __module__ = "pyworkq"
 
     def __init__(self, reason: Reason, stats: PoolStats | Snapshot) -> None:
+        if reason not in _EXPLANATIONS:
+            raise ValueError(f"reason must be one of {', '.join(_EXPLANATIONS)}, not {reason!r}")
         self.args = (reason,)
         self.reason = reason
         self._stats = stats

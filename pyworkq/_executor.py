@@ -68,7 +68,9 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
         if max_workers is None:
             max_workers = default_max_workers()
         _checks.optional_callable("thread_factory", thread_factory)
-        _checks.optional_callable("on_error", on_error)
+        _checks.optional_handler("on_error", on_error)
+        if queue_timeout == 0:
+            raise ValueError("queue_timeout must be greater than 0; for no queue, use queue_size=0")
         self._policy = _policies.resolve(policy)
         self._initializer: Any = initializer
         self._initargs = initargs

@@ -5,7 +5,9 @@ A policy is called with the refused task and the executor, and returns a future 
 
 from __future__ import annotations
 
+import contextvars
 from concurrent.futures import Executor, Future
+from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 
 from pyworkq import _checks
 
@@ -82,7 +84,11 @@ class Overflow:
 
     def __call__(self, task: Task, pool: ThreadPoolExecutor) -> Future[Any]:
         note_rejection(task, pool)
-        return self.executor.submit(task.fn, *task.args, **task.kwargs)
+        call: tuple[Any, ...] = (task.fn, *task.args)
+        # A context cannot follow a task into another process.
+        if pool._core.copy_context and isinstance(self.executor, StdlibExecutor):
+            call = (contextvars.copy_context().run, *call)
+        return self.executor.submit(*call, **task.kwargs)
 
     def __repr__(self) -> str:
         return f"Overflow({self.executor!r})"

@@ -12,7 +12,7 @@ from itertools import count
 from pyworkq import _engine
 from pyworkq._errors import RejectedExecutionError
 from pyworkq._log import Throttle, logger
-from pyworkq._threads import work
+from pyworkq._threads import watch_for_early_end, work
 from pyworkq._wrapped_submit import submit_through_wrappers
 
 TYPE_CHECKING = False
@@ -100,6 +100,8 @@ class Core(_engine.Pool):
         )
         if not isinstance(thread, threading.Thread):
             raise TypeError(f"thread_factory must return a Thread, not {type(thread).__name__}")
+        if self.thread_factory is not None:
+            watch_for_early_end(thread, worker)
         worker.assign(thread)
         thread.start()
 

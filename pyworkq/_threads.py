@@ -36,6 +36,20 @@ def work(core: Core, worker: Worker) -> None:
         core.setup.finalize()
 
 
+def watch_for_early_end(thread: threading.Thread, worker: Worker) -> None:
+    """A factory's thread may fail in its own set-up, and never call the target."""
+    run = thread.run
+
+    def run_or_give_up(*_self: object) -> None:  # a tracing wrapper may pass the thread
+        try:
+            run()
+        finally:
+            vars(thread).pop("run", None)
+            worker.give_up(RuntimeError("thread_factory's thread ended without calling target"))
+
+    vars(thread)["run"] = run_or_give_up
+
+
 class WorkerSetup:
     """Runs the initializer on each new thread."""
 

@@ -11,8 +11,17 @@ __all__ = ["blocking", "cached", "eager", "fixed", "limited", "scaling"]
 CACHED_MAX_WORKERS = 4096
 
 
+def _check_bounds(low_name: str, low: int, high_name: str, high: int) -> None:
+    """So that an error names the argument as the caller wrote it."""
+    if _checks.count(high_name, high) == 0:
+        raise ValueError(f"{high_name} must be greater than 0")
+    if _checks.count(low_name, low) > high:
+        raise ValueError(f"{low_name} ({low}) must not exceed {high_name} ({high})")
+
+
 def fixed(size: int, queue_size: int | None = 0, **options: Any) -> ThreadPoolExecutor:
     """Up to `size` workers, which never retire."""
+    _check_bounds("size", size, "size", size)
     return ThreadPoolExecutor(size, queue_size=queue_size, **options)
 
 
@@ -34,6 +43,7 @@ def eager(
     core: int, max: int, queue_size: int | None, keep_alive: float | None = 60, **options: Any
 ) -> ThreadPoolExecutor:
     """Grows to `max` workers, then queues, then refuses. Shrinks back to `core`."""
+    _check_bounds("core", core, "max", max)
     return ThreadPoolExecutor(
         max, core_workers=core, queue_size=queue_size, keep_alive=keep_alive, **options
     )
@@ -54,6 +64,7 @@ def blocking(
     **options: Any,
 ) -> ThreadPoolExecutor:
     """Grows to `size` workers, then queues, then makes `submit` wait up to `wait_time` seconds."""
+    _check_bounds("min", min, "size", size)
     return eager(
         min, size, queue_size, policy=Block(_checks.seconds("wait_time", wait_time)), **options
     )

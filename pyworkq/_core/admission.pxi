@@ -34,7 +34,8 @@ cdef inline bint admit(Pool pool, FutureBase future) except -1:
 cdef inline bint try_admit(Pool pool, FutureBase future) except -1:
     while not admit(pool, future):
         if not drop_expired(pool):
-            return False
+            # A worker may have dropped the expired tasks since the refusal.
+            return pool.shared.queue_timeout != PWQ_FOREVER and admit(pool, future)
     return True
 
 
@@ -93,10 +94,15 @@ cdef bint leave_line(Pool pool, FutureBase future, bint only_if_deadlocked) exce
     return True
 
 
+cdef bint is_own_worker(Pool pool) noexcept:
+    if this_threads_worker == NULL:
+        return False
+    worker = <Worker>this_threads_worker
+    return worker.pool is pool and worker.generation == fork_generation
+
+
 cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
-    cdef bint from_worker = (
-        this_threads_worker != NULL and (<Worker>this_threads_worker).state.pool == pool.shared
-    )
+    cdef bint from_worker = is_own_worker(pool)
     # Nobody announces that a queued task has expired, or that a resize has left only blocked
     # workers.
     cdef bint polls = from_worker or pool.shared.queue_timeout != PWQ_FOREVER

@@ -36,7 +36,7 @@ cdef tuple seconds_of(pwq_histogram *histogram):
 
 cdef class Pool:
     cdef pwq_pool *shared
-    cdef bint copy_context
+    cdef readonly bint copy_context
     cdef bint reports_errors  # of every task, and not only of those from execute()
     cdef bint adapts_tasks  # submits go through `setup.adapt`
     cdef readonly object executor  # a weak reference

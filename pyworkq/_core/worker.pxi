@@ -25,11 +25,12 @@ cdef class Worker:
         return pwq_cas_u32(&self.claim_state, &expected, fate)
 
     cdef int abandon(self) except -1:
-        if self.decide(ABANDONED) and self.generation == fork_generation:
-            pwq_pool_unreserve_worker(self.pool.shared)
-            self.pool.crew.discard(self)
-            self.pool.threads.discard(self.thread)
-        return 0
+        if not self.decide(ABANDONED) or self.generation != fork_generation:
+            return False
+        pwq_pool_unreserve_worker(self.pool.shared)
+        self.pool.crew.discard(self)
+        self.pool.threads.discard(self.thread)
+        return True
 
     cdef note_waiting_on(self, future):
         with cython.critical_section(self):
@@ -59,19 +60,28 @@ cdef class Worker:
 
     def claim(self):
         """On the new thread: False if the place has been given up."""
-        return self.decide(CLAIMED)
+        global this_threads_worker
+        if not self.decide(CLAIMED):
+            return False
+        this_threads_worker = <PyObject *>self
+        return True
+
+    def give_up(self, error):
+        """If the thread ended without claiming its place, fail the tasks that it leaves alone."""
+        if self.abandon():
+            fail_stranded(self.pool, error)
 
     def serve(self):
         """Run tasks until the pool counts this worker out."""
         global this_threads_worker
         cdef pwq_hazards *mine = pwq_hazards_mine()
-        if mine == NULL:
-            pwq_pool_unreserve_worker(self.pool.shared)
-            self.pool.crew.discard(self)
-            return fail_stranded(self.pool, MemoryError())
-        pwq_worker_init(&self.state, self.pool.shared, mine)
-        this_threads_worker = <PyObject *>self
         try:
+            if self.generation != fork_generation:
+                return
+            if mine == NULL:
+                pwq_pool_unreserve_worker(self.pool.shared)
+                return fail_stranded(self.pool, MemoryError())
+            pwq_worker_init(&self.state, self.pool.shared, mine)
             while self.generation == fork_generation:
                 try:
                     return serve(self)
