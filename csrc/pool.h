@@ -144,6 +144,9 @@ pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *ta
 pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool only_if_expired,
                          bool *claimed);
 
+/* Whether any task waits for room. Once false of a closed pool, it stays so. */
+bool pwq_pool_has_line(pwq_pool *pool);
+
 /* Takes the first task out of the line, or returns NULL. */
 pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine);
 

@@ -156,6 +156,13 @@ bool pwq_pool_leave_line(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
     return left;
 }
 
+bool pwq_pool_has_line(pwq_pool *pool) {
+    pwq_mutex_lock(&pool->lock);
+    bool has_line = pwq_load(&pool->lined_up) != 0;
+    pwq_mutex_unlock(&pool->lock);
+    return has_line;
+}
+
 pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine) {
     pwq_mutex_lock(&pool->lock);
     pwq_task *task = first_in_line(pool, mine, PWQ_TAKE_NONE);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from concurrent.futures.thread import BrokenThreadPool
@@ -111,6 +112,8 @@ class Core(_engine.Pool):
 
     def join(self, timeout: float | None = None) -> None:
         """Wait until a closed pool has no task and no thread left, or for `timeout`."""
+        if sys.is_finalizing():
+            return  # the daemon workers that are left can never run again
         deadline = None if timeout is None else time.monotonic() + timeout
         self.restart_interrupted_starts()
         while True:

@@ -130,9 +130,14 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
 cdef int close_pool(Pool pool) except -1:
     cdef pwq_task *task
     pwq_pool_close(pool.shared)
-    while (task := pwq_pool_evict_waiting(pool.shared, my_hazards())) != NULL:
-        finish_unstarted(adopt(task), pool.closed_error(), True)
-    return 0
+    if not pwq_pool_has_line(pool.shared):
+        return 0
+    while True:
+        error = pool.closed_error()  # first, since it can fail
+        task = pwq_pool_evict_waiting(pool.shared, my_hazards())
+        if task == NULL:
+            return 0
+        finish_unstarted(adopt(task), error, True)
 
 
 cdef FutureBase receive_evicted(pwq_task *task, bint claimed):
@@ -182,13 +187,15 @@ cdef bint drop_expired(Pool pool) except -1:
 cdef int cancel_queued(Pool pool, list described) except -1:
     # All are taken out first: a callback may let a worker in, which would start the next one.
     cdef list futures = []
-    interruption = None
+    future = interruption = None
     try:
         while (future := evict(pool, PWQ_AS_CANCELLED, False)) is not None:
             futures.append(future)
             if described is not None and (task := describe(future)) is not None:
                 described.append(task)
     finally:
+        if future is not None:  # the loop failed while it held this one
+            cancel_future(future)
         for each in futures:
             try:
                 cancel_future(<FutureBase>each)

@@ -75,7 +75,10 @@ cdef int wait_while(
 ) except -1:
     """Wait while the task's bits under `mask` equal `unwanted`. Returns False at the deadline."""
     cdef StateWatch watch = StateWatch(task, mask, unwanted)
+    cdef uint32_t generation = fork_generation
     while not state_has_changed(&watch):
+        if generation != fork_generation:  # a signal handler has forked
+            raise inherited_error()
         if has_passed(deadline):
             return False
         if doze(state_has_changed, park_on_state, &watch, spin, deadline):

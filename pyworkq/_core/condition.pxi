@@ -42,7 +42,14 @@ cdef int announce_if_due(FutureBase future) except -1:
             future.waiters = None
     if type(waiters) is not list:
         return 0 if waiters is None else (<Collector>waiters).add(future)
+    # A copy, because a collector takes itself off the list without the lock.
     for waiter in (<list>waiters).copy():
+        tell(waiter, future, phase)
+    return 0
+
+
+cdef int tell(waiter, FutureBase future, uint32_t phase) except -1:
+    try:
         if type(waiter) is Collector:
             (<Collector>waiter).add(future)
         elif phase == PWQ_CANCELLED:
@@ -51,6 +58,8 @@ cdef int announce_if_due(FutureBase future) except -1:
             waiter.add_exception(future)
         else:
             waiter.add_result(future)
+    except Exception:
+        stdlib_logger.exception("exception telling a waiter of %r", future)
     return 0
 
 
@@ -118,23 +127,25 @@ cdef int assign_state(FutureBase future, name) except -1:
     if name not in assignable_states:
         raise ValueError(f"{name!r} is not the state of a future")
     cdef uint32_t bits = assignable_states[name]
-    withdraw(future)
     if future.task.generation and bits & PWQ_PHASE == PWQ_PENDING:
         # It could then be cancelled, which would free the arguments under a running task.
-        raise InvalidStateError("a submitted future cannot be made pending again")
+        raise InvalidStateError("a submitted future cannot be made pending")
+    if withdraw(future):
+        forget_call(future)
     pwq_task_change(&future.task, 0, 0, PWQ_PHASE | ANNOUNCED | NOTIFIED | UNTOLD, bits)
     return 0
 
 
 @cython.final
 @cython.freelist(8)
+@cython.no_gc_clear
 cdef class Condition:
     """A view of a future's re-entrant lock, with the methods of `threading.Condition`."""
 
     cdef FutureBase future
 
-    def __init__(self):
-        raise TypeError("only a future makes its condition")
+    def __cinit__(self, FutureBase future not None):
+        self.future = future
 
     cdef int require_lock(self) except -1:
         if not holds_lock(self.future):
@@ -177,9 +188,3 @@ cdef class Condition:
     def notify_all(self):
         """Assigning `_state` has already woken everyone."""
         self.require_lock()
-
-
-cdef inline Condition condition_of(FutureBase future):
-    cdef Condition condition = Condition.__new__(Condition)
-    condition.future = future
-    return condition

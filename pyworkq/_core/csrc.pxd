@@ -67,7 +67,7 @@ cdef extern from "worker.h" nogil:
     ctypedef enum pwq_withdrawal:
         PWQ_NOT_HELD, PWQ_WITHDRAWN, PWQ_WITHDRAWN_AND_OWNED
     ctypedef struct pwq_pool:
-        pwq_atomic_u32 workers, max_workers, lined_up
+        pwq_atomic_u32 workers, max_workers
         pwq_atomic_u64 rejected, caller_ran
         uint64_t queue_timeout
         pwq_histogram wait_times, run_times
@@ -91,6 +91,7 @@ cdef extern from "worker.h" nogil:
     pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
     pwq_task *pwq_pool_evict(
         pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, cbool only_if_expired, cbool *claimed)
+    cbool pwq_pool_has_line(pwq_pool *pool)
     pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine)
     cbool pwq_pool_short_of_workers(pwq_pool *pool)
     cbool pwq_pool_reserve_worker(pwq_pool *pool, cbool up_to_core)

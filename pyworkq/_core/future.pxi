@@ -87,7 +87,8 @@ cdef class FutureBase:
 
     def set_running_or_notify_cancel(self):
         """For executors: mark the future running, or return False if it was cancelled."""
-        withdraw(self)
+        if withdraw(self):
+            forget_call(self)
         cdef uint32_t before = pwq_task_change(&self.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_RUNNING)
         if before & PWQ_PHASE == PWQ_PENDING:
             return True
@@ -127,7 +128,7 @@ cdef class FutureBase:
 
     @property
     def _condition(self):
-        return condition_of(self)
+        return Condition.__new__(Condition, self)
 
     @property
     def _state(self):

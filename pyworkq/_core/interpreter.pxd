@@ -22,6 +22,7 @@ cdef extern from "Python.h":
     const size_t PY_VECTORCALL_ARGUMENTS_OFFSET
     PyObject *PyObject_Vectorcall(
         PyObject *function, PyObject **arguments, size_t positional, PyObject *keywords)
+    Py_ssize_t Py_REFCNT(object obj)
     bint PyFunction_Check(object candidate)
     PyObject *PyFunction_GET_CODE(object function)  # borrowed
     int Py_EnterRecursiveCall(const char *where) except -1

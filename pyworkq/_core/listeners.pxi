@@ -41,7 +41,8 @@ cdef list listener_list(FutureBase future, Listeners kind):
 
 
 cdef int listen(FutureBase future, Listeners kind, listener) except -1:
-    """Add a listener, or return False if the future has already ended."""
+    """Add a listener, or return False if the future has already ended. A waiter may then still
+    have been added, and be told."""
     while not phase_of(future) & PWQ_DONE:
         with cython.critical_section(future):
             if not watch(future):
@@ -49,7 +50,8 @@ cdef int listen(FutureBase future, Listeners kind, listener) except -1:
             present = listeners_of(future, kind)
             if type(present) is list:
                 (<list>present).append(listener)
-                return True
+                # Others edit the list of waiters too, and waiting for them suspends this section.
+                return kind == CALLBACKS or not pwq_task_done(&future.task)
             if present is None and listener is not None and type(listener) is not list:
                 set_listeners(future, kind, listener)
                 return True

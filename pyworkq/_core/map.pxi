@@ -5,6 +5,7 @@ cdef enum:
 
 
 @cython.final
+@cython.internal
 cdef class Feeder:
     """Submits the calls of one map(), through the executor's `submit` if that is overridden."""
 

@@ -61,7 +61,7 @@ cdef class Pool:
         self.copy_context = copy_context
         self.reports_errors = reports_errors
         self.adapts_tasks = adapts_tasks
-        pool_references.add(weakref.ref(self, pool_references.discard))
+        enlist(self)
 
     cdef int start_afresh(self) except -1:
         """In a forked child. The old state is leaked: threads that are gone may hold its locks, and
@@ -195,8 +195,15 @@ cdef class Pool:
 
     def take_queued(self):
         """Hand back the oldest queued Task with its future pending, or None."""
-        future = evict(self, PWQ_AS_CANCELLED, False)
-        return None if future is None else describe(future)
+        while (future := evict(self, PWQ_AS_CANCELLED, False)) is not None:
+            try:
+                task = describe(future)
+            except BaseException:
+                cancel_future(future)
+                raise
+            if task is not None:
+                return task
+        return None
 
     def cancel_queued(self, list described=None):
         """Cancel every queued task, first adding a Task for each to `described`."""

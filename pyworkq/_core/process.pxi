@@ -7,6 +7,13 @@ cdef pwq_atomic_u32 interpreter_exiting
 cdef uint32_t fork_generation = 1
 
 
+cdef int enlist(Pool pool) except -1:
+    pool_references.add(weakref.ref(pool, pool_references.discard))
+    if pwq_load_u32(&interpreter_exiting):
+        pwq_pool_close(pool.shared)  # nobody else will now
+    return 0
+
+
 def live_cores():
     """The core of every pool that has an executor or a worker."""
     cores = [reference() for reference in pool_references.copy()]
@@ -41,9 +48,13 @@ cdef inline bint is_inherited(FutureBase future) noexcept:
     return future.task.generation != fork_generation and future.task.generation != 0
 
 
+cdef inherited_error():
+    return stdlib_base.BrokenExecutor("the task belongs to the process that this one forked from")
+
+
 cdef int fail_inherited(FutureBase future) except -1:
     """End a future that was unfinished at the fork. Its listeners belong to the parent."""
-    error = stdlib_base.BrokenExecutor("the task belongs to the process that this one forked from")
+    error = inherited_error()
     with cython.critical_section(future):
         _callbacks, _waiters = future.callbacks, future.waiters
         future.callbacks = future.waiters = None

@@ -22,9 +22,7 @@ cdef class Submitter:
 
     def __dealloc__(self):
         if self._core is not None:
-            pwq_pool_close(self._core.shared)
-            if pwq_load_u32(&self._core.shared.lined_up):
-                close_pool(self._core)
+            close_pool(self._core)
 
 
 cdef inline Pool core_of(Submitter executor):

@@ -4,33 +4,64 @@ cdef pwq_spin collector_spin
 
 
 @cython.final
+@cython.internal
 cdef class Collector:
     """A waiter that gathers futures as they end."""
 
     cdef pwq_task signal  # DONE while there may be something to take
     cdef list ended
+    cdef bint missed_one  # for lack of memory
+    cdef set pending  # the waiting thread's own
+    cdef uint32_t generation
 
     def __cinit__(self):
         self.ended = []
+        self.pending = set()
+        self.generation = fork_generation
+
+    cdef int follow(self, FutureBase future) except -1:
+        """Returns False if the future has already ended."""
+        if not pwq_task_done(&future.task):
+            self.pending.add(future)
+            if listen(future, WAITERS, self):
+                return True
+            self.unfollow(future)
+        return False
+
+    cdef int unfollow(self, FutureBase future) except -1:
+        self.pending.discard(future)
+        return remove_waiter(future, self)
 
     cdef int add(self, FutureBase future) except -1:
         with cython.critical_section(self):
-            self.ended.append(future)
+            try:
+                self.ended.append(future)
+            except MemoryError:
+                self.missed_one = True
         pwq_task_end(&self.signal, PWQ_DONE)
         return 0
 
     cdef list take(self, uint64_t deadline):
         """The futures that have ended since the last call, in order; none only at the deadline."""
-        cdef list taken = []
+        cdef list taken = [], told
+        if self.generation != fork_generation:
+            raise inherited_error()
         while not taken and wait_while(&self.signal, PWQ_DONE, 0, &collector_spin, deadline):
+            told = []
             pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)
             with cython.critical_section(self):
-                taken, self.ended = self.ended, taken
+                told, self.ended = self.ended, told
+                if self.missed_one:
+                    raise MemoryError()
+            for future in told:
+                if future in self.pending:
+                    self.unfollow(<FutureBase>future)
+                    taken.append(future)
         return taken
 
-    cdef int leave(self, futures) except -1:
-        for future in futures:
-            remove_waiter(<FutureBase>future, self)
+    cdef int leave(self) except -1:
+        while self.pending:
+            remove_waiter(<FutureBase>self.pending.pop(), self)
         return 0
 
 
@@ -52,27 +83,24 @@ cdef inline bint ends_the_wait(FutureBase future, bint only_failure) except -1:
 
 cdef int await_first(set futures, bint only_failure, uint64_t deadline) except -1:
     """Wait until one future ends or, with `only_failure`, until one fails or all have ended."""
-    cdef Py_ssize_t pending = 0
     for future in futures:
         if ends_the_wait(<FutureBase>future, only_failure):
             return 0
     cdef Collector collector = Collector()
     try:
         for future in futures:
-            if listen(<FutureBase>future, WAITERS, collector):
-                pending += 1
-            elif ends_the_wait(<FutureBase>future, only_failure):
-                return 0
-        while pending:
+            if not collector.follow(<FutureBase>future):
+                if ends_the_wait(<FutureBase>future, only_failure):
+                    return 0
+        while collector.pending:
             ended = collector.take(deadline)
             if not ended:
                 return 0
-            pending -= len(ended)
             for future in ended:
                 if ends_the_wait(<FutureBase>future, only_failure):
                     return 0
     finally:
-        collector.leave(futures)
+        collector.leave()
     return 0
 
 
@@ -122,10 +150,10 @@ def as_completed(fs, timeout=None):
         yield from iterator
         return
 
-    cdef set pending = set()
     cdef Collector collector = Collector()
+    cdef set pending = collector.pending
     try:
-        ended = sort_out(ended, pending, collector)
+        ended = sort_out(ended, collector)
         total = len(ended) + len(pending)
         while True:
             ended.reverse()
@@ -136,27 +164,18 @@ def as_completed(fs, timeout=None):
             ended = collector.take(deadline)
             if not ended:
                 raise TimeoutError(f"{len(pending)} (of {total}) futures unfinished")
-            strike_off(ended, pending, collector)
     finally:
-        collector.leave(pending)
+        collector.leave()
 
 
-cdef list sort_out(list futures, set pending, Collector collector):
-    """Return the futures that have ended, without repeats, and wait on the others."""
+cdef list sort_out(list futures, Collector collector):
+    """Return the futures that have ended, without repeats, and follow the others."""
     cdef set seen = set()
     cdef list ended = []
     for future in futures:
-        if future in seen or future in pending:
+        if future in seen or future in collector.pending:
             continue
-        if listen(<FutureBase>future, WAITERS, collector):
-            pending.add(future)
-        else:
+        if not collector.follow(<FutureBase>future):
             seen.add(future)
             ended.append(future)
     return ended
-
-
-cdef int strike_off(list ended, set pending, Collector collector) except -1:
-    for future in ended:
-        pending.discard(future)
-    return collector.leave(ended)

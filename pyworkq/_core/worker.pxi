@@ -20,6 +20,9 @@ cdef class Worker:
     cdef Pool pool
     cdef object thread, waiting_on  # guarded by a critical section
 
+    def __init__(self):
+        raise TypeError("only a pool makes its workers")
+
     cdef bint decide(self, uint32_t fate) noexcept:
         cdef uint32_t expected = RESERVED
         return pwq_cas_u32(&self.claim_state, &expected, fate)
@@ -61,7 +64,7 @@ cdef class Worker:
     def claim(self):
         """On the new thread: False if the place has been given up."""
         global this_threads_worker
-        if not self.decide(CLAIMED):
+        if self.pool is None or not self.decide(CLAIMED):
             return False
         this_threads_worker = <PyObject *>self
         return True
@@ -75,6 +78,8 @@ cdef class Worker:
         """Run tasks until the pool counts this worker out."""
         global this_threads_worker
         cdef pwq_hazards *mine = pwq_hazards_mine()
+        if this_threads_worker != <PyObject *>self:
+            raise RuntimeError("only the thread that has claimed a worker can serve as it")
         try:
             if self.generation != fork_generation:
                 return
@@ -109,6 +114,7 @@ cdef int grow(Pool pool, bint up_to_core) except -1:
         if not pwq_pool_reserve_worker(pool.shared, up_to_core):
             break
         try:
+            enlist(pool)  # again: the collector clears weak references before a finalizer submits
             pool.crew.add(worker)
             pool.start_thread(worker)
         except BaseException:
@@ -124,22 +130,41 @@ cdef int grow_for(Pool pool, FutureBase future) except -1:
     or on an interrupt."""
     try:
         grow(pool, False)
-    except Exception as error:
+    except BaseException as error:
+        if not is_failure_to_start(pool, error):
+            recover_from_interruption(pool, future, error)
+            raise
         if pwq_load_u32(&pool.shared.workers) > 0:
-            pool.thread_not_started(error)
-            return 0
+            return note_failure_to_start(pool, error)
         refused = future is not None and withdraw(future) and cancel_future(future)
         fail_stranded(pool, error)
         if refused:
             raise
-    except BaseException as interruption:
-        if future is not None:
-            cancel_future(future)
-        try:
-            grow(pool, False)  # other submitters may have counted on the worker
-        except BaseException:
-            fail_stranded(pool, interruption)
-        raise
+    return 0
+
+
+cdef bint is_failure_to_start(Pool pool, error) except -1:
+    """Anything else has come from a signal handler, and is the caller's to see."""
+    if pool.thread_factory is None:
+        return isinstance(error, (RuntimeError, MemoryError))
+    return isinstance(error, Exception)
+
+
+cdef int note_failure_to_start(Pool pool, error) except -1:
+    try:
+        pool.thread_not_started(error)
+    except MemoryError:
+        pass  # the task is accepted, so submit must not raise for want of a log line
+    return 0
+
+
+cdef int recover_from_interruption(Pool pool, FutureBase future, interruption) except -1:
+    if future is not None:
+        cancel_future(future)
+    try:
+        grow(pool, False)  # other submitters may have counted on the worker
+    except BaseException:
+        fail_stranded(pool, interruption)
     return 0
 
 
@@ -174,7 +199,7 @@ cdef serve(Worker worker):
 
 
 cdef inline int run_task(Worker worker, pwq_task *task) except -1:
-    cdef bint failed, is_bytecode
+    cdef bint failed, is_bytecode, lingers = False
     cdef uint32_t before
     future = <FutureBase>future_around(task)
     try:
@@ -183,19 +208,34 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
         if worker.generation == fork_generation:
             pwq_worker_complete(&worker.state, failed)
         before = record_finish(future, outcome, failed)
-        if before & PWQ_WATCHED or (failed and is_reported(worker.pool, future)):
+        lingers = before & PWQ_WATCHED or failed or letting_go_may_run_code(future, outcome)
+        if lingers:
             linger(worker)
-            try:
-                conclude(worker.pool, future, outcome, failed, before)
-            finally:
-                pwq_worker_resume(&worker.state)
-        else:
-            forget_call(future)
+        conclude(worker.pool, future, outcome, failed, before)
     finally:
         let_go(worker, future)
+        future = outcome = None
+        if lingers:
+            pwq_worker_resume(&worker.state)
     if not is_bytecode:
         let_interpreter_breathe()
     return 0
+
+
+cdef inline bint letting_go_may_run_code(FutureBase future, outcome) noexcept:
+    """Whether a finalizer could run. The pool and the caller each hold the future."""
+    return (
+        is_last_hold_on_code(<PyObject *>future.fn)
+        or is_last_hold_on_code(<PyObject *>future.arg0)
+        or is_last_hold_on_code(<PyObject *>future.arg1)
+        or is_last_hold_on_code(<PyObject *>future.arg2)
+        or is_last_hold_on_code(<PyObject *>future.context)
+        or (may_hold_references(outcome) and Py_REFCNT(future) <= 2)
+    )
+
+
+cdef inline bint is_last_hold_on_code(PyObject *held) noexcept:
+    return Py_REFCNT(<object>held) == 1 and may_hold_references(<object>held)
 
 
 cdef inline void let_go(Worker worker, FutureBase current) noexcept:
@@ -214,7 +254,9 @@ cdef inline bint is_reported(Pool pool, FutureBase future) noexcept:
     return pool.reports_errors or future.unobserved
 
 
-cdef int conclude(Pool pool, FutureBase future, outcome, bint failed, uint32_t before) except -1:
+cdef inline int conclude(
+    Pool pool, FutureBase future, outcome, bint failed, uint32_t before
+) except -1:
     """After a task has run and record_finish has returned `before`."""
     try:
         if failed and is_reported(pool, future):
