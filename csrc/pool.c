@@ -113,8 +113,9 @@ bool pwq_pool_retire_worker(pwq_pool *pool, bool idle) {
     pwq_mutex_lock(&pool->lock);
     uint32_t workers = pwq_load(&pool->workers);
     bool closed = pwq_pool_closed(pool);
-    bool retired = workers > pwq_load(&pool->max_workers) ||
-                   (idle && (closed || workers > pwq_load(&pool->core_workers)));
+    /* Whoever moves a task from the line starts no worker for it, so idle ones stay for that. */
+    bool spare = closed || (workers > pwq_load(&pool->core_workers) && !pwq_load(&pool->lined_up));
+    bool retired = workers > pwq_load(&pool->max_workers) || (idle && spare);
     if (retired) {
         pwq_store(&pool->workers, workers - 1);
         retired = workers_wanted(pool) < workers;

@@ -7,7 +7,7 @@
  * from the queue, so that a resize moves no task and a large bound allocates nothing.
  *
  * The line. Tasks that wait for room stand in a second queue. Whoever frees room moves them over,
- * in order, and no submit overtakes them.
+ * in order, and no submit overtakes them: while there is a line, the pool is full.
  *
  * Workers. Demand is the tasks in flight plus the workers still busy after a task. A submit raises
  * demand and then reads `workers`; a retiring worker lowers `workers` and then reads demand. So one
@@ -16,9 +16,10 @@
  * References. A submit that succeeds gives the pool one reference to the task. It passes to whoever
  * takes the task out of the queue or the line.
  *
- * Submitting and taking are lock-free, but waking a parked worker takes the handoff's mutex. `lock`
- * guards the line and changes of size. With a queue timeout it also guards taking a task out, so
- * that pwq_pool_evict can read the age of the first one.
+ * The pool as a whole is not lock-free: waking a parked worker takes the handoff's mutex, and a
+ * stalled searcher delays the tasks that it is coming for. `lock` guards the line and changes of
+ * size. With a queue timeout it also guards taking a task out, so that pwq_pool_evict can read the
+ * age of the first one.
  */
 #ifndef PWQ_POOL_H
 #define PWQ_POOL_H
@@ -80,7 +81,8 @@ typedef struct {
     pwq_mutex lock;
     pwq_queue line;
     uint32_t blocked_workers, largest; /* guarded by lock */
-    bool start_failed;                 /* guarded by lock; since the last reservation */
+    bool line_stuck;   /* guarded by lock; the first in line got room, but no memory */
+    bool start_failed; /* guarded by lock; since the last reservation */
     pwq_atomic_u64 rejected, caller_ran;
     pwq_histogram wait_times, run_times;
 } pwq_pool;
@@ -93,7 +95,7 @@ typedef struct {
 /* NULL if there is no memory. `queue_timeout` may be PWQ_FOREVER. */
 pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout);
 
-/* No worker and no task may be left. */
+/* No task may be left, and every worker must have returned. */
 void pwq_pool_destroy(pwq_pool *pool);
 
 /* Afterwards, ask pwq_pool_reserve_worker. */
@@ -112,7 +114,7 @@ bool pwq_pool_closed(pwq_pool *pool);
 bool pwq_pool_terminated(pwq_pool *pool);
 
 /* PWQ_OK, PWQ_FULL, PWQ_CLOSED or PWQ_NO_MEMORY. The task must be pending and not yet shared.
- * After PWQ_OK, ask pwq_pool_short_of_workers. */
+ * After PWQ_OK or PWQ_NO_MEMORY, ask pwq_pool_short_of_workers. */
 pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
 /* As pwq_pool_submit, but takes over the room of the oldest task that waits for a worker. Whatever
@@ -121,7 +123,8 @@ pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *
                                    pwq_task **evicted, bool *claimed);
 
 /* Puts the task in the line, from which it may be admitted at once: watch PWQ_WAITING. PWQ_OK,
- * PWQ_CLOSED, PWQ_NO_MEMORY, or PWQ_DEADLOCK if the caller is the last worker not yet blocked. */
+ * PWQ_CLOSED, PWQ_NO_MEMORY, or PWQ_DEADLOCK if the caller is the last worker not yet blocked. The
+ * caller keeps a reference of its own during the call. */
 pwq_status pwq_pool_line_up(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, bool from_worker);
 
 /* Takes the task and its reference out of the line; false if it is no longer there. With

@@ -49,6 +49,16 @@ static inline void pwq_pool_unguard_ages(pwq_pool *pool) {
 /* pool_room.c. With `lock` held: moves tasks from the line while there is room. */
 void pwq_pool_admit_line(pwq_pool *pool, pwq_hazards *mine);
 
+/* The same, without `lock`. Returns whether there was a line. */
+static inline bool pwq_pool_advance_line(pwq_pool *pool, pwq_hazards *mine) {
+    if (!pwq_load(&pool->lined_up))
+        return false;
+    pwq_mutex_lock(&pool->lock);
+    pwq_pool_admit_line(pool, mine);
+    pwq_mutex_unlock(&pool->lock);
+    return true;
+}
+
 /* pool.c. Counts a worker out if it is above the maximum or, when it is `idle`, not needed. */
 bool pwq_pool_retire_worker(pwq_pool *pool, bool idle);
 void pwq_pool_alert(pwq_pool *pool);

@@ -4,20 +4,22 @@
 /* In each tick of the coarse clock, the first tasks get an exact time. The rest share a reading. */
 enum { EXACT_TIMES_PER_TICK = 32, TASKS_PER_READING = 16 };
 
-/* The fields are a cache for statistics: a race costs only precision, hence relaxed. */
+/* The fields are a cache for statistics. The release of `clock_tick` pairs with its acquire, so
+ * that a shared reading is never from an earlier tick. */
 static uint64_t time_of_arrival(pwq_pool *pool, uint64_t number) {
     if (pool->queue_timeout != PWQ_FOREVER)
         return pwq_os_now();
     uint64_t tick = pwq_os_coarse_now();
-    if (tick != pwq_load_relaxed(&pool->clock_tick)) {
-        pwq_store_relaxed(&pool->clock_tick_began, number);
-        pwq_store_relaxed(&pool->clock_tick, tick);
-    } else if (number % TASKS_PER_READING != 0 &&
-               number - pwq_load_relaxed(&pool->clock_tick_began) >= EXACT_TIMES_PER_TICK) {
+    bool same_tick = tick == pwq_load_acquire(&pool->clock_tick);
+    if (same_tick && number % TASKS_PER_READING != 0 &&
+        number >= pwq_load_relaxed(&pool->clock_tick_began) + EXACT_TIMES_PER_TICK)
         return pwq_load_relaxed(&pool->clock_reading);
-    }
     uint64_t now = pwq_os_now();
     pwq_store_relaxed(&pool->clock_reading, now);
+    if (!same_tick) {
+        pwq_store_relaxed(&pool->clock_tick_began, number);
+        pwq_store_release(&pool->clock_tick, tick);
+    }
     return now;
 }
 
@@ -79,11 +81,7 @@ static void count_exit(pwq_pool *pool, pwq_exit exit) {
 void pwq_pool_free_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit) {
     /* Pairs with pwq_pool_line_up, which raises `lined_up` and then reads the exits. */
     count_exit(pool, exit);
-    if (pwq_load(&pool->lined_up)) {
-        pwq_mutex_lock(&pool->lock);
-        pwq_pool_admit_line(pool, mine);
-        pwq_mutex_unlock(&pool->lock);
-    }
+    pwq_pool_advance_line(pool, mine);
 }
 
 /* The functions from here to pwq_pool_admit_line need `lock`. */
@@ -105,6 +103,7 @@ static bool leave_line(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
     pwq_queue_remove(&pool->line, mine, (uintptr_t)task, &task->place);
     note_left_line(pool, task, 0);
     pwq_sub(&pool->lined_up, 1);
+    pool->line_stuck = false;
     return true;
 }
 
@@ -119,12 +118,16 @@ void pwq_pool_admit_line(pwq_pool *pool, pwq_hazards *mine) {
         pwq_place place_in_line = task->place;
         note_left_line(pool, task, PWQ_QUEUED | PWQ_ADMITTED);
         if (!enqueue(pool, mine, task)) {
-            /* Out of memory. The task stays first in line, for when room is next freed. */
+            /* Out of memory. The task stays first in line, and idle workers keep trying. */
             task->place = place_in_line;
             pwq_task_change(task, 0, 0, PWQ_QUEUED, PWQ_WAITING);
             count_exit(pool, PWQ_AS_DROPPED);
+            if (!pool->line_stuck)
+                pwq_pool_alert(pool);
+            pool->line_stuck = true;
             return;
         }
+        pool->line_stuck = false;
         first_in_line(pool, mine, PWQ_TAKE_ANY);
         pwq_sub(&pool->lined_up, 1);
     }
@@ -224,9 +227,10 @@ pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *
     if (pwq_pool_in_flight(pool) > pwq_load(&pool->max_workers))
         *evicted = take_first(pool, mine, false);
     *claimed = *evicted && pwq_task_claim(*evicted, PWQ_PENDING);
+    if (!*claimed)
+        return pwq_pool_submit(pool, mine, task);
     /* Counting in before counting out leaves no gap for another submit to take. */
-    pwq_status status = admit(pool, mine, task, *claimed);
-    if (*claimed)
-        pwq_pool_free_room(pool, mine, PWQ_AS_DROPPED);
+    pwq_status status = admit(pool, mine, task, true);
+    pwq_pool_free_room(pool, mine, PWQ_AS_DROPPED);
     return status;
 }

@@ -9,7 +9,8 @@
  * so bases rise along the list. No segment at or above `floor` has been retired from the front.
  *
  * A push takes effect in the ring, or at the CAS that links a new segment; a pop, in the ring. A
- * stalled thread leaves only steps that the others finish for it, and pins at most two segments.
+ * stalled thread leaves only steps that the others finish for it, and pins two segments, besides
+ * any that it was about to free.
  *
  * An item can be removed from the middle, which leaves a hole. Now and then a remover unlinks the
  * segments that hold nothing but holes, so pushing and removing for ever takes constant memory. One

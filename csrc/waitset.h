@@ -5,7 +5,8 @@
  * consistent, so either the waiter sees the condition or the waker sees the waiter.
  *
  * A waiter belongs to its thread and may live on its stack. It is off the list once it is signalled
- * or has left, and a waker does not touch it after the signal. Zero is an empty set.
+ * or has left, and a waker does not touch it after the signal, though it still uses the set. Zero
+ * is an empty set.
  */
 #ifndef PWQ_WAITSET_H
 #define PWQ_WAITSET_H

@@ -11,6 +11,8 @@
  * Waiting for that lock itself would keep it from the next job. */
 #define COLLECT_DELAY (20 * PWQ_MILLISECOND)
 
+#define RETRY_DELAY (20 * PWQ_MILLISECOND)
+
 enum { BORROWED = 1 };
 
 /* The stride is prime so that it does not fall in step with a pattern in the tasks. */
@@ -246,9 +248,12 @@ static pwq_step rest(pwq_worker *worker) {
         if (now >= deadline) {
             if (retire(worker, true))
                 return PWQ_STEP_EXIT;
-            deadline = now + COLLECT_DELAY; /* a task is on its way, though perhaps to another */
+            deadline = now + RETRY_DELAY; /* a task is on its way, though perhaps to another */
         }
     }
+    /* A line beside an idle worker means that memory ran out as a task was being admitted. */
+    if (pwq_pool_advance_line(pool, worker->hazards) && deadline > now + RETRY_DELAY)
+        deadline = now + RETRY_DELAY;
     if (pwq_load(&pool->spent)) {
         uint64_t collect_at = worker->idle_since + COLLECT_DELAY;
         if (now >= collect_at) {

@@ -19,6 +19,7 @@ cdef inline bint check_admission(Pool pool, FutureBase future, pwq_status status
     if status == PWQ_CLOSED:
         raise pool.closed_error()
     if status == PWQ_NO_MEMORY:
+        grow_for(pool, None)  # another submit may have missed its demand while ours came and went
         raise MemoryError()
     return False
 
@@ -81,10 +82,13 @@ cdef bint line_up(Pool pool, FutureBase future, bint from_worker) except -1:
     """Returns False if that would leave every worker blocked."""
     cdef pwq_hazards *mine = my_hazards()
     grow_for(pool, None)  # a worker that another submit is about to start counts against deadlock
-    Py_INCREF(future)
-    return check_admission(
-        pool, future, pwq_pool_line_up(pool.shared, mine, &future.task, from_worker)
-    )
+    # A user's policy may have shown the future to a thread that cancels it.
+    with cython.critical_section(future):
+        if pwq_task_state(&future.task) & PWQ_PHASE != PWQ_PENDING:
+            return True
+        Py_INCREF(future)
+        status = pwq_pool_line_up(pool.shared, mine, &future.task, from_worker)
+    return check_admission(pool, future, status)
 
 
 cdef bint leave_line(Pool pool, FutureBase future, bint only_if_deadlocked) except -1:
@@ -122,7 +126,7 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
     except BaseException:
         cancel_future(future)
         raise
-    if not pwq_task_state(&future.task) & PWQ_ADMITTED:
+    if pwq_pool_closed(pool.shared) and not pwq_task_state(&future.task) & PWQ_ADMITTED:
         raise pool.closed_error()
     return None
 

@@ -270,22 +270,22 @@ cdef inline int conclude(
 
 cdef int attend_to(Worker worker, pwq_step step, pwq_task *task) except -1:
     """The steps that need the GIL but run no task."""
-    if step == PWQ_STEP_COLLECT:
-        return collect_spent(worker.pool)
     if step == PWQ_STEP_ANNOUNCE:
         future = <FutureBase>future_around(task)
         let_go(worker, future)
-    else:
+    elif step != PWQ_STEP_COLLECT:
         future = receive_evicted(task, step != PWQ_STEP_WITHDRAWN)
         if future is None:
             return 0
     linger(worker)
     try:
-        if step != PWQ_STEP_ANNOUNCE:
-            drop(worker.pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
-        else:
+        if step == PWQ_STEP_COLLECT:
+            collect_spent(worker.pool)
+        elif step == PWQ_STEP_ANNOUNCE:
             forget_call(future)
             announce(future)
+        else:
+            drop(worker.pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
     finally:
         pwq_worker_resume(&worker.state)
     return 0
