@@ -2,6 +2,7 @@
 
 import gc
 import statistics
+import sysconfig
 
 import pytest
 
@@ -55,6 +56,10 @@ def compare(benchmark, request):
         rows.extend(recorded)
 
     return run
+
+
+def pytest_benchmark_update_machine_info(machine_info):
+    machine_info["free_threaded"] = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 def pytest_terminal_summary(terminalreporter):
