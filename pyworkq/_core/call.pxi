@@ -25,7 +25,7 @@ cdef inline FutureBase create_task(
     Pool pool, fn, PyObject **arguments, Py_ssize_t positional, keywords
 ):
     """`arguments` and `keywords` are as in a vectorcall, but `keywords` is None for none."""
-    cdef FutureBase future = FutureBase.__new__(future_type)
+    cdef FutureBase future = <FutureBase>allocate(future_type, ())
     cdef Py_ssize_t count = positional
     hide_from_collector(future)
     if keywords is not None:
@@ -111,14 +111,18 @@ cdef inline int forget_call(FutureBase future) except -1:
         if future.pool is None:
             return 0
         # The locals keep them alive until the section is over.
-        _pool, _fn, _keywords, context = future.pool, future.fn, future.keywords, future.context
-        _arg0, _arg1, _arg2 = future.arg0, future.arg1, future.arg2
-        future.pool = None
-        future.fn = future.keywords = future.arg0 = future.arg1 = future.arg2 = None
-        if future.task.job == NULL:
-            future.context = None
+        _pool, future.pool = future.pool, None
+        _fn, future.fn = future.fn, None
+        _arg0, future.arg0 = future.arg0, None
+        if future.inline_arguments > 1:
+            _arg1, future.arg1 = future.arg1, None
+            _arg2, future.arg2 = future.arg2, None
+        if future.keywords is not None:
+            _keywords, future.keywords = future.keywords, None
+        if future.context is not None and future.task.job == NULL:
+            _context, future.context = future.context, None
     if future.task.job != NULL:
-        (<NativeCall>context).release()
+        (<NativeCall>future.context).release()
     return 0
 
 

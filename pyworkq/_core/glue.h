@@ -7,6 +7,11 @@
 /* The Worker that runs on this thread, borrowed, or NULL. */
 static _Thread_local PyObject *this_threads_worker;
 
+/* `type.__new__(type)`, without the call through Python. */
+static inline PyObject *allocate(PyObject *type, PyObject *no_arguments) {
+    return ((PyTypeObject *)type)->tp_new((PyTypeObject *)type, no_arguments, NULL);
+}
+
 /* Clears the raised exception and returns it, with its traceback. */
 static inline PyObject *take_raised_exception(void) {
 #if PY_VERSION_HEX >= 0x030C0000

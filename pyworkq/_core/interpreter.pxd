@@ -38,6 +38,7 @@ cdef extern from "gil.h":
 
 cdef extern from "glue.h":
     PyObject *this_threads_worker
+    object allocate(object kind, tuple no_arguments)
     object take_raised_exception()
     void hide_from_collector(object obj)
     void show_to_collector(object obj)
