@@ -28,12 +28,14 @@ TYPE_CHECKING = False  # importing `typing` would take longer than the rest of t
 if TYPE_CHECKING:
     from pyworkq import pools
     from pyworkq._drain import Drained
+    from pyworkq._install import install
     from pyworkq._stats import PoolStats
 
 # Names that load on first use, and their modules.
 _LAZY = {
     "Drained": "_drain",
     "PoolStats": "_stats",
+    "install": "_install",
     "pools": "pools",
 }
 
@@ -56,6 +58,7 @@ __all__ = [
     "ThreadPoolExecutor",
     "TimeoutError",
     "as_completed",
+    "install",
     "pools",
     "wait",
 ]

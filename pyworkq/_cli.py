@@ -1,6 +1,7 @@
 """The `pyworkq` command."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 
@@ -8,7 +9,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pyworkq", description="A fast drop-in thread pool.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("bench", help="compare with the stdlib's pool on this machine")
-    parser.parse_args(argv)
+    run = commands.add_parser(
+        "run",
+        usage="pyworkq run (SCRIPT | -m MODULE) [ARG ...]",
+        help="run an unchanged program on pyworkq's pool",
+        description="Run a program as `python` would, after pyworkq.install().",
+    )
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+    run.add_argument("program", metavar="SCRIPT | MODULE")
+
+    # The program's arguments never reach argparse, which would drop a "--" from among them.
+    words = list(sys.argv[1:] if argv is None else argv)
+    ours = len(words)
+    if words[:1] == ["run"]:
+        ours = 3 if words[1:2] in (["-m"], ["--"]) else 2
+    options = parser.parse_args(words[:ours])
+
+    if options.command == "run":
+        from pyworkq._run import run_module, run_script
+
+        return (run_module if options.is_module else run_script)(options.program, words[ours:])
 
     from pyworkq import _bench
 

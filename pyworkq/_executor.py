@@ -5,6 +5,7 @@ from __future__ import annotations
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 
 from pyworkq import _checks, _engine, _policies
+from pyworkq._green_threads import threads_are_green
 from pyworkq._pool import Core
 from pyworkq._private_attributes import PrivateAttributes
 from pyworkq._sizing import Sizing, default_max_workers
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
     P = ParamSpec("P")
     T = TypeVar("T")
+
+_OUR_THREAD_STARTER = PrivateAttributes._adjust_thread_count
 
 
 @_engine.add_native_methods
@@ -65,6 +68,11 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
         on_error: Callable[[Task, BaseException], object] | None = None,
         **ctxkwargs: Any,
     ) -> None:
+        if threads_are_green() or type(self)._adjust_thread_count is not _OUR_THREAD_STARTER:
+            from pyworkq._stdlib_mode import init_in_stdlib_mode
+
+            init_in_stdlib_mode(locals())
+            return
         if max_workers is None:
             max_workers = default_max_workers()
         _checks.optional_callable("thread_factory", thread_factory)

@@ -12,6 +12,7 @@ from itertools import count
 
 from pyworkq import _engine
 from pyworkq._errors import RejectedExecutionError
+from pyworkq._green_threads import refuse_green_threads
 from pyworkq._log import Throttle, logger
 from pyworkq._threads import watch_for_early_end, work
 from pyworkq._wrapped_submit import submit_through_wrappers
@@ -95,6 +96,7 @@ class Core(_engine.Pool):
     # Threads.
 
     def start_thread(self, worker: Worker) -> None:
+        refuse_green_threads()
         thread = (self.thread_factory or threading.Thread)(
             target=partial(work, self, worker),
             name=f"{self.name}_{next(self._thread_numbers)}",

@@ -4,40 +4,52 @@ from __future__ import annotations
 
 import queue
 import threading
+from concurrent.futures.thread import _WorkItem
 
 from pyworkq._engine import Submitter
+from pyworkq._wrapped_submit import accept_work_item, passage_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from pyworkq._engine import Task
-    from pyworkq._pool import Core
 
 
 class WorkQueue:
     """The pool's queue, as far as it can pass for the stdlib's `_work_queue`."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    __slots__ = ("_executor",)
+
+    def __init__(self, executor: Submitter) -> None:
+        self._executor = executor
 
     def qsize(self) -> int:
-        return self._core.stats().queued
+        return self._executor._core.stats().queued
 
     def empty(self) -> bool:
         return self.qsize() == 0
 
     def get_nowait(self) -> Task:
         """Take the oldest task out. Ending its future is then up to the caller."""
-        task = self._core.take_queued()
+        task = self._executor._core.take_queued()
         if task is None:
             raise queue.Empty
         return task
 
+    def get(self, block: bool = True, timeout: float | None = None) -> Task:
+        if block:
+            raise TypeError("only pyworkq's workers can wait on its queue: use get_nowait()")
+        return self.get_nowait()
+
     def put(self, item: object, block: bool = True, timeout: float | None = None) -> None:
-        """Accept None, the stdlib's wake-up call, which workers here do not need."""
-        if item is not None:
+        """Accept the stdlib's work items, and None: its wake-up call, which nobody here needs."""
+        if type(item) is _WorkItem:
+            accept_work_item(self._executor, item)
+        elif item is not None:
             raise TypeError("pyworkq's queue takes tasks only through submit()")
+
+    put_nowait = put
 
 
 class PrivateAttributes(Submitter):
@@ -79,11 +91,21 @@ class PrivateAttributes(Submitter):
     @property
     def _shutdown_lock(self) -> Any:
         """For callers that take it. The pool itself never does."""
-        return vars(self).setdefault("_shutdown_lock", threading.Lock())
+        return passage_of(self) or vars(self).setdefault("_shutdown_lock", threading.Lock())
+
+    @_shutdown_lock.setter
+    def _shutdown_lock(self, lock: object) -> None:
+        vars(self)["_shutdown_lock"] = lock
+
+    @property
+    def _idle_semaphore(self) -> threading.Semaphore:
+        """A snapshot, for the metrics that read its `_value`."""
+        stats = self._core.stats()
+        return threading.Semaphore(max(stats.pool_size - stats.active, 0))
 
     @property
     def _work_queue(self) -> WorkQueue:
-        return WorkQueue(self._core)
+        return WorkQueue(self)
 
     @_work_queue.setter
     def _work_queue(self, replacement: object) -> None:
@@ -91,3 +113,14 @@ class PrivateAttributes(Submitter):
             "pyworkq's _work_queue cannot be replaced. To bound the queue, pass queue_size=n, "
             "with policy='block' to make submit() wait for room."
         )
+
+    # The stdlib's submit calls these two. The pool does both jobs when it accepts the work item.
+
+    def _resolve_work_item_task(self, *call: Any) -> tuple[Any, ...]:
+        return call
+
+    def _adjust_thread_count(self) -> None:
+        pass
+
+    def _submit_without_core(self, fn: Any, args: Any, kwargs: Any) -> Any:
+        raise RuntimeError("the executor's __init__ has not been called")

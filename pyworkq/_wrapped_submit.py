@@ -1,87 +1,106 @@
 """Submitting through the wrappers that tracing libraries put around the stdlib's `submit`.
 
-A wrapper ends by calling the stdlib's own function, so it is given a stand-in for the executor.
-That function queues a work item while it holds the executor's lock and, inside it, a process-wide
-one. The stand-in only notes the item, and submits it for real as its own lock is released: bounds
-and policies apply, a refusal passes up through the wrappers, and nothing waits under the
-process-wide lock.
+A wrapper ends by calling the stdlib's own function. That makes a future and a work item, and puts
+the item on `_work_queue` while it holds `_shutdown_lock` and, inside that, a process-wide lock.
+Here the item is only noted, and is submitted as `_shutdown_lock` is released: bounds and policies
+apply, a refusal passes up through the wrappers, and nothing waits under the process-wide lock.
 """
 
 from __future__ import annotations
 
+import threading
+from concurrent.futures import Future
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
-from functools import partial
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from concurrent.futures import Future
     from typing import Any
 
-    from pyworkq._executor import ThreadPoolExecutor
+
+class _Alias(Future):  # type: ignore[type-arg]
+    """What the stdlib's future is turned into: another name for the real one.
+
+    A wrapper may keep it, wait for it or cancel it. One that does not pays nothing.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_real(self), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(_real(self), name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return _real(self) == other
+
+    def __hash__(self) -> int:
+        return hash(_real(self))
 
 
-class _StandIn:
-    """The executor as the stdlib's `submit` sees it, and also its lock and its queue."""
+def _real(alias: _Alias) -> Future[Any]:
+    future: Future[Any] = object.__getattribute__(alias, "real")
+    return future
 
-    _broken = _shutdown = False  # the real submit refuses
-    _item: Any = None
-    stdlib_future: Future[Any] | None = None
-    future: Future[Any]
 
-    def __init__(self, executor: ThreadPoolExecutor) -> None:
-        self._executor = executor
+def _submit_item(executor: Any, item: Any) -> None:
+    call = item.task if hasattr(item, "task") else (item.fn, item.args, item.kwargs)
+    made = item.future
+    made.real = real = executor._core.submit(executor, *call)
+    for callback in made._done_callbacks:
+        real.add_done_callback(callback)
+    made.__class__ = _Alias
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._executor, name)
 
-    @property
-    def _shutdown_lock(self) -> _StandIn:
-        return self
+class Passage:
+    """One call's way through the wrappers. For that call, it is the executor's `_shutdown_lock`."""
 
-    _work_queue = _shutdown_lock
+    __slots__ = ("executor", "held", "item")
 
-    def _resolve_work_item_task(self, *call: Any) -> tuple[Any, ...]:
-        return call
-
-    def put(self, item: Any) -> None:
-        self._item = item
-
-    def _adjust_thread_count(self) -> None:
-        pass
+    def __init__(self, executor: object) -> None:
+        self.executor = executor
+        self.held = False
+        self.item: object = None
 
     def __enter__(self) -> None:
-        pass
+        self.held = True
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        item, self._item = self._item, None
-        if item is None or kind is not None:
-            return
-        call = item.task if hasattr(item, "task") else (item.fn, item.args, item.kwargs)
-        self.future = self._executor._core.submit(self._executor, *call)
-        self.stdlib_future = item.future
-        self.future.add_done_callback(partial(_copy_outcome, item.future))
+        item, self.item, self.held = self.item, None, False
+        if item is not None and kind is None:
+            _submit_item(self.executor, item)
 
 
-def _copy_outcome(copy: Future[Any], source: Future[Any]) -> None:
-    """A wrapper may have kept the stdlib's future, or added a callback to it."""
-    if source.cancelled():
-        copy.cancel()
-    if not copy.set_running_or_notify_cancel():
-        return
-    error = source.exception()
-    if error is None:
-        copy.set_result(source.result())
-    else:
-        copy.set_exception(error)
+class _ThisThread(threading.local):
+    passage: Passage | None = None
+
+
+_this_thread = _ThisThread()
+
+
+def passage_of(executor: object) -> Passage | None:
+    """The submit to `executor` that this thread is in the middle of, if any."""
+    passage = _this_thread.passage
+    return passage if passage is not None and passage.executor is executor else None
+
+
+def accept_work_item(executor: object, item: object) -> None:
+    passage = passage_of(executor)
+    if passage is not None and passage.held:
+        passage.item = item
+    else:  # the stdlib's submit, or a copy of it, was called directly
+        _submit_item(executor, item)
 
 
 def submit_through_wrappers(
-    executor: ThreadPoolExecutor,
+    executor: StdlibExecutor,
     fn: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Future[Any]:
-    stand_in: Any = _StandIn(executor)
-    returned: Future[Any] = StdlibExecutor.submit(stand_in, fn, *args, **kwargs)
-    return stand_in.future if returned is stand_in.stdlib_future else returned
+    outer = _this_thread.passage
+    try:
+        _this_thread.passage = Passage(executor)
+        future = StdlibExecutor.submit(executor, fn, *args, **kwargs)
+    finally:
+        _this_thread.passage = outer
+    return _real(future) if type(future) is _Alias else future

@@ -74,7 +74,9 @@ cdef tuple unpack_call(PyObject **arguments, Py_ssize_t positional, keywords):
 cdef inline submit_call(
     Submitter executor, fn, PyObject **arguments, Py_ssize_t positional, keywords
 ):
-    pool = core_of(executor)
+    pool = executor._core
+    if pool is None:
+        return executor._submit_without_core(fn, *unpack_call(arguments, positional, keywords))
     if stdlib_submit_is_wrapped():
         return pool.submit_wrapped(executor, fn, *unpack_call(arguments, positional, keywords))
     if pool.adapts_tasks:
