@@ -16,7 +16,7 @@ def install() -> None:
     """
     # `concurrent.futures.thread` keeps the stdlib's class: ddtrace looks there for a `submit` that
     # has bytecode to rewrite.
-    concurrent.futures.ThreadPoolExecutor = ThreadPoolExecutor  # type: ignore[misc, assignment]
+    concurrent.futures.ThreadPoolExecutor = ThreadPoolExecutor  # type: ignore[misc]
     StdlibExecutor.__new__ = staticmethod(_new_executor)  # type: ignore[method-assign, assignment]
 
 

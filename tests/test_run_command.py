@@ -13,8 +13,9 @@ DESCRIBE = """
 import atexit, pickle, sys
 class Local: pass
 def describe():
-    print(sys.argv, sys.path, __name__, __file__, __package__, type(__loader__).__name__)
+    print(sys.argv, sys.path, __name__, __package__, type(__loader__).__name__)
     print(__spec__ and __spec__.name, type(pickle.loads(pickle.dumps(Local()))))
+print(__file__)
 describe()
 atexit.register(describe)
 """
