@@ -9,7 +9,7 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find csrc pyworkq -type f -not -path '*/__pycache__/*')
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp')
 
-.PHONY: install demo test lint format clean
+.PHONY: install demo test test-c lint format clean
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -36,6 +36,14 @@ demo: install
 
 test: install $(VENV)/.extra-test
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+# The C core alone: see tests/c/README.md.
+build/c/build.ninja: | $(VENV)/.created
+	$(BIN)/cmake -S tests/c -B build/c -G Ninja
+
+test-c: build/c/build.ninja
+	$(BIN)/cmake --build build/c --target stress
+	$(BIN)/ctest --test-dir build/c -R ^stress -j 2 --output-on-failure
 
 lint: install $(VENV)/.extra-lint
 	$(BIN)/ruff check

@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.21...4.0)
+project(pyworkq_c_tests LANGUAGES C)
+enable_testing()
+
+set(PWQ_CORE ${CMAKE_CURRENT_SOURCE_DIR}/../../csrc CACHE PATH "The core to test")
+include(${PWQ_CORE}/core.cmake)
+
+include_directories(.)
+add_compile_options(-Wall -Wextra -Werror)
+add_compile_definitions(calloc=test_calloc free=test_free)
+
+set(plain_flags -O2)
+set(tsan_flags -O1 -g1 -fsanitize=thread)
+set(asan_flags -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+
+add_custom_target(stress)
+foreach(parking futex portable)
+  string(COMPARE EQUAL ${parking} portable PWQ_PORTABLE_PARKING)
+  foreach(checker plain tsan asan)
+    set(name stress-${checker}-${parking})
+    add_executable(${name} owner.c stress/containers.c stress/main.c stress/memory.c stress/pool.c)
+    pwq_add_core(${name})
+    target_compile_options(${name} PRIVATE ${${checker}_flags})
+    target_link_options(${name} PRIVATE ${${checker}_flags})
+    # One back end keeps the real segment sizes; the other crosses between segments far more often.
+    if(PWQ_PORTABLE_PARKING)
+      target_compile_definitions(${name} PRIVATE PWQ_SEGMENT_MIN=4 PWQ_SEGMENT_MAX=64)
+    endif()
+    add_dependencies(stress ${name})
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT TSAN_OPTIONS=halt_on_error=1)
+  endforeach()
+endforeach()

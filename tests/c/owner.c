@@ -1,0 +1,235 @@
+#include "owner.h"
+
+pwq_hazards *my_hazards(void) {
+    pwq_hazards *mine;
+    while (!(mine = pwq_hazards_mine())) {
+    }
+    return mine;
+}
+
+void meet_at_latch(task *self) {
+    latch_count_down(self->context);
+    latch_wait(self->context);
+}
+
+void task_release(task *self) {
+    if (pwq_sub(&self->references, 1) > 1)
+        return;
+    CHECK(self->endings == 1 || (self->endings == 0 && !self->accepted));
+    CHECK(self->runs == ((pwq_task_state(&self->core) & PWQ_PHASE) == PWQ_FINISHED));
+    pwq_add(&self->owner->tasks_run, self->runs);
+    pwq_sub(&self->owner->tasks_alive, 1);
+    free(self);
+}
+
+static void run(task *self) {
+    self->runs++;
+    self->endings++;
+    if (self->body)
+        self->body(self);
+}
+
+static void end_unrun(task *self) {
+    self->endings++;
+    CHECK((pwq_task_end(&self->core, PWQ_CANCELLED) & PWQ_PHASE) == PWQ_PENDING);
+}
+
+static void receive_evicted(pwq_task *evicted, bool claimed) {
+    if (claimed)
+        end_unrun((task *)evicted);
+    if (evicted)
+        task_release((task *)evicted);
+}
+
+static void run_job(pwq_job *job) {
+    run((task *)((char *)job - offsetof(task, job)));
+}
+
+static void release_job(pwq_task *core) {
+    task_release((task *)core);
+}
+
+task *task_create(owner *home, task_kind kind) {
+    task *self = allocate(sizeof *self);
+    self->owner = home;
+    self->job.run = run_job;
+    self->job.release = kind == SELF_RELEASING_JOB ? release_job : NULL;
+    self->core.job = kind == INTERPRETED ? NULL : &self->job;
+    if (kind == WATCHED_JOB)
+        pwq_store(&self->core.state, PWQ_WATCHED);
+    pwq_store(&self->references, 1);
+    pwq_add(&home->tasks_alive, 1);
+    return self;
+}
+
+static void collect_spent(owner *self) {
+    for (pwq_task *each = pwq_pool_take_spent(self->pool), *next; each; each = next) {
+        next = each->job->next_spent;
+        task_release((task *)each);
+    }
+}
+
+static void let_go(pwq_worker *worker, task *current) {
+    if (pwq_worker_let_go(worker))
+        task_release(current);
+}
+
+static void run_interpreted(pwq_worker *worker, task *current) {
+    run(current);
+    pwq_worker_complete(worker, false);
+    CHECK((pwq_task_end(&current->core, PWQ_FINISHED) & PWQ_PHASE) == PWQ_RUNNING);
+    if (current->callback) {
+        pwq_worker_linger(worker);
+        owner_grow(current->owner, false);
+        current->callback(current);
+        pwq_worker_resume(worker);
+    }
+    let_go(worker, current);
+}
+
+static void attach(owner *self) {
+    if (self->has_interpreter_lock)
+        pwq_mutex_lock(&self->interpreter_lock);
+}
+
+static void detach(owner *self) {
+    if (self->has_interpreter_lock)
+        pwq_mutex_unlock(&self->interpreter_lock);
+}
+
+static void work(void *context, int index) {
+    (void)index;
+    owner *self = context;
+    pwq_worker *worker = allocate(sizeof *worker);
+    pwq_worker_init(worker, self->pool, my_hazards());
+    if (self->lends_workers)
+        pwq_store(&self->newest_worker, (uintptr_t)worker);
+    attach(self);
+    for (pwq_step step = PWQ_STEP_TAKE; step != PWQ_STEP_EXIT;) {
+        pwq_task *taken = NULL;
+        step = pwq_worker_take(worker, &taken);
+        if (step == PWQ_STEP_SERVE) {
+            detach(self);
+            step = pwq_worker_serve(worker, &taken);
+            attach(self);
+        }
+        if (step == PWQ_STEP_RUN)
+            run_interpreted(worker, (task *)taken);
+        else if (step == PWQ_STEP_ANNOUNCE)
+            let_go(worker, (task *)taken);
+        else if (step == PWQ_STEP_COLLECT)
+            collect_spent(self);
+        else if (step != PWQ_STEP_TAKE && step != PWQ_STEP_EXIT)
+            receive_evicted(taken, step != PWQ_STEP_WITHDRAWN);
+    }
+    collect_spent(self);
+    detach(self);
+    if (!self->lends_workers)
+        free(worker);
+}
+
+owner *owner_create(pwq_limits limits, uint64_t queue_timeout) {
+    owner *self = allocate(sizeof *self);
+    while (!(self->pool = pwq_pool_create(&limits, queue_timeout))) {
+    }
+    return self;
+}
+
+void owner_grow(owner *self, bool up_to_core) {
+    while ((up_to_core || pwq_pool_short_of_workers(self->pool)) &&
+           pwq_pool_reserve_worker(self->pool, up_to_core))
+        start_in_background(work, self);
+}
+
+void owner_resize(owner *self, pwq_limits limits) {
+    pwq_pool_resize(self->pool, my_hazards(), &limits);
+    owner_grow(self, false);
+}
+
+void owner_close(owner *self) {
+    pwq_pool_close(self->pool);
+    for (pwq_task *each; (each = pwq_pool_evict_waiting(self->pool, my_hazards()));)
+        receive_evicted(each, true);
+}
+
+bool owner_evict(owner *self, bool only_if_expired) {
+    bool claimed;
+    pwq_task *evicted =
+        pwq_pool_evict(self->pool, my_hazards(), PWQ_AS_DROPPED, only_if_expired, &claimed);
+    receive_evicted(evicted, claimed);
+    return evicted != NULL;
+}
+
+void owner_destroy(owner *self) {
+    owner_close(self);
+    join_background();
+    CHECK(pwq_pool_terminated(self->pool));
+    CHECK(pwq_load(&self->tasks_alive) == 0);
+    pwq_counts counts = pwq_pool_count(self->pool);
+    CHECK(counts.completed == pwq_load(&self->tasks_run));
+    CHECK(counts.accepted == counts.completed + counts.cancelled + counts.dropped);
+    CHECK(counts.blocked_workers == 0);
+    pwq_pool_destroy(self->pool);
+    free((void *)pwq_load(&self->newest_worker));
+    free(self);
+}
+
+static pwq_task *with_reference(task *self) {
+    pwq_add(&self->references, 1);
+    return &self->core;
+}
+
+static pwq_status follow_up(task *self, pwq_status status) {
+    self->accepted = status == PWQ_OK;
+    if (status == PWQ_OK)
+        owner_grow(self->owner, false);
+    else
+        task_release(self);
+    return status;
+}
+
+pwq_status task_submit(task *self) {
+    return follow_up(self, pwq_pool_submit(self->owner->pool, my_hazards(), with_reference(self)));
+}
+
+pwq_status task_replace_oldest(task *self) {
+    pwq_task *evicted;
+    bool claimed;
+    pwq_status status = pwq_pool_replace_oldest(self->owner->pool, my_hazards(),
+                                                with_reference(self), &evicted, &claimed);
+    receive_evicted(evicted, claimed);
+    return follow_up(self, status);
+}
+
+pwq_status task_line_up(task *self, bool from_worker) {
+    owner_grow(self->owner, false);
+    return follow_up(
+        self, pwq_pool_line_up(self->owner->pool, my_hazards(), with_reference(self), from_worker));
+}
+
+pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker) {
+    pwq_status status = task_submit(self);
+    if (status != PWQ_FULL || (status = task_line_up(self, from_worker)) != PWQ_OK)
+        return status;
+    while (!pwq_task_park(&self->core, PWQ_WAITING, PWQ_WAITING, deadline))
+        if (pwq_os_now() >= deadline &&
+            pwq_pool_leave_line(self->owner->pool, my_hazards(), &self->core, false))
+            return follow_up(self, PWQ_FULL);
+    return pwq_task_state(&self->core) & PWQ_ADMITTED ? PWQ_OK : PWQ_CLOSED;
+}
+
+bool task_cancel(task *self) {
+    pwq_withdrawal outcome = pwq_pool_withdraw(self->owner->pool, my_hazards(), &self->core);
+    if (outcome != PWQ_NOT_HELD)
+        end_unrun(self);
+    if (outcome == PWQ_WITHDRAWN_AND_OWNED)
+        task_release(self);
+    return outcome != PWQ_NOT_HELD;
+}
+
+bool task_await(task *self) {
+    while (!pwq_task_park(&self->core, PWQ_DONE, 0, PWQ_FOREVER)) {
+    }
+    CHECK(self->endings == 1);
+    return self->runs == 1;
+}

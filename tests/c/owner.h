@@ -1,0 +1,73 @@
+/* The least that an owner of a pool must do, as pool.h and worker.h describe it. It stands in for
+ * the Cython binding.
+ *
+ * A task checks, as its last reference goes, that it ended exactly once if it was accepted, and ran
+ * only if it finished. Destroying the owner checks that no task is left and that the counts add up.
+ */
+#ifndef OWNER_H
+#define OWNER_H
+
+#include "harness.h"
+#include "latch.h"
+#include "worker.h"
+
+typedef struct {
+    pwq_pool *pool;
+    bool has_interpreter_lock; /* false models a free-threaded build */
+    pwq_mutex interpreter_lock;
+    pwq_atomic_u64 tasks_alive, tasks_run;
+    pwq_atomic_word newest_worker; /* set only if `lends_workers`; the test then frees it */
+    bool lends_workers;
+} owner;
+
+typedef enum { INTERPRETED, JOB, WATCHED_JOB, SELF_RELEASING_JOB, TASK_KINDS } task_kind;
+
+typedef struct task {
+    pwq_task core;
+    pwq_job job;
+    owner *owner;
+    void (*body)(struct task *);     /* optional */
+    void (*callback)(struct task *); /* optional; runs after an interpreted task has ended */
+    void *context;
+    pwq_atomic_u32 references;
+    int runs, endings;
+    bool accepted;
+} task;
+
+/* The calling thread's hazard record, however many attempts that takes. */
+pwq_hazards *my_hazards(void);
+
+static inline pwq_limits fixed(uint32_t workers, uint64_t queue_size) {
+    return (pwq_limits){workers, workers, queue_size, PWQ_FOREVER, false};
+}
+
+/* A task's body: counts down the latch that is its context, and waits for it. */
+void meet_at_latch(task *self);
+
+owner *owner_create(pwq_limits limits, uint64_t queue_timeout);
+void owner_resize(owner *self, pwq_limits limits);
+void owner_grow(owner *self, bool up_to_core);
+void owner_close(owner *self);
+
+/* Ends the first queued task without running it. False if there is none. */
+bool owner_evict(owner *self, bool only_if_expired);
+
+/* Closes the pool and waits for its workers first. */
+void owner_destroy(owner *self);
+
+task *task_create(owner *self, task_kind kind);
+void task_release(task *self);
+
+pwq_status task_submit(task *self);
+pwq_status task_replace_oldest(task *self);
+pwq_status task_line_up(task *self, bool from_worker);
+
+/* Submits, and waits in the line if need be. PWQ_FULL once `deadline` has passed. */
+pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker);
+
+bool task_cancel(task *self);
+
+/* Waits for the end, and returns whether the task ran. */
+bool task_await(task *self);
+
+#endif
