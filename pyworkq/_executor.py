@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
+from functools import cache, partial
+from importlib import import_module
 
 from pyworkq import _checks, _engine, _policies
 from pyworkq._green_threads import threads_are_green
@@ -13,7 +15,7 @@ from pyworkq._threads import setup_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Coroutine, Iterable, Iterator
     from threading import Thread
     from types import EllipsisType
     from typing import Any, ParamSpec, TypeVar
@@ -28,6 +30,9 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _OUR_THREAD_STARTER = PrivateAttributes._adjust_thread_count
+
+# An import statement in `run` would cost as much as the submit.
+_asyncio = cache(partial(import_module, "pyworkq._asyncio"))
 
 
 @_engine.add_native_methods
@@ -100,6 +105,16 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
         def execute(
             self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
         ) -> None: ...
+
+    def run(
+        self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]:
+        """For asyncio: have a worker call `fn(*args, **kwargs)`, and return an awaitable result.
+
+        The task runs in a copy of the caller's context variables. Cancelling the await cancels it,
+        unless it has started. Under no policy does this block the loop or run the task on it.
+        """
+        return _asyncio().run(self, fn, args, kwargs)  # type: ignore[no-any-return]
 
     def map(
         self,

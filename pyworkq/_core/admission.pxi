@@ -44,7 +44,7 @@ cdef inline offer(Pool pool, executor, FutureBase future):
     """Return the future for submit to return: this one, or the policy's."""
     if try_admit(pool, future):
         return future
-    return pool.no_room(executor, describe(future))
+    return no_room(pool, executor, describe(future))
 
 
 cdef FutureBase refused_future(Pool pool, Task task):

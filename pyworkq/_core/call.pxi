@@ -49,7 +49,7 @@ cdef inline FutureBase create_task(
         future.context = (<NativeCallable>fn).prepare(arguments, positional, keywords)
         future.task.job = (<NativeCall>future.context).job
         collect_spent(pool)
-    elif pool.copy_context:
+    elif pool.copy_context or submits_for_awaiter():
         future.context = PyContext_CopyCurrent()
     return future
 
