@@ -1,0 +1,43 @@
+import queue
+
+import pytest
+
+import pyworkq
+
+from ..support import PATIENCE, wait_until
+from .helpers import in_thread
+
+
+class Line:
+    """Tells when a submitter is waiting for room, which no public name does."""
+
+    def __init__(self):
+        self.refused = queue.SimpleQueue()
+
+    def await_arrival(self):
+        task, pool = self.refused.get(timeout=PATIENCE)
+        wait_until(lambda: pool._core.holds(task.future))
+
+    def join(self, submit, *args):
+        """Return a future of what `submit(*args)` returns, once that call is blocked."""
+        outcome = in_thread(submit, *args)
+        self.await_arrival()
+        return outcome
+
+
+@pytest.fixture
+def line(monkeypatch):
+    line, block = Line(), pyworkq.Block.__call__
+
+    def observed_block(policy, task, pool):
+        line.refused.put((task, pool))
+        return block(policy, task, pool)
+
+    monkeypatch.setattr(pyworkq.Block, "__call__", observed_block)
+    return line
+
+
+@pytest.fixture
+def logged(caplog):
+    """Returns the `pyworkq` logger's records so far."""
+    return lambda: [record for record in caplog.records if record.name == "pyworkq"]

@@ -1,0 +1,179 @@
+"""A pool against a simple model of room and counters.
+
+Each task runs until the machine releases it, so the pool is at rest between steps.
+"""
+
+import threading
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from pyworkq import Block, RejectedExecutionError, ThreadPoolExecutor
+
+from ..support import PATIENCE, wait_until
+from .helpers import assert_at_rest, assert_stats, drop_reason
+from .test_stats import COUNTERS
+
+POLICIES = {name: name for name in ("abort", "caller_runs", "discard", "discard_oldest")}
+POLICIES["timeout"] = Block(0)
+
+worker_counts = st.integers(1, 3)
+queue_sizes = st.sampled_from([0, 1, 2, 3, None])
+
+
+class Job:
+    def __init__(self, raises):
+        self.raises = raises
+        self.submitter = threading.current_thread()
+        self.started, self.released = threading.Event(), threading.Event()
+        self.runs = self.expected_runs = 0
+
+    def __call__(self):
+        self.runs += 1
+        self.started.set()
+        if threading.current_thread() is not self.submitter:
+            assert self.released.wait(PATIENCE)
+        if self.raises:
+            raise KeyError
+
+    def assert_ran(self, timeout):
+        assert isinstance(self.future.exception(timeout), KeyError if self.raises else type(None))
+
+
+class PoolMachine(RuleBasedStateMachine):
+    def __init__(self, policy):
+        super().__init__()
+        self.policy, self.pool, self.closed = policy, None, False
+        self.jobs, self.running, self.queued = [], [], []
+        self.counts = Counter()
+
+    @initialize(workers=worker_counts, queue_size=queue_sizes, retires=st.booleans())
+    def create(self, workers, queue_size, retires):
+        self.workers, self.queue_size = workers, queue_size
+        self.pool = ThreadPoolExecutor(
+            workers,
+            queue_size=queue_size,
+            policy=POLICIES[self.policy],
+            core_workers=0 if retires else None,
+            keep_alive=0,
+        )
+
+    def has_room(self):
+        held = len(self.running) + len(self.queued)
+        return self.queue_size is None or held < self.workers + self.queue_size
+
+    def start_what_can_start(self):
+        while self.queued and len(self.running) < self.workers:
+            job = self.queued.pop(0)
+            self.running.append(job)
+            job.expected_runs = 1
+            assert job.started.wait(PATIENCE)
+        # A worker above a lowered maximum leaves in its own time.
+        wait_until(lambda: self.pool.stats().pool_size <= max(self.workers, len(self.running)))
+
+    def accept(self, job):
+        job.future = self.pool.submit(job)
+        self.counts["accepted"] += 1
+        self.queued.append(job)
+        self.start_what_can_start()
+
+    def refuse(self, job):
+        self.counts["rejected"] += 1
+        if self.policy == "caller_runs":
+            job.future, job.expected_runs = self.pool.submit(job), 1
+            job.assert_ran(timeout=0)
+            self.counts["caller_ran"] += 1
+        elif self.policy.startswith("discard"):
+            assert drop_reason(self.pool.submit(job)) == "discarded"
+        else:
+            with pytest.raises(RejectedExecutionError) as caught:
+                self.pool.submit(job)
+            assert caught.value.reason == ("full" if self.policy == "abort" else "timeout")
+
+    @rule(burst=st.lists(st.booleans(), min_size=1, max_size=4))
+    def submit(self, burst):
+        for job in map(Job, burst):
+            self.jobs.append(job)
+            if self.closed:
+                with pytest.raises(RuntimeError, match="after shutdown"):
+                    self.pool.submit(job)
+            elif self.has_room():
+                self.accept(job)
+            elif self.policy == "discard_oldest" and self.queued:
+                oldest = self.queued.pop(0)
+                self.accept(job)
+                assert drop_reason(oldest.future) == "discarded"
+                self.counts["dropped"] += 1
+            else:
+                self.refuse(job)
+
+    @precondition(lambda self: self.running)
+    @rule(position=st.integers(0, 5))
+    def finish(self, position):
+        job = self.running.pop(position % len(self.running))
+        assert not job.future.cancel()
+        job.released.set()
+        job.assert_ran(PATIENCE)
+        self.counts.update(completed=1, failed=job.raises)
+        self.start_what_can_start()
+
+    @precondition(lambda self: self.queued)
+    @rule(position=st.integers(0, 5))
+    def cancel(self, position):
+        assert self.queued.pop(position % len(self.queued)).future.cancel()
+        self.counts["cancelled"] += 1
+
+    @rule(workers=worker_counts, queue_size=queue_sizes)
+    def resize(self, workers, queue_size):
+        self.workers, self.queue_size = workers, queue_size
+        self.pool.resize(max_workers=workers, queue_size=queue_size)
+        self.start_what_can_start()
+
+    @precondition(lambda self: len(self.jobs) > 15)
+    @rule(cancel_futures=st.booleans())
+    def shutdown(self, cancel_futures):
+        self.closed = True
+        self.pool.shutdown(wait=False, cancel_futures=cancel_futures)
+        while cancel_futures and self.queued:
+            assert self.queued.pop().future.cancelled()
+            self.counts["cancelled"] += 1
+
+    @invariant()
+    def the_pool_agrees(self):
+        counts = {name: self.counts[name] for name in COUNTERS}
+        assert_stats(self.pool, active=len(self.running), queued=len(self.queued), **counts)
+        assert all(job.future.running() for job in self.running)
+        assert not any(job.future.done() for job in self.queued)
+        assert all(job.runs == job.expected_runs for job in self.jobs)
+
+    def teardown(self):
+        for job in self.jobs:
+            job.released.set()
+        if self.pool is not None:
+            self.pool.shutdown()
+            assert_at_rest(self.pool)
+            assert all(job.runs == job.expected_runs + (job in self.queued) for job in self.jobs)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_room_and_counters_follow_the_model(policy):
+    run_state_machine_as_test(
+        seed(3)(lambda: PoolMachine(policy)),
+        settings=settings(
+            max_examples=40,
+            stateful_step_count=30,
+            deadline=None,
+            database=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
