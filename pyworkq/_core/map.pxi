@@ -40,8 +40,8 @@ def map_tasks(Submitter executor not None, fn, tuple iterables not None, timeout
     cdef Feeder feeder = Feeder.__new__(Feeder)
     feeder.executor, feeder.fn, feeder.single = executor, fn, len(iterables) == 1
     feeder.items = iter(iterables[0]) if feeder.single else zip(*iterables)
-    submit = executor.submit
-    if submit != our_submit.__get__(executor):
+    submit, plain = executor.submit, our_submit.__get__(executor)
+    if type(submit) is not type(plain) or submit != plain:  # a proxy equals what it wraps
         feeder.override = submit
     try:
         more = feeder.feed(futures, -1 if buffersize is None else min(buffersize, sys.maxsize))
