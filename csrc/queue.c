@@ -211,13 +211,17 @@ void pwq_queue_close(pwq_queue *queue, pwq_hazards *mine) {
     }
 }
 
-uint64_t pwq_queue_size(pwq_queue *queue, pwq_hazards *mine) {
+uint64_t pwq_queue_pushed(pwq_queue *queue, pwq_hazards *mine) {
     pwq_segment *last = protect_tail(queue, mine);
     for (pwq_segment *next; (next = segment_at(pwq_load(&last->next)));) {
         advance(&queue->tail, last, next);
         last = protect_tail(queue, mine);
     }
-    uint64_t pushed = last->base + pwq_ring_pushed(&last->ring);
+    return last->base + pwq_ring_pushed(&last->ring);
+}
+
+uint64_t pwq_queue_size(pwq_queue *queue, pwq_hazards *mine) {
+    uint64_t pushed = pwq_queue_pushed(queue, mine);
     pwq_segment *first = protect_head(queue, mine);
     uint64_t popped = first->base + pwq_ring_popped(&first->ring);
     return pushed > popped ? pushed - popped : 0;

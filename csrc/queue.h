@@ -72,6 +72,9 @@ bool pwq_queue_remove(pwq_queue *queue, pwq_hazards *mine, uintptr_t item, const
 /* As pwq_ring_close. */
 void pwq_queue_close(pwq_queue *queue, pwq_hazards *mine);
 
+/* As pwq_ring_pushed. */
+uint64_t pwq_queue_pushed(pwq_queue *queue, pwq_hazards *mine);
+
 /* Pushes less pops, so removed items count until a pop has passed them. Exact when at rest. */
 uint64_t pwq_queue_size(pwq_queue *queue, pwq_hazards *mine);
 

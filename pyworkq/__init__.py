@@ -19,7 +19,7 @@ except ModuleNotFoundError:
     # Started in a source checkout, this folder hides the installed one, which has the extension.
     __path__ = import_module("pkgutil").extend_path(__path__, __name__)
 
-from pyworkq._engine import Future, Task, as_completed, wait
+from pyworkq._engine import Future, HandoffQueue, Queue, ShutDown, Task, as_completed, wait
 from pyworkq._errors import RejectedExecutionError
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._policies import Block, Overflow
@@ -50,10 +50,13 @@ __all__ = [
     "Drained",
     "Executor",
     "Future",
+    "HandoffQueue",
     "InvalidStateError",
     "Overflow",
     "PoolStats",
+    "Queue",
     "RejectedExecutionError",
+    "ShutDown",
     "Task",
     "ThreadPoolExecutor",
     "TimeoutError",

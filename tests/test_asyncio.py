@@ -78,6 +78,7 @@ def test_the_task_runs_in_a_copy_of_the_callers_context(make_pool, drive):
     @drive
     async def _():
         pool = make_pool(1)
+        pool.prestart()  # a free-threaded build starts each thread in a copy of the context
         request_id.set("mine")
         assert await pool.run(request_id.get) == "mine"
         await pool.run(request_id.set, "the task's")

@@ -115,3 +115,57 @@ cdef extern from "worker.h" nogil:
     pwq_task *pwq_worker_borrow(pwq_worker *worker)
     cbool pwq_worker_give_back(pwq_worker *worker, pwq_task *task)
     uint64_t pwq_worker_running_for(pwq_worker *worker)
+
+cdef extern from "handoff.h" nogil:
+    # atomic.h
+    uint64_t pwq_load_u64 "pwq_load" (pwq_atomic_u64 *at)
+    void pwq_store_u32 "pwq_store" (pwq_atomic_u32 *at, uint32_t value)
+    void pwq_store_u64 "pwq_store" (pwq_atomic_u64 *at, uint64_t value)
+    cbool pwq_cas_u64 "pwq_cas" (pwq_atomic_u64 *at, uint64_t *expected, uint64_t desired)
+
+    # waitset.h
+    ctypedef struct pwq_waiter:
+        uintptr_t item
+    ctypedef struct pwq_waitset:
+        pwq_atomic_u32 count
+    ctypedef enum pwq_end:
+        PWQ_AT_BACK, PWQ_AT_FRONT
+    void pwq_waitset_join(pwq_waitset *set, pwq_waiter *waiter, pwq_end end)
+    cbool pwq_waitset_leave(pwq_waitset *set, pwq_waiter *waiter)
+    cbool pwq_waitset_wake_one(pwq_waitset *set)
+    void pwq_waitset_wake_all(pwq_waitset *set)
+    cbool pwq_waiter_signalled(void *waiter)
+    cbool pwq_waiter_park(pwq_waiter *waiter, uint64_t deadline)
+
+    # handoff.h
+    ctypedef struct pwq_handoff:
+        pwq_waitset waiters
+    cbool pwq_handoff_meet(pwq_handoff *handoff, uintptr_t *item, pwq_waiter *waiter, pwq_end end)
+
+cdef extern from "queue.h" nogil:
+    # ring.h
+    ctypedef struct pwq_atomic_pair:
+        pass
+    const uintptr_t PWQ_TAKE_ANY, PWQ_TAKE_NONE
+    ctypedef struct pwq_ring:
+        pwq_atomic_pair *slots
+    void pwq_ring_init(pwq_ring *ring, pwq_atomic_pair *slots, uint32_t capacity)
+    void pwq_ring_close(pwq_ring *ring)
+    pwq_status pwq_ring_push(pwq_ring *ring, uintptr_t item, uint32_t *placed)
+    pwq_status pwq_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item)
+    uint64_t pwq_ring_pushed(pwq_ring *ring)
+    uint64_t pwq_ring_popped(pwq_ring *ring)
+    int pwq_ring_visit(pwq_ring *ring, int (*visit)(uintptr_t, void *) noexcept, void *context)
+
+    # queue.h
+    ctypedef struct pwq_queue:
+        pass
+    cbool pwq_queue_init(pwq_queue *queue)
+    void pwq_queue_destroy(pwq_queue *queue)
+    void pwq_queue_close(pwq_queue *queue, pwq_hazards *mine)
+    pwq_status pwq_queue_push(pwq_queue *queue, pwq_hazards *mine, uintptr_t item, void *place)
+    pwq_status pwq_queue_pop(
+        pwq_queue *queue, pwq_hazards *mine, uintptr_t required, uintptr_t *item)
+    uint64_t pwq_queue_pushed(pwq_queue *queue, pwq_hazards *mine)
+    uint64_t pwq_queue_size(pwq_queue *queue, pwq_hazards *mine)
+    int pwq_queue_visit(pwq_queue *queue, int (*visit)(uintptr_t, void *) noexcept, void *context)
