@@ -33,3 +33,18 @@ def make_pool(gate):
     gate.open()
     for pool in pools:
         pool.shutdown(cancel_futures=True)
+
+
+@pytest.fixture
+def new_pool(futures, gate):
+    """As `make_pool`, but of each module's executor in turn."""
+    pools = []
+
+    def make(*args, **kwargs):
+        pools.append(futures.ThreadPoolExecutor(*args, **kwargs))
+        return pools[-1]
+
+    yield make
+    gate.open()
+    for pool in pools:
+        pool.shutdown(cancel_futures=True)

@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import gc
 import subprocess
 import sys
 import sysconfig
@@ -69,3 +70,27 @@ def run_python(source, *args, returncode=0, **options):
     )
     assert process.returncode == returncode, process.stdout + process.stderr
     return process
+
+
+def run_with(module, *sources, **options):
+    """Run the sources as one program, with `module` imported as `futures`. Returns the process."""
+    imports = f"import gc, os, signal, sys, threading, time, {module.__name__} as futures\n"
+    constants = f"PATIENCE = {PATIENCE}\n"
+    return run_python(imports + constants + "".join(map(textwrap.dedent, sources)), **options)
+
+
+def wait_until_freed(*references):
+    def freed():
+        if FREE_THREADED:
+            gc.collect()  # otherwise an object waits for the thread that made it to run again
+        return all(reference() is None for reference in references)
+
+    wait_until(freed)
+
+
+class Payload:
+    """Something to watch through a weak reference."""
+
+
+def throw(error):
+    raise error
