@@ -1,0 +1,77 @@
+"""What the Linux scheduler knows about threads. Other systems give no reading."""
+
+import re
+import sys
+import time
+from typing import NamedTuple
+
+from pyworkq._engine import read_kernel_file, read_kernel_files
+
+_SLEEPS = re.compile(rb"\nvoluntary_ctxt_switches:\s+(\d+)")
+# The files of a thread that we read, and how many of their bytes.
+_BRIEF = {b"stat": 64}
+_FULL = _BRIEF | {b"schedstat": 64, b"wchan": 128, b"status": 8192}
+
+
+class ThreadReading(NamedTuple):
+    taken_at: float
+    state: bytes  # R: running or ready to. D: in uninterruptible sleep, as on a disk. S: asleep.
+    cpu_seconds: float
+    # Only a full reading has the rest.
+    cpu_wait_seconds: float
+    sleeps: int
+    kernel_function: str | None
+
+
+def read_threads(wants_full: dict[int, bool]) -> dict[int, ThreadReading]:
+    """Return a full or a brief reading for each native id, but for threads that have ended."""
+    if sys.platform != "linux":
+        return {}
+    wanted = {native_id: _FULL if full else _BRIEF for native_id, full in wants_full.items()}
+    requests = [
+        (_path(native_id, name), length)
+        for native_id, files in wanted.items()
+        for name, length in files.items()
+    ]
+    contents = iter(read_kernel_files(requests))
+    readings = {
+        native_id: _parse(native_id, {name: next(contents) for name in files})
+        for native_id, files in wanted.items()
+    }
+    return {native_id: reading for native_id, reading in readings.items() if reading}
+
+
+def cpu_wait_seconds(native_id: int) -> float:
+    """Return how long the thread has been ready without a processor. Keeps the GIL."""
+    return _cpu_wait(read_kernel_file(_path(native_id, b"schedstat")))
+
+
+def _parse(native_id: int, files: dict[bytes, bytes]) -> ThreadReading | None:
+    # "ID (NAME) STATE ...", where NAME has at most 15 bytes, which may be brackets.
+    state = files[b"stat"].rpartition(b") ")[2][:1]
+    try:
+        # The kernel's id for a thread's CPU clock. pthread_getcpuclockid() computes the same, but
+        # can crash if the thread has just ended.
+        cpu_seconds = time.clock_gettime(~native_id << 3 | 6)
+    except OSError:
+        return None
+    if not state:
+        return None
+    sleeps = _SLEEPS.search(files.get(b"status", b""))
+    function = files.get(b"wchan", b"").decode("ascii")
+    return ThreadReading(
+        taken_at=time.perf_counter(),
+        state=state,
+        cpu_seconds=cpu_seconds,
+        cpu_wait_seconds=_cpu_wait(files.get(b"schedstat", b"")),
+        sleeps=int(sleeps[1]) if sleeps else 0,
+        kernel_function=None if function in ("", "0") else function,
+    )
+
+
+def _cpu_wait(schedstat: bytes) -> float:
+    return int(schedstat.split()[1]) / 1e9 if schedstat else 0.0
+
+
+def _path(native_id: int, name: bytes) -> bytes:
+    return b"/proc/self/task/%d/%s" % (native_id, name)
