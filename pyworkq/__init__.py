@@ -27,16 +27,32 @@ from pyworkq._policies import Block, Overflow
 TYPE_CHECKING = False  # importing `typing` would take longer than the rest of this package
 if TYPE_CHECKING:
     from pyworkq import pools
+    from pyworkq._alerts import (
+        add_refusal_listener,
+        remove_refusal_listener,
+        set_refusal_report_interval,
+    )
+    from pyworkq._diagnosis import Diagnosis
     from pyworkq._drain import Drained
+    from pyworkq._evidence import WorkerReport
     from pyworkq._install import install
+    from pyworkq._registry import Registry
+    from pyworkq._report import report
     from pyworkq._stats import PoolStats
 
 # Names that load on first use, and their modules.
 _LAZY = {
+    "Diagnosis": "_diagnosis",
     "Drained": "_drain",
     "PoolStats": "_stats",
+    "Registry": "_registry",
+    "WorkerReport": "_evidence",
+    "add_refusal_listener": "_alerts",
     "install": "_install",
     "pools": "pools",
+    "remove_refusal_listener": "_alerts",
+    "report": "_report",
+    "set_refusal_report_interval": "_alerts",
 }
 
 __all__ = [
@@ -47,6 +63,7 @@ __all__ = [
     "BrokenExecutor",
     "BrokenThreadPool",
     "CancelledError",
+    "Diagnosis",
     "Drained",
     "Executor",
     "Future",
@@ -55,14 +72,20 @@ __all__ = [
     "Overflow",
     "PoolStats",
     "Queue",
+    "Registry",
     "RejectedExecutionError",
     "ShutDown",
     "Task",
     "ThreadPoolExecutor",
     "TimeoutError",
+    "WorkerReport",
+    "add_refusal_listener",
     "as_completed",
     "install",
     "pools",
+    "remove_refusal_listener",
+    "report",
+    "set_refusal_report_interval",
     "wait",
 ]
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from types import EllipsisType
     from typing import Any, ParamSpec, TypeVar
 
+    from pyworkq._diagnosis import Diagnosis
     from pyworkq._drain import Drained
     from pyworkq._engine import Future, Task
     from pyworkq._policies import Policy, PolicyName
@@ -145,6 +146,10 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
             self._core.cancel_queued()
         if wait:
             self._core.join()
+            if self._core.report_due > 0:  # it has refused a task
+                from pyworkq._alerts import wait_for_report
+
+                wait_for_report(self._core)
 
     def drain(self, timeout: float | None) -> Drained:
         """Refuse new tasks, wait up to `timeout` seconds, and cancel what has not started.
@@ -182,3 +187,9 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
     def stats(self) -> PoolStats:
         """Return the pool's sizes, counters and timings at this moment."""
         return self._core.stats()
+
+    def diagnose(self, interval: float = 0.2) -> Diagnosis:
+        """Watch the workers for `interval` seconds and say why they are busy, even if all hang."""
+        from pyworkq._diagnosis import diagnose
+
+        return diagnose(self._core, interval)

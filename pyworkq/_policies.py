@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextvars
 from concurrent.futures import Executor, Future
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
+from time import monotonic
 
 from pyworkq import _checks
 
@@ -26,6 +27,14 @@ if TYPE_CHECKING:
 def note_rejection(task: Task, pool: ThreadPoolExecutor) -> None:
     """Every submit that does not get in for lack of room passes through here."""
     pool._core.count_rejection(task)
+    _report_if_due(pool)
+
+
+def _report_if_due(pool: ThreadPoolExecutor) -> None:
+    if monotonic() >= pool._core.report_due:
+        from pyworkq._alerts import report_refusal
+
+        report_refusal(pool._core)
 
 
 def abort(task: Task, pool: ThreadPoolExecutor) -> Future[Any]:
@@ -47,7 +56,10 @@ def discard(task: Task, pool: ThreadPoolExecutor) -> Future[Any]:
 
 
 def discard_oldest(task: Task, pool: ThreadPoolExecutor) -> Future[Any]:
-    return task.future if pool._core.replace_oldest(task) else discard(task, pool)
+    if not pool._core.replace_oldest(task):
+        return discard(task, pool)
+    _report_if_due(pool)
+    return task.future
 
 
 class Block:

@@ -1,0 +1,142 @@
+"""Logs a diagnosis when a pool refuses a task, and tells listeners, from another thread.
+
+Takes no lock on the way in, so that a signal handler may submit and be refused.
+"""
+
+import _thread
+import atexit
+import math
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from pyworkq import _checks
+from pyworkq._diagnosis import Diagnosis, diagnose
+from pyworkq._engine import live_cores
+from pyworkq._log import logger
+from pyworkq._pool import Core
+from pyworkq._stats import Snapshot, stats_from
+
+Listener = TypeVar("Listener", bound=Callable[[Diagnosis], object])
+
+_MOST_REPORTS_AT_ONCE = 16
+_SECONDS_TO_WAIT_FOR_LOG = 2.0
+
+_interval: float | None = 600.0
+_listeners: list[Callable[[Diagnosis], object]] = []
+_reported_at: weakref.WeakKeyDictionary[Core, float] = weakref.WeakKeyDictionary()
+# The pools being diagnosed, each with an event that is set once its diagnosis is in the log.
+_in_progress: dict[Core, threading.Event] = {}
+
+
+def set_refusal_report_interval(seconds: float | None) -> None:
+    """Set the least time between two reports on one pool, for all pools. The default is 600.
+
+    None turns reports off, for listeners too.
+    """
+    global _interval
+    _interval = _checks.seconds("seconds", seconds)
+    for core in live_cores():
+        core.report_due = -math.inf  # The next refusal works it out again.
+
+
+def add_refusal_listener(listener: Listener) -> Listener:
+    """Call `listener(diagnosis)` after each report is logged, on the reporting thread.
+
+    Returns `listener`, for use as a decorator. An exception from it is logged.
+    """
+    if not callable(listener):
+        raise TypeError(f"listener must be a callable, not {type(listener).__name__}")
+    _listeners.append(listener)
+    return listener
+
+
+def remove_refusal_listener(listener: Callable[[Diagnosis], object]) -> None:
+    """Undo one `add_refusal_listener`. Raises `ValueError` if there was none."""
+    try:
+        _listeners.remove(listener)
+    except ValueError:
+        raise ValueError("the listener has not been added") from None
+
+
+def report_refusal(core: Core) -> None:
+    """Start a report if one is due, and move `core.report_due` on. Never waits."""
+    now = time.monotonic()
+    if not _is_due(core, now) or len(_in_progress) >= _MOST_REPORTS_AT_ONCE:
+        return
+    logged = threading.Event()
+    if _in_progress.setdefault(core, logged) is not logged:
+        return
+    if not _is_due(core, now):  # Another thread's whole report came between the two checks.
+        return _finish(core)
+    _reported_at[core] = now
+    refused = core.snapshot()
+    try:
+        # Through a bare thread, since Thread.start() waits for the new one to get the GIL.
+        _thread.start_new_thread(_start_reporter, (core, refused))
+    except RuntimeError as error:
+        _log_without_diagnosis(core, refused, error)
+
+
+def _is_due(core: Core, now: float) -> bool:
+    interval, last = _interval, _reported_at.get(core)
+    due = math.inf if interval is None else now if last is None else last + interval
+    core.report_due = due
+    return now >= due
+
+
+def _start_reporter(core: Core, refused: Snapshot) -> None:
+    try:
+        threading.Thread(
+            target=_report, args=(core, refused), name="pyworkq-reporter", daemon=True
+        ).start()
+    except RuntimeError as error:
+        _log_without_diagnosis(core, refused, error)
+
+
+def _report(core: Core, refused: Snapshot) -> None:
+    try:
+        diagnosis = diagnose(core)
+    except Exception as error:
+        return _log_without_diagnosis(core, refused, error)
+    try:
+        logger.warning("a task was refused; %s\n%s", stats_from(refused), diagnosis)
+    finally:
+        _finish(core)
+    for listener in _listeners.copy():
+        try:
+            listener(diagnosis)
+        except Exception:
+            logger.exception("a refusal listener raised for pool %r", core.name)
+
+
+def _log_without_diagnosis(core: Core, refused: Snapshot, error: Exception) -> None:
+    try:
+        logger.warning("a task was refused; %s; no diagnosis: %r", stats_from(refused), error)
+    finally:
+        _finish(core)
+
+
+def _finish(core: Core) -> None:
+    _in_progress.pop(core).set()
+
+
+def wait_for_report(core: Core) -> None:
+    """Let a terminated pool's report, which then ends early, reach the log."""
+    if logged := _in_progress.get(core):
+        logged.wait(_SECONDS_TO_WAIT_FOR_LOG)
+
+
+@atexit.register
+def wait_for_reports(timeout: float = _SECONDS_TO_WAIT_FOR_LOG) -> None:
+    """Let reports in progress reach the log: a refusal is often what ends the program."""
+    deadline = time.monotonic() + timeout
+    for logged in _in_progress.copy().values():
+        logged.wait(deadline - time.monotonic())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_progress.clear)

@@ -1,0 +1,37 @@
+"""Detects a pool in which every worker waits for something that needs one of its workers."""
+
+import time
+
+from pyworkq._engine import Future
+from pyworkq._pool import Core
+from pyworkq._stacks import positions, started_workers
+
+_SECONDS_BETWEEN_LOOKS = 0.01
+
+
+def is_deadlocked(core: Core) -> bool:
+    # One look is not taken at one instant, so it can show a deadlock that never was.
+    completed = core.stats().completed
+    if not _all_wait_for_own_pool(core):
+        return False
+    time.sleep(_SECONDS_BETWEEN_LOOKS)
+    return _all_wait_for_own_pool(core) and core.stats().completed == completed
+
+
+def _all_wait_for_own_pool(core: Core) -> bool:
+    workers = started_workers(core)
+    running = {view.task.future for view in workers.values() if view.task}
+    if not 0 < len(running) == core.stats().pool_size:
+        return False
+
+    def needs_a_worker(future: object) -> bool:
+        return isinstance(future, Future) and (future in running or core.holds(future))
+
+    where = positions(workers)
+    stuck = core.blocked_workers  # They wait for room, not for a future.
+    for thread, view in workers.items():
+        awaited = (view.waiting_on,) if view.waiting_on else where[thread].awaited
+        # Not done(): on a stdlib future it takes a lock, which a stuck thread may hold.
+        pending = [future for future in awaited if future._state in ("PENDING", "RUNNING")]
+        stuck += bool(pending) and all(map(needs_a_worker, pending))
+    return stuck >= len(workers)

@@ -1,0 +1,155 @@
+"""Writes a diagnosis for a log: the answer first, and a bounded length however large the pool."""
+
+import os
+import sys
+from collections.abc import Iterator
+
+from pyworkq._evidence import Evidence, WorkerReport
+from pyworkq._stacks import Frame, is_plumbing
+from pyworkq._text import duration, printable, table
+from pyworkq._verdict import Verdict, worker_time
+
+_MOST_GROUPS = 10
+_MOST_WORKERS_IN_GROUP = 4
+_MOST_FRAMES = 12
+
+
+def describe(evidence: Evidence, verdict: Verdict) -> str:
+    would = "would" if verdict.more_workers_help else "would not"
+    return "\n".join(
+        [
+            f"Pool {evidence.stats.name!r}: {verdict.cause}: {verdict.finding}.",
+            f"More workers {would} help. {verdict.advice}",
+            "",
+            f"Watched for {duration(evidence.elapsed)}:",
+            *(f"  {label:<10} {text}" for label, text in _measurements(evidence)),
+            *_groups(evidence.workers),
+            *_passed_burst(evidence),
+        ]
+    )
+
+
+def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    stats, collections = evidence.stats, evidence.collections
+    bound = "no bound" if stats.queue_size is None else f"room for {stats.queue_size}"
+    yield (
+        "pool",
+        f"{stats.active} of {stats.max_workers} workers busy, {stats.queued} queued ({bound})",
+    )
+    yield "tasks", f"{evidence.completed} completed, {evidence.rejected} refused"
+    if evidence.busy and any(worker.cpu_share is not None for worker in evidence.workers):
+        yield "busy time", _busy_time(evidence)
+    if disk_wait := worker_time(evidence).disk_wait:
+        yield "disk", f"{disk_wait:.2f} workers waiting, on average"
+    yield (
+        "CPU",
+        f"the process used {evidence.process_cpu:.2f} of {evidence.processors:g} processors",
+    )
+    if evidence.gil_delay is None:
+        yield "GIL", "disabled"
+    else:
+        state = "contended" if evidence.gil_contended else "free"
+        yield "GIL", f"{state}, {duration(evidence.gil_delay)} to take it"
+    if collections.number:
+        yield (
+            "collector",
+            (
+                f"{collections.seconds / evidence.elapsed:.0%} of the time, in "
+                f"{_count(collections.number, 'pause')} of up to {duration(collections.longest)}"
+            ),
+        )
+    else:
+        yield "collector", "no pause"
+
+
+def _busy_time(evidence: Evidence) -> str:
+    spent = worker_time(evidence)
+    awake = spent.computing + spent.gil_wait
+    whole = max(evidence.busy, awake)
+    return (
+        f"{spent.cpu / whole:.0%} on a CPU, {spent.cpu_wait / whole:.0%} waiting for one, "
+        f"{spent.gil_wait / whole:.0%} waiting for the GIL, {1 - awake / whole:.0%} blocked"
+    )
+
+
+def _passed_burst(evidence: Evidence) -> Iterator[str]:
+    if evidence.busy_at_start and not any(worker.task for worker in evidence.workers):
+        yield "\nWhen the watching began:"
+        yield from _groups(evidence.busy_at_start)
+
+
+def _groups(workers: tuple[WorkerReport, ...]) -> Iterator[str]:
+    by_stack: dict[object, list[WorkerReport]] = {}
+    for worker in workers:
+        # With a stack but no task, it is in an initializer or a callback.
+        if worker.task or worker.stack:
+            by_stack.setdefault((worker.task, worker.stack), []).append(worker)
+    # A worker on the disk goes first, since it may be the one that all the others wait for.
+    groups = sorted(
+        by_stack.values(), key=lambda group: (_on_disk(group), len(group)), reverse=True
+    )
+
+    for group in groups[:_MOST_GROUPS]:
+        yield ""
+        yield _headline(group)
+        yield from (f"  {line}" for line in _stack_lines(group[0].stack))
+        yield from (f"  {line}" for line in _worker_lines(group))
+    if unshown := sum(map(len, groups[_MOST_GROUPS:])):
+        yield f"\n{_count(unshown, 'more worker')} in other places"
+    if idle := len(workers) - sum(map(len, groups)):
+        yield f"\n{_count(idle, 'worker')} idle"
+
+
+def _on_disk(group: list[WorkerReport]) -> bool:
+    return sum(worker.disk_wait_share or 0.0 for worker in group) >= 0.25 * len(group)
+
+
+def _headline(group: list[WorkerReport]) -> str:
+    task, stack = group[0].task, group[0].stack
+    place = f"`{task}`"
+    if stack:
+        frame = next((frame for frame in stack if not is_plumbing(frame)), stack[0])
+        place = (
+            f"`{frame.function.rpartition('.')[2]}` at {os.path.basename(frame.file)}:{frame.line}"
+        )
+    disk = ", waiting on disk" if _on_disk(group) else ""
+    return printable(f"{_count(len(group), 'worker')} in {place}{disk}")
+
+
+def _stack_lines(stack: tuple[Frame, ...]) -> list[str]:
+    lines = [printable(f"{frame.function}  {_short(frame.file)}:{frame.line}") for frame in stack]
+    if len(lines) > _MOST_FRAMES:
+        # Keep both ends: where it waits, and which task that is.
+        lines[_MOST_FRAMES - 4 : -3] = [f"... {len(lines) - _MOST_FRAMES + 1} more calls"]
+    return lines
+
+
+def _short(file: str) -> str:
+    """Return the file's path from the nearest entry of `sys.path`."""
+    return min(
+        (file.removeprefix(f"{root}{os.sep}") for root in sys.path if root), key=len, default=file
+    )
+
+
+def _worker_lines(group: list[WorkerReport]) -> list[str]:
+    longest_first = sorted(group, key=lambda worker: worker.running_for, reverse=True)
+    rows = [("thread", "task", "kernel", "OS id", "running", "CPU")]
+    rows += [
+        (
+            printable(worker.name),
+            printable(worker.task or "-"),
+            worker.kernel_function or "-",
+            str(worker.native_id),
+            duration(worker.running_for),
+            "-" if worker.cpu_share is None else f"{worker.cpu_share:.0%}",
+        )
+        for worker in longest_first[:_MOST_WORKERS_IN_GROUP]
+    ]
+    lines = table(rows, text_columns=3)
+    if unshown := len(group[_MOST_WORKERS_IN_GROUP:]):
+        lines.append(f"... and {unshown} more")
+    return lines
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,0 +1,255 @@
+"""Watches a pool for a moment and records what its workers did. Needs no worker to respond."""
+
+import contextlib
+import gc
+import itertools
+import sys
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pyworkq._deadlock import is_deadlocked
+from pyworkq._engine import CollectorTimer, Task, WorkerView
+from pyworkq._pool import Core
+from pyworkq._processors import processor_capacity
+from pyworkq._stacks import Frame, positions, started_workers
+from pyworkq._stats import PoolStats
+from pyworkq._thread_clock import ThreadReading, cpu_wait_seconds, read_threads
+
+_NAPS = 16
+_FEWEST_NAPS = 3
+_NAPS_PER_SAMPLE = 2
+# Well above the delay in waking from a sleep, well below the default switch interval of 5 ms.
+_NOTICEABLE_GIL_DELAY = 0.001
+
+
+@dataclass(frozen=True)
+class WorkerReport:
+    """One worker in a `Diagnosis`.
+
+    A share is a part of the watched time, from 0 to 1. It is None outside Linux, and for a worker
+    that had only just started.
+    """
+
+    name: str
+    native_id: int | None
+    """The OS thread id, as `top -H` shows it."""
+    task: str | None
+    """The name of the function that it runs, or None between tasks."""
+    running_for: float
+    stack: tuple[Frame, ...]
+    """Innermost call first."""
+    kernel_function: str | None = None
+    """Where it sleeps in the Linux kernel."""
+    cpu_share: float | None = None
+    cpu_wait_share: float | None = None
+    """Ready to run, but without a processor."""
+    gil_wait_share: float | None = None
+    """An estimate."""
+    disk_wait_share: float | None = None
+    """In uninterruptible sleep, which is nearly always a wait for storage."""
+
+
+class Collections(NamedTuple):
+    number: int
+    seconds: float
+    cpu_seconds: float
+    longest: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Numbers and names only, so keeping it keeps no pool, task or argument alive."""
+
+    stats: PoolStats
+    workers: tuple[WorkerReport, ...]
+    busy_at_start: tuple[WorkerReport, ...]  # All that is left to show of a short burst.
+    elapsed: float
+    completed: int  # While we watched, like the next.
+    rejected: int
+    busy: float  # Workers with a task, and tasks in the queue, on average.
+    queued: float
+    dormant: int  # Workers that did not run at all in half or more of the gaps between samples.
+    at_one_lock: int  # The most workers that wait for a lock on the same line.
+    processors: float
+    process_cpu: float  # In processors, without the watching thread's own use.
+    gil_delay: float | None  # The upper quartile of waits for the GIL, if there is one.
+    gil_contended: bool
+    collections: Collections
+    deadlocked: bool
+
+
+def collect_evidence(core: Core, interval: float) -> Evidence:
+    busy_at_start = _busy_workers(core)
+    timer = CollectorTimer()
+    watch = _Watch(core)
+    gc.callbacks.append(timer)
+    try:
+        started, cpu_before = time.perf_counter(), _cpu_of_other_threads()
+        watch.run(interval)
+        elapsed, cpu = time.perf_counter() - started, _cpu_of_other_threads() - cpu_before
+    finally:
+        gc.callbacks.remove(timer)
+
+    gil_delay, process_cpu = watch.gil_delay(), max(cpu, 0.0) / elapsed
+    contended = _is_contended(gil_delay, process_cpu)
+    # Not while watching: without a GIL, this pauses the workers, which would count as blocking.
+    workers = started_workers(core)
+    where = positions(workers)
+    reports = {
+        thread: _report(
+            thread, view, where[thread].stack, watch.readings.get(thread, []), contended
+        )
+        for thread, view in workers.items()
+    }
+    lock_waits = Counter(
+        report.stack[0]
+        for thread, report in reports.items()
+        if not workers[thread].waiting_on and _waits_for_lock(report)
+    )
+    first, last = watch.stats[0], watch.stats[-1]
+    return Evidence(
+        stats=last,
+        workers=tuple(reports.values()),
+        busy_at_start=busy_at_start,
+        elapsed=elapsed,
+        completed=last.completed - first.completed,
+        rejected=last.rejected - first.rejected,
+        # A worker between two tasks of a backlog is not idle.
+        busy=_mean([stats.pool_size if stats.queued else stats.active for stats in watch.stats]),
+        queued=_mean([stats.queued for stats in watch.stats]),
+        dormant=sum(map(_is_dormant, watch.readings.values())),
+        at_one_lock=max(lock_waits.values(), default=0),
+        processors=processor_capacity(),
+        process_cpu=process_cpu,
+        gil_delay=gil_delay,
+        gil_contended=contended,
+        collections=Collections(timer.collections, timer.seconds, timer.cpu_seconds, timer.longest),
+        deadlocked=is_deadlocked(core),
+    )
+
+
+class _Watch:
+    """Samples a pool between short naps, and times how late each nap ends."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.stats: list[PoolStats] = []
+        self.readings: dict[threading.Thread, list[ThreadReading]] = {}
+        self._delays: list[float] = []
+
+    def run(self, interval: float) -> None:
+        deadline = time.perf_counter() + interval
+        while len(self._delays) < _FEWEST_NAPS or time.perf_counter() < deadline:
+            if len(self._delays) % _NAPS_PER_SAMPLE == 0:
+                self._sample(last=False)
+            self._nap(interval / _NAPS)
+            if self.core.terminated:
+                break
+        self._sample(last=True)
+
+    def gil_delay(self) -> float | None:
+        if not getattr(sys, "_is_gil_enabled", lambda: True)():
+            return None
+        # Not the median: more naps fit into the moments when the GIL is free.
+        return sorted(self._delays)[3 * len(self._delays) // 4]
+
+    def _nap(self, seconds: float) -> None:
+        """A nap ends late by the wait for a processor, which Linux reports, and for the GIL."""
+        me = threading.get_native_id()
+        cpu_wait, started = cpu_wait_seconds(me), time.perf_counter()
+        time.sleep(seconds)
+        late = time.perf_counter() - started - seconds
+        self._delays.append(max(late - (cpu_wait_seconds(me) - cpu_wait), 0.0))
+
+    def _sample(self, last: bool) -> None:
+        threads = {thread.native_id or 0: thread for thread in started_workers(self.core)}
+        # Only a thread's first and last readings are full, to disturb a large pool less.
+        full = {key: last or thread not in self.readings for key, thread in threads.items()}
+        for native_id, reading in read_threads(full).items():
+            self.readings.setdefault(threads[native_id], []).append(reading)
+        self.stats.append(self.core.stats())
+
+
+def _busy_workers(core: Core) -> tuple[WorkerReport, ...]:
+    busy = {thread: view for thread, view in started_workers(core).items() if view.task}
+    where = positions(busy)
+    return tuple(
+        _report(thread, view, where[thread].stack, [], False) for thread, view in busy.items()
+    )
+
+
+def _report(
+    thread: threading.Thread,
+    view: WorkerView,
+    stack: tuple[Frame, ...],
+    readings: list[ThreadReading],
+    gil_contended: bool,
+) -> WorkerReport:
+    return WorkerReport(
+        name=thread.name,
+        native_id=thread.native_id,
+        task=_name(view.task) if view.task else None,
+        running_for=view.running_for,
+        stack=stack,
+        kernel_function=readings[-1].kernel_function if readings else None,
+        **(_shares(readings, gil_contended) if len(readings) > 1 else {}),
+    )
+
+
+def _name(task: Task) -> str:
+    # An RPC proxy answers any attribute, `__qualname__` included, with an object or an error.
+    with contextlib.suppress(Exception):
+        if isinstance(name := task.name, str):
+            return name
+    return type(task.fn).__qualname__
+
+
+def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, float]:
+    first, last = readings[0], readings[-1]
+    elapsed = last.taken_at - first.taken_at
+    # The counts are zero in the last reading of a thread that was ending.
+    sleeps = max(last.sleeps - first.sleeps, 0)
+    cpu = min((last.cpu_seconds - first.cpu_seconds) / elapsed, 1.0)
+    if sleeps < len(readings) and all(reading.state == b"R" for reading in readings):
+        # The kernel's count leaves out a wait still in progress, which is long in a large crowd.
+        cpu_wait = 1 - cpu
+    else:
+        cpu_wait = min(max(last.cpu_wait_seconds - first.cpu_wait_seconds, 0) / elapsed, 1 - cpu)
+    # A thread that wants the GIL wakes once every switch interval to ask for it. One that waits
+    # for anything else sleeps through.
+    asking = sleeps * sys.getswitchinterval() / elapsed if gil_contended else 0.0
+    return {
+        "cpu_share": cpu,
+        "cpu_wait_share": cpu_wait,
+        "gil_wait_share": min(asking, 1 - cpu - cpu_wait),
+        "disk_wait_share": _mean([reading.state == b"D" for reading in readings]),
+    }
+
+
+def _waits_for_lock(worker: WorkerReport) -> bool:
+    # Events, conditions and semaphores sleep on a futex too, but from a frame of threading.py.
+    in_futex = "futex" in (worker.kernel_function or "")
+    return in_futex and bool(worker.stack) and worker.stack[0].file != threading.__file__
+
+
+def _is_dormant(readings: list[ThreadReading]) -> bool:
+    ran = [new.cpu_seconds > old.cpu_seconds for old, new in itertools.pairwise(readings)]
+    return 2 * sum(ran) <= len(ran)
+
+
+def _is_contended(gil_delay: float | None, process_cpu: float) -> bool:
+    if gil_delay is None or gil_delay < _NOTICEABLE_GIL_DELAY:
+        return False
+    # Either a holder had to be asked to let go, or many short turns add up to a busy processor.
+    return gil_delay >= 0.6 * sys.getswitchinterval() or process_cpu >= 0.6
+
+
+def _cpu_of_other_threads() -> float:
+    return time.process_time() - time.thread_time()
+
+
+def _mean(values: list[int]) -> float:
+    return sum(values) / len(values)

@@ -1,0 +1,37 @@
+"""A table of every live pool."""
+
+from collections.abc import Callable
+
+from pyworkq._engine import live_pools
+from pyworkq._stats import PoolStats
+from pyworkq._text import duration, printable, table
+
+_COLUMNS: dict[str, Callable[[PoolStats], object]] = {
+    "name": lambda stats: printable(stats.name),
+    "state": lambda stats: stats.state,
+    "active": lambda stats: stats.active,
+    "pool_size": lambda stats: stats.pool_size,
+    "core": lambda stats: stats.core_workers,
+    "max": lambda stats: stats.max_workers,
+    "largest": lambda stats: stats.largest,
+    "queued": lambda stats: stats.queued,
+    "queue_size": lambda stats: "-" if stats.queue_size is None else stats.queue_size,
+    "completed": lambda stats: stats.completed,
+    "failed": lambda stats: stats.failed,
+    "rejected": lambda stats: stats.rejected,
+    "dropped": lambda stats: stats.dropped,
+    "wait_p99": lambda stats: duration(stats.wait_time.p99),
+    "run_p99": lambda stats: duration(stats.run_time.p99),
+}
+
+
+def _live_stats() -> list[PoolStats]:
+    """Return the stats of every pool that has not terminated, by name."""
+    every = (pool.stats() for pool in live_pools())
+    return sorted((stats for stats in every if stats.state != "terminated"), key=lambda s: s.name)
+
+
+def report() -> str:
+    """Return a table of every live pool as text, with one row for each, sorted by name."""
+    rows = [[str(cell(stats)) for cell in _COLUMNS.values()] for stats in _live_stats()]
+    return "\n".join(table([list(_COLUMNS), *rows], text_columns=2))

@@ -1,0 +1,75 @@
+"""Reads one setting's value. Each reader raises a `ValueError` that says what it expected."""
+
+import difflib
+import re
+import reprlib
+from collections.abc import Collection
+from datetime import timedelta
+
+_MAX_COUNT = 1_000_000_000
+_UNIT_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_POLICIES = ("abort", "caller", "caller_runs", "discard", "discard_oldest", "block")
+
+
+def suggest(word: str, valid: Collection[str]) -> str:
+    """Return the end of an error message: the spelling nearest to `word`, and all valid ones."""
+    return f"did you mean {nearest(word, valid)!r}? Valid: {', '.join(valid)}"
+
+
+def nearest(word: str, valid: Collection[str], likeness: float = 0.0) -> str | None:
+    """Return the valid spelling most like `word`, or None if none reaches `likeness` (0 to 1)."""
+    matches = difflib.get_close_matches(word[:100].lower(), valid, n=1, cutoff=likeness)
+    return matches[0] if matches else None
+
+
+def read_choice(value: object, what: str, choices: Collection[str]) -> str:
+    word = _text(value).replace("-", "_")
+    if word not in choices:
+        raise ValueError(f"unknown {what} {reprlib.repr(value)}; {suggest(word, choices)}")
+    return word
+
+
+def read_policy(value: object) -> str:
+    policy = read_choice(value, "policy", _POLICIES)
+    return "caller_runs" if policy == "caller" else policy
+
+
+def read_count(value: object, least: int, hint: str = "") -> int:
+    text = _text(value)
+    if not re.fullmatch(r"\+?[0-9](_?[0-9]){0,11}", text) or not least <= int(text) <= _MAX_COUNT:
+        raise ValueError(
+            f"expected a whole number from {least} to {_MAX_COUNT}{hint}, not {reprlib.repr(value)}"
+        )
+    return int(text)
+
+
+def read_queue_size(value: object) -> int | None:
+    if value is None or _text(value) in ("-1", "unbounded"):
+        return None
+    return read_count(value, 0, hint=", or -1 for no bound")
+
+
+def read_duration(value: object) -> float:
+    """Return seconds. A bare number is refused: other systems read it as milliseconds."""
+    if isinstance(value, timedelta) and value >= timedelta(0):
+        return value.total_seconds()
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*([a-z]{0,20})", _text(value))
+    if not match:
+        raise ValueError(
+            f"expected a duration such as 500ms, 30s, 2m or 1h, not {reprlib.repr(value)}"
+        )
+    number, unit = match.groups()
+    if unit in _UNIT_MILLISECONDS:
+        return float(number) * _UNIT_MILLISECONDS[unit] / 1000
+    # By its first letters: by likeness, "mins" would be nearest to "ms".
+    meant = "ms" if unit.startswith(("ms", "mil")) else unit[:1]
+    spelling = number + (meant if meant in _UNIT_MILLISECONDS else "s")
+    problem = f"unknown unit in {value!r}" if unit else f"{value!r} needs a unit"
+    raise ValueError(
+        f"{problem}; did you mean {spelling!r}? Valid: {', '.join(_UNIT_MILLISECONDS)}"
+    )
+
+
+def _text(value: object) -> str:
+    """Spell a scalar one way, so that quotes and letter case make no difference."""
+    return value.strip().lower() if isinstance(value, str) else reprlib.repr(value).lower()

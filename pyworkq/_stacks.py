@@ -1,0 +1,65 @@
+"""Where each worker is in its code. Gives names and lines only: values may be secrets."""
+
+import concurrent.futures
+import itertools
+import os
+import threading
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from pyworkq._engine import WorkerView, thread_stacks
+from pyworkq._pool import Core
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_STDLIB = os.path.dirname(threading.__file__) + os.sep
+# The local variable in which each of the stdlib's waiting functions keeps its futures.
+_AWAITED = {
+    id(concurrent.futures.wait.__code__): "fs",
+    id(concurrent.futures.as_completed.__code__): "pending",
+}
+
+
+class Frame(NamedTuple):
+    """One call in a worker's stack."""
+
+    function: str
+    file: str
+    line: int | None
+
+
+class Position(NamedTuple):
+    stack: tuple[Frame, ...]  # Innermost first, without the pool's own frames below the task.
+    awaited: tuple[Any, ...]  # The futures given to the stdlib's wait() or as_completed().
+
+
+def started_workers(core: Core) -> dict[threading.Thread, WorkerView]:
+    """Return the workers that have a running thread, oldest first."""
+    started = {view.thread: view for view in core.workers() if view.thread and view.thread.ident}
+    return dict(sorted(started.items(), key=lambda item: (len(item[0].name), item[0].name)))
+
+
+def positions(threads: Collection[threading.Thread]) -> dict[threading.Thread, Position]:
+    """Return each thread's position at one instant."""
+    stacks = thread_stacks([thread.ident for thread in threads], _AWAITED)
+    found = {}
+    for thread in threads:
+        calls = stacks.get(thread.ident, [])
+        stack = [Frame(code.co_qualname, code.co_filename, line) for code, line, _ in calls]
+        awaited: Any = next((futures for _, _, futures in calls if type(futures) is set), ())
+        found[thread] = Position(_above_worker_loop(stack), tuple(awaited))
+    return found
+
+
+def _above_worker_loop(stack: list[Frame]) -> tuple[Frame, ...]:
+    from_loop = itertools.dropwhile(lambda frame: not _is_ours(frame), reversed(stack))
+    return tuple(itertools.dropwhile(_is_ours, from_loop))[::-1]
+
+
+def _is_ours(frame: Frame) -> bool:
+    return frame.file.startswith(_PACKAGE)
+
+
+def is_plumbing(frame: Frame) -> bool:
+    """Say whether a frame is in pyworkq or the stdlib, so that its caller tells the user more."""
+    in_stdlib = frame.file.startswith((_STDLIB, "<frozen ")) and "-packages" not in frame.file
+    return in_stdlib or _is_ours(frame)

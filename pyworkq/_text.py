@@ -1,0 +1,26 @@
+"""Formatting that the diagnosis and the table of pools share."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Quote a name that could break a line of the log or steer a terminal."""
+    return text if text.isprintable() else repr(text)
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.1f}s"
+    return f"{seconds * 1e3:.1f}ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f}us"
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
+    """Align the first `text_columns` columns to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]

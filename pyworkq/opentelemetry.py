@@ -1,0 +1,61 @@
+"""OpenTelemetry metrics for every live pool. Needs the `opentelemetry` extra."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from pyworkq._metrics import COUNTERS, LEVELS, TIMINGS, Reader, Series
+
+try:
+    from opentelemetry.metrics import (
+        CallbackOptions,
+        CallbackT,
+        MeterProvider,
+        Observation,
+        get_meter,
+    )
+except ImportError as error:
+    raise ImportError(
+        "pyworkq.opentelemetry needs opentelemetry-api: pip install 'pyworkq[opentelemetry]'"
+    ) from error
+
+__all__ = ["register"]
+
+
+def register(meter_provider: MeterProvider | None = None) -> None:
+    """Observe all live pools, now and later, through `meter_provider` or else the global one.
+
+    Each point has the attribute `pyworkq.pool.name`. No pool is kept alive.
+    """
+    meter = get_meter("pyworkq", meter_provider=meter_provider)
+    reader = Reader()
+
+    def observing(value_of: Callable[[Series], float | None]) -> list[CallbackT]:
+        def observe(options: CallbackOptions) -> Iterator[Observation]:
+            for series in reader.read():
+                if (value := value_of(series)) is not None:
+                    yield Observation(value, {"pyworkq.pool.name": series.name})
+
+        return [observe]
+
+    for level in LEVELS:
+        meter.create_observable_up_down_counter(
+            f"pyworkq.{level.opentelemetry}",
+            observing(partial(Series.level, field=level.field)),
+            level.unit,
+            level.description,
+        )
+    for field, description in COUNTERS.items():
+        meter.create_observable_counter(
+            f"pyworkq.task.{field}",
+            observing(partial(Series.counter, field=field)),
+            "{task}",
+            description,
+        )
+    for timing, description in TIMINGS.items():
+        for statistic in ("p50", "p99", "max"):
+            meter.create_observable_gauge(
+                f"pyworkq.task.{timing}.duration.{statistic}",
+                observing(partial(Series.timing, timing=timing, statistic=statistic)),
+                "s",
+                description,
+            )
