@@ -3,6 +3,7 @@ import concurrent.futures
 import pytest
 
 import pyworkq
+from pyworkq._alerts import wait_for_reports
 
 from .support import Gate
 
@@ -11,6 +12,12 @@ from .support import Gate
 def futures(request):
     """Each of the two modules in turn, for what must hold of both."""
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def reports_stay_in_their_own_test():
+    yield
+    wait_for_reports()
 
 
 @pytest.fixture

@@ -39,5 +39,9 @@ def line(monkeypatch):
 
 @pytest.fixture
 def logged(caplog):
-    """Returns the `pyworkq` logger's records so far."""
-    return lambda: [record for record in caplog.records if record.name == "pyworkq"]
+    """Returns the `pyworkq` logger's records so far, but for diagnoses, which come later."""
+    return lambda: [
+        record
+        for record in caplog.records
+        if record.name == "pyworkq" and record.module != "_alerts"
+    ]

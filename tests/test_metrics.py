@@ -1,0 +1,189 @@
+"""Metrics are read back through each system's own client."""
+
+import gc
+import importlib
+import sys
+import threading
+import weakref
+
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import Gauge, InMemoryMetricReader
+from prometheus_client import CollectorRegistry, generate_latest, parser
+from prometheus_client.openmetrics import exposition as strict_exposition
+from prometheus_client.openmetrics import parser as strict_parser
+
+import pyworkq
+import pyworkq.opentelemetry
+import pyworkq.prometheus
+
+AWKWARD_NAME = 'a"} 1\nb\\ é'
+
+
+@pytest.fixture
+def scrape():
+    registry = CollectorRegistry()
+    pyworkq.prometheus.register(registry)
+
+    def samples_of(pool_name):
+        families = parser.text_string_to_metric_families(generate_latest(registry).decode())
+        return {
+            sample.name + sample.labels.get("quantile", ""): sample.value
+            for family in families
+            for sample in family.samples
+            if sample.labels["pool"] == pool_name
+        }
+
+    samples_of.registry = registry
+    return samples_of
+
+
+@pytest.fixture
+def observe():
+    reader = InMemoryMetricReader()
+    provider = MeterProvider([reader])
+    pyworkq.opentelemetry.register(provider)
+
+    def points_of(pool_name):
+        data = reader.get_metrics_data()
+        return {
+            metric.name: (point.value, metric.unit, kind_of(metric.data))
+            for metric in (data.resource_metrics[0].scope_metrics[0].metrics if data else [])
+            for point in metric.data.data_points
+            if point.attributes == {"pyworkq.pool.name": pool_name}
+        }
+
+    yield points_of
+    provider.shutdown()
+
+
+def kind_of(data):
+    return "gauge" if isinstance(data, Gauge) else "counter" if data.is_monotonic else "updown"
+
+
+@pytest.fixture
+def full_pool():
+    """Two running, three queued; five completed, of which one failed; four rejected."""
+    release, running = threading.Event(), threading.Barrier(3)
+    with pyworkq.ThreadPoolExecutor(
+        2, AWKWARD_NAME, queue_size=3, core_workers=1, policy="discard"
+    ) as pool:
+        for text in "1234x":
+            pool.submit(int, text).exception()
+        for _ in range(2):
+            pool.submit(lambda: (running.wait(), release.wait()))
+        running.wait()
+        pool.submit(int).cancel()
+        for _ in range(7):
+            pool.submit(int)
+        yield pool
+        release.set()
+
+
+def test_prometheus_reads_back_the_stats(scrape, full_pool):
+    stats = full_pool.stats()
+    assert scrape(AWKWARD_NAME) == {
+        "pyworkq_workers": 2,
+        "pyworkq_core_workers": 1,
+        "pyworkq_max_workers": 2,
+        "pyworkq_peak_workers": 2,
+        "pyworkq_active_tasks": 2,
+        "pyworkq_queued_tasks": 3,
+        "pyworkq_max_queued_tasks": 3,
+        "pyworkq_tasks_accepted_total": 11,
+        "pyworkq_tasks_completed_total": 5,
+        "pyworkq_tasks_failed_total": 1,
+        "pyworkq_tasks_cancelled_total": 1,
+        "pyworkq_tasks_dropped_total": 0,
+        "pyworkq_tasks_rejected_total": 4,
+        "pyworkq_tasks_caller_ran_total": 0,
+        "pyworkq_task_wait_seconds0.5": stats.wait_time.p50,
+        "pyworkq_task_wait_seconds0.99": stats.wait_time.p99,
+        "pyworkq_task_wait_seconds1.0": stats.wait_time.max,
+        "pyworkq_task_run_seconds0.5": stats.run_time.p50,
+        "pyworkq_task_run_seconds0.99": stats.run_time.p99,
+        "pyworkq_task_run_seconds1.0": stats.run_time.max,
+    }
+
+
+def test_the_strict_openmetrics_parser_accepts_the_exposition(scrape, full_pool):
+    text = strict_exposition.generate_latest(scrape.registry).decode()
+    types = {f.name: f.type for f in strict_parser.text_string_to_metric_families(text)}
+    assert types["pyworkq_workers"] == "gauge"
+    assert types["pyworkq_tasks_rejected"] == "counter"
+    assert types["pyworkq_task_run_seconds"] == "summary"
+
+
+def test_registering_twice_with_prometheus_is_refused(scrape):
+    with pytest.raises(ValueError, match="pyworkq_workers"):
+        pyworkq.prometheus.register(scrape.registry)
+
+
+def test_opentelemetry_reads_back_the_stats(observe, full_pool):
+    stats = full_pool.stats()
+    timings = {
+        f"pyworkq.task.{name}.duration.{statistic}": (getattr(timing, statistic), "s", "gauge")
+        for name, timing in (("wait", stats.wait_time), ("run", stats.run_time))
+        for statistic in ("p50", "p99", "max")
+    }
+    assert observe(AWKWARD_NAME) == {
+        "pyworkq.worker.count": (2, "{thread}", "updown"),
+        "pyworkq.worker.core": (1, "{thread}", "updown"),
+        "pyworkq.worker.limit": (2, "{thread}", "updown"),
+        "pyworkq.worker.peak": (2, "{thread}", "updown"),
+        "pyworkq.task.active": (2, "{task}", "updown"),
+        "pyworkq.queue.usage": (3, "{task}", "updown"),
+        "pyworkq.queue.limit": (3, "{task}", "updown"),
+        "pyworkq.task.accepted": (11, "{task}", "counter"),
+        "pyworkq.task.completed": (5, "{task}", "counter"),
+        "pyworkq.task.failed": (1, "{task}", "counter"),
+        "pyworkq.task.cancelled": (1, "{task}", "counter"),
+        "pyworkq.task.dropped": (0, "{task}", "counter"),
+        "pyworkq.task.rejected": (4, "{task}", "counter"),
+        "pyworkq.task.caller_ran": (0, "{task}", "counter"),
+        **timings,
+    }
+
+
+def test_an_unbounded_queue_has_no_limit_metric(scrape, observe):
+    with pyworkq.ThreadPoolExecutor(1, "unbounded"):
+        assert "pyworkq_max_queued_tasks" not in scrape("unbounded")
+        assert "pyworkq.queue.limit" not in observe("unbounded")
+        assert scrape("unbounded")["pyworkq_queued_tasks"] == 0
+
+
+def test_a_watched_pool_is_freed_and_its_series_end(scrape, observe):
+    pool = pyworkq.ThreadPoolExecutor(1, "passing")
+    pool.submit(int).result()
+    assert scrape("passing")
+    assert observe("passing")
+    assert "passing" in pyworkq.report()
+    reference = weakref.ref(pool)
+    del pool
+    assert reference() is None
+    assert scrape("passing") == observe("passing") == {}
+
+
+def test_namesakes_share_a_series_whose_counters_never_fall(scrape):
+    old, new = pyworkq.ThreadPoolExecutor(2, "twin"), pyworkq.ThreadPoolExecutor(3, "twin")
+    for pool in (old, old, new):
+        pool.submit(int).result()
+    both = scrape("twin")
+    assert (both["pyworkq_max_workers"], both["pyworkq_tasks_accepted_total"]) == (5, 3)
+    del old
+    gc.collect()
+    with new:
+        new.submit(int).result()
+        one = scrape("twin")
+    assert (one["pyworkq_max_workers"], one["pyworkq_tasks_accepted_total"]) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("extra", "library"),
+    [("prometheus", "prometheus_client"), ("opentelemetry", "opentelemetry.metrics")],
+)
+def test_a_missing_library_names_its_extra(monkeypatch, extra, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"pyworkq.{extra}")
+    with pytest.raises(ImportError, match=rf"pyworkq\[{extra}\]"):
+        importlib.import_module(f"pyworkq.{extra}")

@@ -1,0 +1,210 @@
+import sys
+from datetime import timedelta
+
+import pytest
+
+from pyworkq import Registry
+
+YAML = """\
+processors: 6
+threadpool:
+  index: {type: fixed, size: 30, queue: 1000, reject_policy: caller}
+  warmer: {core: 1, max: 8, keep_alive: 2m}
+  ingest: {type: blocking, min: 1, size: 30, wait_time: 30s}
+"""
+TOML = """\
+processors = 6
+
+[thread_pool]
+index = {type = "fixed", size = 30, queue_size = 1_000, policy = "caller_runs"}
+warmer.max = 8
+"warmer.keep_alive" = "120s"
+
+[thread_pool.ingest]
+type = "blocking"
+size = 30
+wait_time = "0.5m"
+"""
+DOTTED = """\
+processors: 6
+thread_pool.index.size: 30
+thread_pool.index: {queue: 1000, reject_policy: caller}
+threadpool:
+  warmer.max: 8
+  warmer.keep_alive: 120000ms
+  ingest: {type: blocking, size: 30, wait_time: 30 s}
+  search:
+"""
+
+
+def load(tmp_path, name, content):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Registry.from_file(path)
+
+
+def arguments(registry, name):
+    return registry._settings.pools[name].arguments
+
+
+def test_the_reference_example_is_read_as_written(tmp_path):
+    registry = load(tmp_path, "pools.yaml", YAML)
+    assert registry.processors == 6
+    expected = {
+        "index": {"size": 30, "queue_size": 1000, "policy": "caller_runs"},
+        "warmer": {"core": 1, "max": 8, "keep_alive": 120},
+        "ingest": {"min": 1, "size": 30, "queue_size": 1000, "wait_time": 30},
+    }
+    for name, values in expected.items():
+        assert arguments(registry, name) == {**values, "queue_timeout": None}
+
+
+SAME = {
+    "pools.toml": TOML,
+    "dotted.yml": DOTTED,
+    "UPPER.YAML": YAML,
+    "bom.yaml": "\ufeff" + YAML,
+    "bom.toml": "\ufeff" + TOML,
+    "crlf.yaml": YAML.replace("\n", "\r\n"),
+    "crlf.toml": TOML.replace("\n", "\r\n"),
+    "case.yaml": YAML.replace("fixed", "FIXED").replace("caller", "Caller").replace("2m", "2M"),
+    "quoted.yaml": YAML.replace(": 30,", ': "30",').replace(": 6", ": ' 6 '"),
+    "quoted.toml": TOML.replace("= 30", '= "30"'),
+    "not-octal.yaml": YAML.replace("size: 30", "size: 030"),
+    "merged.yaml": YAML.replace("index: {", "index: {<<: &big {size: 30}, ")
+    .replace("fixed, size: 30", "fixed")
+    .replace("min: 1, size: 30", "min: 1, <<: [{min: 7}, *big]"),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_other_spellings_read_the_same(tmp_path, name):
+    assert load(tmp_path, name, SAME[name])._settings == load(tmp_path, "a.yaml", YAML)._settings
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.yaml", ""), ("a.yaml", "# none\n"), ("a.yaml", "thread_pool:\n"), ("a.toml", "")],
+)
+def test_an_empty_file_gives_the_built_in_pools(tmp_path, name, text):
+    assert load(tmp_path, name, text)._settings == Registry()._settings
+
+
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    [("500ms", 0.5), ("1.5s", 1.5), ("2m", 120), ("1h", 3600), ("1d", 86400), (timedelta(0, 9), 9)],
+)
+def test_durations_become_seconds(value, seconds):
+    registry = Registry({"thread_pool.warmer.keep_alive": value})
+    assert arguments(registry, "warmer")["keep_alive"] == seconds
+
+
+@pytest.mark.parametrize("value", ["-1", "'-1'", "null", "Unbounded"])
+def test_a_queue_can_be_unbounded(tmp_path, value):
+    registry = load(tmp_path, "a.yaml", f"thread_pool.index.queue: {value}")
+    assert arguments(registry, "index")["queue_size"] is None
+
+
+def test_a_pool_may_have_a_name_that_yaml_reads_as_a_boolean(tmp_path):
+    assert "no" in load(tmp_path, "a.yaml", "thread_pool: {no: {type: cached}}")
+
+
+MISTAKES = [
+    ("procesors: 2", "'procesors'", "did you mean 'processors'"),
+    ("thread_pools: {get: {size: 2}}", "'thread_pools'", "did you mean 'thread_pool'"),
+    ("index: {size: 2}", "'index'", "did you mean 'thread_pool.index.size'"),
+    ("thread_pool.index.sise: 2", "'thread_pool.index.sise'", "did you mean 'size'"),
+    ("thread_pool.index.SIZE: 2", "'thread_pool.index.SIZE'", "did you mean 'size'"),
+    ("thread_pool.index.kind: fixed", "'thread_pool.index.kind'", "did you mean 'type'"),
+    ("thread_pool.serach.size: 2", "'thread_pool.serach.size'", "did you mean 'search'"),
+    ("thread_pool.mail.size: 2", "'thread_pool.mail.size'", "needs a 'type'"),
+    ("thread_pool.a.type: fixd", "'thread_pool.a.type'", "did you mean 'fixed'"),
+    ("thread_pool.get.policy: abrot", "'thread_pool.get.policy'", "did you mean 'abort'"),
+    ("thread_pool.warmer.size: 2", "'thread_pool.warmer.size'", "did you mean 'max'"),
+    ("thread_pool.warmer.queue: 2", "'thread_pool.warmer.queue'", "scaling has no such setting"),
+    ("thread_pool.warmer.keep_alive: 2mins", ".keep_alive'", "did you mean '2m'"),
+    ("thread_pool.warmer.keep_alive: 5millis", ".keep_alive'", "did you mean '5ms'"),
+    ("thread_pool.warmer.keep_alive: 30", ".keep_alive'", "needs a unit; did you mean '30s'"),
+    ("thread_pool.warmer.keep_alive: -3s", ".keep_alive'", "expected a duration"),
+    ("thread_pool.warmer.keep_alive: 1:30", ".keep_alive'", "expected a duration"),
+    ("thread_pool.warmer: {core: 9, max: 2}", ".core' (9)", "above 'thread_pool.warmer.max' (2)"),
+    ("thread_pool.generic.max: 2", "'thread_pool.generic.max' (2)", "the default core (4)"),
+    ("thread_pool.a: {type: blocking, min: 3, size: 2}", ".min' (3)", ".size' (2)"),
+    ("processors: 0", "'processors'", "whole number from 1"),
+    ("thread_pool.get.size: 0", ".size'", "whole number from 1"),
+    ("thread_pool.get.size: 2.5", ".size'", "whole number"),
+    ("thread_pool.get.size: true", ".size'", "whole number"),
+    ("thread_pool.get.size: [1]", ".size'", "whole number"),
+    ("thread_pool.get.size: " + "9" * 5000, ".size'", "whole number"),
+    ("thread_pool.get.queue: -2", ".queue'", "-1 for no bound"),
+    ("thread_pool.get.queue: 1,000", ".queue'", "whole number"),
+    ("thread_pool.get.queue:", ".queue'", "whole number"),
+    ("thread_pool.get: 5", "'thread_pool.get'", "expected a mapping"),
+    ("thread_pool.a.b.size: 5", "'thread_pool.a.b.size'", "no dot in the pool's name"),
+    ("thread_pool:\n get: {size: 1, size: 2}", "'thread_pool.get.size'", "duplicate key"),
+    ("thread_pool:\n get: {size: 1}\n get: {queue: 2}", "'thread_pool.get'", "at line 3"),
+    ("thread_pool.get: {queue: 1, queue_size: 1}", ".queue_size'", "duplicate of"),
+    ("thread_pool.get.size: 1\nthreadpool: {get: {size: 1}}", "'threadpool.get.size'", "duplicate"),
+    ("processors: !!python/object/apply:os.getpid []", "line 1", "not allowed"),
+    ("- processors", "expected a mapping", "['processors']"),
+    ("processors: [", "not valid YAML", "line 1"),
+    ("processors: " + "[" * 600, "nested", "too deeply"),
+    ("thread_pool: &loop {a: *loop}", "nested", "too deeply"),
+]
+
+
+@pytest.mark.parametrize(("text", "key", "advice"), MISTAKES, ids=[m[0][:50] for m in MISTAKES])
+def test_a_mistake_names_the_file_the_key_and_the_remedy(tmp_path, text, key, advice):
+    with pytest.raises(ValueError) as raised:
+        load(tmp_path, "pools.yaml", text)
+    message = str(raised.value)
+    assert message.startswith(f"{tmp_path / 'pools.yaml'}: ")
+    assert key in message
+    assert advice in message
+    assert len(message) < 500
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+BAD_FILES = {
+    "twice.toml": ("[thread_pool.get]\nsize = 1\nsize = 2\n", "duplicate key.*'size = 2'"),
+    "twice-at-end.toml": ("[thread_pool.get]\nsize = 1\nsize = 2", "duplicate key.*'size = 2'"),
+    "table-twice.toml": (
+        "[thread_pool.get]\n[thread_pool.get]\n",
+        "duplicate key.*thread_pool.get",
+    ),
+    "unquoted.toml": ("thread_pool.warmer.keep_alive = 2m\n", "not valid TOML.*keep_alive"),
+    "deep.toml": ("a." * 400_000 + "a = 1", "nested too deeply"),
+    "laughs.yaml": (LAUGHS, "aliases expand"),
+    "utf16.yaml": (YAML.encode("utf-16"), "UTF-8"),
+    "pools.ini": ("", r"\.toml, \.yaml or \.yml"),
+    "large.toml": ("#" * 1_000_001, "1 MB"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_file_is_refused_by_name(tmp_path, name):
+    content, problem = BAD_FILES[name]
+    with pytest.raises(ValueError, match=f"{name}: .*{problem}"):
+        load(tmp_path, name, content)
+
+
+def test_a_file_of_exactly_one_megabyte_is_read(tmp_path):
+    assert load(tmp_path, "a.toml", "processors = 3\n".ljust(1_000_000, "#")).processors == 3
+
+
+@pytest.mark.parametrize("value", [True, 2.0, None, float("nan"), 10**5000], ids=type)
+def test_a_mapping_is_checked_like_a_file(value):
+    with pytest.raises(ValueError, match=r"settings: 'thread_pool\.get\.size'"):
+        Registry({"thread_pool": {"get": {"size": value}}})
+
+
+def test_a_path_in_place_of_a_mapping_points_to_from_file():
+    with pytest.raises(TypeError, match="from_file"):
+        Registry("pools.toml")
+
+
+def test_only_yaml_needs_pyyaml(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    assert load(tmp_path, "a.toml", TOML).processors == 6
+    with pytest.raises(ImportError, match=r"pyworkq\[yaml\]"):
+        load(tmp_path, "a.yaml", YAML)
