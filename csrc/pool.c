@@ -73,7 +73,12 @@ bool pwq_pool_terminated(pwq_pool *pool) {
 
 /* One for each task up to the core, and beyond it one for each that the queue is not to hold. */
 static uint64_t workers_wanted(pwq_pool *pool) {
-    uint64_t demand = pwq_pool_in_flight(pool) + pwq_load(&pool->lingering);
+    /* The line first: a task is counted in before it leaves, and its mover starts no worker. */
+    uint64_t demand = pwq_load(&pool->lined_up);
+    if (demand && pwq_pool_closed(pool))
+        demand = 0;
+    demand += pwq_pool_in_flight(pool);
+    demand += pwq_load(&pool->lingering);
     uint64_t core = pwq_load(&pool->core_workers), held = pwq_load(&pool->queue_before_growth);
     uint64_t wanted = smaller(demand, core > 0 ? core : 1);
     if (demand > wanted + held)
@@ -113,8 +118,7 @@ bool pwq_pool_retire_worker(pwq_pool *pool, bool idle) {
     pwq_mutex_lock(&pool->lock);
     uint32_t workers = pwq_load(&pool->workers);
     bool closed = pwq_pool_closed(pool);
-    /* Whoever moves a task from the line starts no worker for it, so idle ones stay for that. */
-    bool spare = closed || (workers > pwq_load(&pool->core_workers) && !pwq_load(&pool->lined_up));
+    bool spare = closed || workers > pwq_load(&pool->core_workers);
     bool retired = workers > pwq_load(&pool->max_workers) || (idle && spare);
     if (retired) {
         pwq_store(&pool->workers, workers - 1);
