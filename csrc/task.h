@@ -29,6 +29,7 @@ enum {
     PWQ_SLEEPERS = 1 << 7,    /* a thread may be asleep on `state` */
     PWQ_WATCHED = 1 << 8,     /* its owner has more to do when it ends */
     PWQ_JOB_RAN = 1 << 9,     /* finished by its job, which holds the result */
+    PWQ_HELPER = 1 << 10,     /* a job that joins another's work: no room, no count (loop.h) */
     PWQ_FIRST_OWNER_FLAG = 1 << 16
 };
 

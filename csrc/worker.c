@@ -276,7 +276,11 @@ pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {
         if (retire_if_surplus(worker))
             return PWQ_STEP_EXIT;
         pwq_status status = take(worker, PWQ_KIND_JOB, task);
-        if (status == PWQ_OK) {
+        if (status == PWQ_OK && pwq_task_state(*task) & PWQ_HELPER) {
+            (*task)->job->run((*task)->job);
+            (*task)->job->release(*task);
+            restart_clock(worker);
+        } else if (status == PWQ_OK) {
             step = start(worker, *task);
             if (step == PWQ_STEP_RUN)
                 step = run_job(worker, *task) ? PWQ_STEP_ANNOUNCE : PWQ_STEP_SERVE;

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from pyworkq._drain import Drained
     from pyworkq._evidence import WorkerReport
     from pyworkq._install import install
+    from pyworkq._native import NativeFunction, get_include, native
     from pyworkq._registry import Registry
     from pyworkq._report import report
     from pyworkq._stats import PoolStats
@@ -44,11 +45,14 @@ if TYPE_CHECKING:
 _LAZY = {
     "Diagnosis": "_diagnosis",
     "Drained": "_drain",
+    "NativeFunction": "_native",
     "PoolStats": "_stats",
     "Registry": "_registry",
     "WorkerReport": "_evidence",
     "add_refusal_listener": "_alerts",
     "install": "_install",
+    "get_include": "_native",
+    "native": "_native",
     "pools": "pools",
     "remove_refusal_listener": "_alerts",
     "report": "_report",
@@ -69,6 +73,7 @@ __all__ = [
     "Future",
     "HandoffQueue",
     "InvalidStateError",
+    "NativeFunction",
     "Overflow",
     "PoolStats",
     "Queue",
@@ -81,7 +86,9 @@ __all__ = [
     "WorkerReport",
     "add_refusal_listener",
     "as_completed",
+    "get_include",
     "install",
+    "native",
     "pools",
     "remove_refusal_listener",
     "report",

@@ -9,6 +9,7 @@ from typing_extensions import disjoint_base
 
 from pyworkq._errors import Reason
 from pyworkq._executor import ThreadPoolExecutor
+from pyworkq._native_types import Signature
 from pyworkq._pool import Core
 from pyworkq._sizing import Sizing
 
@@ -187,3 +188,19 @@ class CollectorTimer:
     @property
     def longest(self) -> float: ...
     def __call__(self, phase: str, info: dict[str, int]) -> None: ...
+
+@final
+class NativeFunction:
+    def __new__(
+        cls, address: int, described: Signature, defaults: tuple[Any, ...], name: str, owner: object
+    ) -> Self: ...
+    @property
+    def __name__(self) -> str: ...
+    @property
+    def signature(self) -> str: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+def open_capsule(candidate: object) -> tuple[int, str] | None: ...
+def parallel_for(
+    executor: Submitter, body: NativeFunction, args: tuple[Any, ...], chunk: int
+) -> Future[None]: ...

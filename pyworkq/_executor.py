@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from pyworkq._diagnosis import Diagnosis
     from pyworkq._drain import Drained
-    from pyworkq._engine import Future, Task
+    from pyworkq._engine import Future, NativeFunction, Task
     from pyworkq._policies import Policy, PolicyName
     from pyworkq._sizing import Growth
     from pyworkq._stats import PoolStats
@@ -135,6 +135,17 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
         return _engine.map_tasks(self, fn, iterables, timeout, buffersize)
+
+    def parallel_for(
+        self, native_fn: NativeFunction, n: int, *args: object, chunk: int | None = None
+    ) -> Future[None]:
+        """Have the workers call `native_fn(start, stop, *args)` over `range(n)`, without the GIL.
+
+        Returns one future, and counts as one task. `chunk` fixes the length of each range.
+        """
+        if chunk is not None and _checks.count("chunk", chunk) == 0:
+            raise ValueError("chunk must be None or > 0")
+        return _engine.parallel_for(self, native_fn, (_checks.count("n", n), *args), chunk or 0)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse new tasks. Queued ones still run, unless `cancel_futures` is true.

@@ -1,0 +1,39 @@
+/* A parallel loop: function(start, stop, ...) over [0, size), in chunks claimed in order.
+ *
+ * The loop is one task of its pool. The worker that takes it leads: it opens the loop, runs chunks,
+ * and waits for the last one to end. Helpers are entries queued right behind that task. They hold
+ * no room and enter no counter, but count as lingering workers, so the pool grows for them and a
+ * closed pool keeps its workers. The leader waits only for chunks that are already running, so the
+ * loop ends whether or not any helper comes.
+ *
+ * A chunk is claimed at the update of `next`. A helper may outlive the task, so the loop has a
+ * reference count; but it calls the function only for a claimed chunk, while the leader waits.
+ */
+#ifndef PWQ_LOOP_H
+#define PWQ_LOOP_H
+
+#include "function.h"
+#include "pool.h"
+
+typedef struct pwq_loop pwq_loop;
+
+/* Copies the function and its arguments, of which the first two are ignored. `size` and `chunk` are
+ * below 2**63, and a `chunk` of zero leaves the sizes to the loop. `team`, at least one, is the
+ * most threads that may work on it. NULL if there is no memory. */
+pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *arguments, uint64_t size,
+                          uint64_t chunk, uint32_t team);
+
+/* Once at most, after the pool has accepted the loop's task. Afterwards, ask
+ * pwq_pool_short_of_workers. */
+void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine);
+
+/* Once at most. Returns when every chunk has run. */
+void pwq_loop_lead(pwq_loop *loop);
+
+/* For a loop that has been led or never will be: sends its helpers away. Its pool must be alive. */
+void pwq_loop_dismiss(pwq_loop *loop);
+
+/* Drops the creator's reference. */
+void pwq_loop_release(pwq_loop *loop);
+
+#endif

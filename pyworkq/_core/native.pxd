@@ -1,0 +1,37 @@
+# Declarations for native tasks: csrc/function.h, loop.h and group.h, which say what each does.
+from libc.stdint cimport uint8_t, uint32_t, uint64_t, uintptr_t
+
+from csrc cimport cbool, pwq_atomic_u64, pwq_hazards, pwq_pool, pwq_status
+
+cdef extern from "function.h" nogil:
+    enum:
+        PWQ_MAX_ARGUMENTS
+    ctypedef struct pwq_scalar:
+        cbool is_real
+        uint8_t size
+    ctypedef struct pwq_function:
+        uint8_t count
+    const char *pwq_function_init(
+        pwq_function *function, uintptr_t address, cbool returns_real,
+        const pwq_scalar *parameters, int count)
+    uint64_t pwq_function_call(const pwq_function *function, const uint64_t *arguments)
+
+cdef extern from "loop.h" nogil:
+    ctypedef struct pwq_loop
+    pwq_loop *pwq_loop_create(
+        const pwq_function *function, const uint64_t *arguments, uint64_t size, uint64_t chunk,
+        uint32_t team)
+    void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine)
+    void pwq_loop_lead(pwq_loop *loop)
+    void pwq_loop_dismiss(pwq_loop *loop)
+    void pwq_loop_release(pwq_loop *loop)
+
+cdef extern from "group.h" nogil:
+    ctypedef void (*pwq_callback)(void *argument) noexcept nogil
+    ctypedef struct pwq_group:
+        pwq_pool *pool
+        pwq_callback on_unrun
+        pwq_atomic_u64 unrun
+    pwq_status pwq_group_submit(pwq_group *group, pwq_callback function, void *argument)
+    cbool pwq_group_wait(pwq_group *group, uint64_t deadline)
+    uint64_t pwq_exchange_u64 "pwq_exchange" (pwq_atomic_u64 *at, uint64_t value)

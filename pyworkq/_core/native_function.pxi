@@ -1,0 +1,136 @@
+# A C function that has been wrapped, and one call of it.
+
+cdef struct CallJob:
+    pwq_job job  # first, so that a job is its CallJob
+    const pwq_function *function  # borrowed: the future keeps the function until the job has run
+    uint64_t words[PWQ_MAX_ARGUMENTS]  # the arguments, and afterwards the result
+
+
+cdef void run_call(pwq_job *job) noexcept nogil:
+    cdef CallJob *call = <CallJob *>job
+    call.words[0] = pwq_function_call(call.function, call.words)
+
+
+@cython.final
+cdef class FunctionCall(NativeCall):
+    cdef HeldBuffer *buffers
+    cdef char result_kind
+    cdef uint8_t result_size
+    cdef CallJob call
+
+    cdef result(self):
+        return value_of_word(self.result_kind, self.result_size, self.call.words[0])
+
+    cdef void release(self) noexcept:
+        release_buffers(&self.buffers)
+
+    def __dealloc__(self):
+        release_buffers(&self.buffers)
+
+
+cdef call_here(NativeCallable fn, tuple args, dict kwargs):
+    call = fn.prepare(items_of(args), len(args), tuple(kwargs) if kwargs else None)
+    cdef pwq_job *job = call.job
+    with nogil:
+        job.run(job)
+    return call.result()
+
+
+@cython.final
+cdef class NativeFunction(NativeCallable):
+    """A C function that a pool's workers run without the GIL. `pyworkq.native` makes one.
+
+    Calling it directly runs it on the calling thread, also without the GIL.
+    """
+
+    cdef pwq_function function
+    cdef ValueType result_type
+    cdef ValueType parameter_types[PWQ_MAX_ARGUMENTS]
+    cdef tuple defaults  # of the last parameters
+    cdef object described  # a pyworkq._native_types.Signature
+    cdef object owner  # whatever keeps the code alive
+    cdef readonly str __name__
+    cdef object __weakref__
+
+    def __cinit__(self, uintptr_t address, described, tuple defaults not None, str name, owner):
+        cdef pwq_scalar scalars[PWQ_MAX_ARGUMENTS]
+        cdef ValueType *each
+        cdef int i, count = len(described.parameters)
+        if address == 0:
+            raise ValueError("the function pointer is null")
+        if count > PWQ_MAX_ARGUMENTS:
+            raise ValueError(
+                f"a native function takes at most {PWQ_MAX_ARGUMENTS} arguments, not {count}"
+            )
+        self.result_type = value_type_of(described.result)
+        for i in range(count):
+            each = &self.parameter_types[i]
+            each[0] = value_type_of(described.parameters[i])
+            scalars[i] = pwq_scalar(each.kind == KIND_REAL, each.size)
+        cdef const char *refusal = pwq_function_init(
+            &self.function, address, self.result_type.kind == KIND_REAL, scalars, count
+        )
+        if refusal != NULL:
+            raise NotImplementedError(refusal.decode("ascii"))
+        self.described, self.defaults, self.__name__, self.owner = described, defaults, name, owner
+
+    @property
+    def signature(self):
+        """The function's type, as C text."""
+        return str(self.described)
+
+    def __getattr__(self, name):
+        # A class cannot have a descriptor of this name. Logs and reports name a task by it.
+        if name == "__qualname__":
+            return self.__name__
+        raise AttributeError(f"'NativeFunction' object has no attribute {name!r}")
+
+    def __repr__(self):
+        return f"<native function {self.__name__}: {self.described}>"
+
+    def __call__(self, *args, **kwargs):
+        return call_here(self, args, kwargs)
+
+    cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
+        cdef FunctionCall call = FunctionCall.__new__(FunctionCall)
+        self.convert(0, arguments, positional, keywords, call.call.words, &call.buffers)
+        call.result_kind, call.result_size = self.result_type.kind, self.result_type.size
+        call.call.function = &self.function
+        call.call.job.run = run_call
+        call.job = &call.call.job
+        return call
+
+    cdef int convert(
+        self, int first, PyObject **arguments, Py_ssize_t given, keywords, uint64_t *words,
+        HeldBuffer **held,
+    ) except -1:
+        """Fill `words` for the parameters from `first` on."""
+        cdef int i = first, count = self.function.count
+        cdef const ValueType *wanted
+        if keywords is not None and len(keywords):
+            raise TypeError(f"{self.__name__}() takes no keyword arguments")
+        if first + given != count and not count - len(self.defaults) <= first + given < count:
+            after = " after start and stop" if first else ""
+            raise TypeError(
+                f"{self.__name__}() takes {count - first} argument{'s' * (count - first != 1)}"
+                f"{after}, not {given}: it is {self.described}"
+            )
+        try:
+            for i in range(first, count):
+                wanted = &self.parameter_types[i]
+                if i - first < given:
+                    value = <object>arguments[i - first]
+                else:
+                    value = self.defaults[i - count]
+                if wanted.kind == KIND_REAL:
+                    words[i] = real_word(wanted, value)
+                elif wanted.kind == KIND_POINTER:
+                    words[i] = pointer_word(wanted, value, held)
+                else:
+                    words[i] = integer_word(wanted, value)
+        except (TypeError, ValueError, OverflowError) as error:
+            if type(error) in (TypeError, ValueError, OverflowError):
+                text = self.described.parameters[i].text
+                error.args = (f"{self.__name__}() argument {i + 1} ({text}): {error}",)
+            raise
+        return 0
