@@ -42,8 +42,12 @@ cdef int announce_if_due(FutureBase future) except -1:
             future.waiters = None
     if type(waiters) is not list:
         return 0 if waiters is None else (<Collector>waiters).add(future)
-    # A copy, because a collector takes itself off the list without the lock.
-    for waiter in (<list>waiters).copy():
+    try:
+        # A copy, because a collector takes itself off the list without the lock.
+        waiters = (<list>waiters).copy()
+    except MemoryError:
+        pass  # rather the small risk of skipping one than telling none
+    for waiter in <list>waiters:
         tell(waiter, future, phase)
     return 0
 
@@ -76,10 +80,12 @@ cdef int unlock(FutureBase future) except -1:
 
 
 cdef int lock(FutureBase future, uint64_t deadline) except -1:
+    phase_of(future)
+    if is_inherited(future):
+        reset_inherited_lock(future)
     if holds_lock(future):
         future.lock_depth += 1
         return True
-    phase_of(future)
     while not try_lock(future):
         if not wait_while(&future.task, LOCKED, LOCKED, &lock_spin, deadline):
             return False

@@ -58,7 +58,16 @@ cdef int fail_inherited(FutureBase future) except -1:
     with cython.critical_section(future):
         _callbacks, _waiters = future.callbacks, future.waiters
         future.callbacks = future.waiters = None
-    if not holds_lock(future):
-        pwq_task_change(&future.task, 0, 0, LOCKED, 0)
     record_finish(future, error, True)
     return 0
+
+
+cdef void reset_inherited_lock(FutureBase future) noexcept:
+    """For a future that is done. Only the thread that forked can still hold its lock, and the
+    waiters not yet told belong to the parent."""
+    with cython.critical_section(future):
+        if is_inherited(future):
+            future.task.generation = fork_generation
+            if future.lock_owner != main_thread:
+                future.lock_owner = 0
+                pwq_task_change(&future.task, 0, 0, LOCKED, ANNOUNCED)
