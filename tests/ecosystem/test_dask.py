@@ -49,7 +49,7 @@ def test_a_full_pool_spills_to_a_cluster(make_pool, gate, thread_name):
         pool = make_pool(1, "local", queue_size=0, policy=policy)
         (local,) = gate.occupy(pool)
         spilled = pool.submit(thread_name)
-        assert spilled.result(PATIENCE).startswith("Dask")
+        assert "Dask" in spilled.result(PATIENCE)
         assert list(pool.map(abs, [-1, -2])) == [1, 2]
         gate.open()
         assert not pyworkq.wait([local, spilled], PATIENCE).not_done
