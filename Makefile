@@ -9,7 +9,7 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find csrc pyworkq -type f -not -path '*/__pycache__/*')
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp')
 
-.PHONY: install demo test test-c lint format clean
+.PHONY: install demo test test-cross test-ecosystem wheels test-c lint format clean
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -44,6 +44,32 @@ build/c/build.ninja: | $(VENV)/.created
 test-c: build/c/build.ninja
 	$(BIN)/cmake --build build/c --target stress
 	$(BIN)/ctest --test-dir build/c -R ^stress -j 2 --output-on-failure
+
+test-ecosystem: install $(VENV)/.extra-test $(VENV)/.extra-test-ecosystem
+	$(BIN)/pytest tests/ecosystem $(PYTEST_ARGS)
+
+# The C stress tests for other platforms, under emulators: see docs/platforms.md.
+CROSS_aarch64 := Linux aarch64 aarch64-linux-gnu-gcc qemu-aarch64
+CROSS_musl := Linux x86_64 musl-gcc env
+CROSS_windows := Windows AMD64 x86_64-w64-mingw32-gcc wine
+
+test-cross: test-cross-aarch64 test-cross-musl test-cross-windows
+
+# Windows has no alarm(), and this makes it do nothing: ctest's timeout ends a hang instead.
+test-cross-windows: export CFLAGS := -D__USE_MINGW_ALARM
+test-cross-%: export WINEPREFIX := $(abspath build/wine)
+test-cross-%: | $(VENV)/.created
+	$(BIN)/cmake -S tests/c -B build/$* -G Ninja -DCMAKE_EXE_LINKER_FLAGS=-static $(join \
+	-DCMAKE_SYSTEM_NAME= -DCMAKE_SYSTEM_PROCESSOR= -DCMAKE_C_COMPILER= \
+	-DCMAKE_CROSSCOMPILING_EMULATOR=,$(CROSS_$*))
+	$(BIN)/cmake --build build/$* --target stress-plain-futex stress-plain-portable
+	$(BIN)/ctest --test-dir build/$* -R ^stress-plain -j 2 --timeout 600 --output-on-failure
+
+# An sdist and, from it, a tested wheel for each interpreter, in wheelhouse/.
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14 python3.14t python3.15
+
+wheels: $(VENV)/.extra-wheels
+	PYTEST_ADDOPTS="$(PYTEST_ARGS)" tools/wheels.sh $(PYTHONS)
 
 lint: install $(VENV)/.extra-lint
 	$(BIN)/ruff check

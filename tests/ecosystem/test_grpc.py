@@ -9,8 +9,8 @@ def serve(make_pool):
     """Start a server on loopback whose one method is `handler`. Returns its pool and a stub."""
     endings = []
 
-    def serve(handler, workers, queue_size, **options):
-        pool = make_pool(workers, queue_size=queue_size)
+    def serve(handler, workers, **options):
+        pool = make_pool(workers)
         methods = {"Call": grpc.unary_unary_rpc_method_handler(lambda body, _: handler(body))}
         server = grpc.server(pool, [grpc.method_handlers_generic_handler("T", methods)], **options)
         port = server.add_insecure_port("127.0.0.1:0")
@@ -25,14 +25,14 @@ def serve(make_pool):
 
 
 def test_a_server_answers_concurrent_calls(serve):
-    pool, call = serve(bytes.upper, 4, None)
+    pool, call = serve(bytes.upper, 4)
     replies = [call.future(b"n%d" % n, timeout=PATIENCE) for n in range(100)]
     assert [reply.result() for reply in replies] == [b"N%d" % n for n in range(100)]
     assert pool.stats().accepted == 100
 
 
 def test_a_server_bounded_by_grpc_sheds_load_and_lives(serve, gate):
-    pool, call = serve(gate, 2, 1, maximum_concurrent_rpcs=3)
+    pool, call = serve(gate, 2, maximum_concurrent_rpcs=3)
     held = [call.future(b"held", timeout=PATIENCE) for _ in range(2)]
     gate.await_arrivals(2)
     held.append(call.future(b"held", timeout=PATIENCE))
@@ -40,4 +40,4 @@ def test_a_server_bounded_by_grpc_sheds_load_and_lives(serve, gate):
     assert call.future(b"", timeout=PATIENCE).code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     gate.open()
     assert [reply.result() for reply in held] == [b"held"] * 3
-    assert pool.stats().rejected == 0
+    assert pool.stats().accepted == 3

@@ -8,7 +8,9 @@ from ..support import run_python
 PROGRAM = Path(__file__).with_name("traced_program.py").read_text()
 
 
-@pytest.mark.parametrize("steps", ["patch import", "import patch", "patch install", "install patch"])
+@pytest.mark.parametrize(
+    "steps", ["patch import", "import patch", "patch install", "install patch"]
+)
 @pytest.mark.parametrize("tracer", ["opentelemetry", "sentry", "ddtrace"])
 def test_each_task_has_its_own_users_context_and_bounds_hold(tracer, steps, store):
     # The program makes no span. Should ddtrace report anything, it goes to the test's own server.
