@@ -56,7 +56,7 @@ CROSS_windows := Windows AMD64 x86_64-w64-mingw32-gcc wine
 test-cross: test-cross-aarch64 test-cross-musl test-cross-windows
 
 # Windows has no alarm(), and this makes it do nothing: ctest's timeout ends a hang instead.
-test-cross-windows: export CFLAGS := -D__USE_MINGW_ALARM
+test-cross-windows: export CFLAGS := -D_POSIX -D__USE_MINGW_ALARM
 test-cross-%: export WINEPREFIX := $(abspath build/wine)
 test-cross-%: | $(VENV)/.created
 	$(BIN)/cmake -S tests/c -B build/$* -G Ninja -DCMAKE_EXE_LINKER_FLAGS=-static $(join \
