@@ -51,7 +51,7 @@ test-ecosystem: install $(VENV)/.extra-test $(VENV)/.extra-test-ecosystem
 # The C stress tests for other platforms, under emulators: see docs/platforms.md.
 CROSS_aarch64 := Linux aarch64 aarch64-linux-gnu-gcc qemu-aarch64
 CROSS_musl := Linux x86_64 musl-gcc env
-CROSS_windows := Windows AMD64 x86_64-w64-mingw32-gcc wine
+CROSS_windows := Windows AMD64 x86_64-w64-mingw32-gcc-posix wine
 
 test-cross: test-cross-aarch64 test-cross-musl test-cross-windows
 
