@@ -12,7 +12,7 @@ FILES = [
 
 def test_the_wheel_holds_the_stubs_and_the_c_api():
     names = {file.as_posix().removeprefix("pyworkq/") for file in FILES}
-    assert {"py.typed", "_engine.pyi"} <= names
+    assert {"py.typed", "_engine.pyi", "include/pyworkq.h", "include/pyworkq_api.pxd"} <= names
 
 
 def test_the_wheel_holds_one_extension_and_no_build_debris():
