@@ -7,7 +7,7 @@ import pytest
 
 import pyworkq
 
-NOT_CALLED_BY_USERS = (pyworkq.Future, pyworkq.ShutDown, pyworkq.Task)
+NOT_CALLED_BY_USERS = (pyworkq.Future, pyworkq.NativeFunction, pyworkq.ShutDown, pyworkq.Task)
 
 
 def is_ours(owner):
