@@ -1,5 +1,8 @@
 # The call that a future carries: storing it, making it, describing it and letting it go.
 
+cdef enum:
+    SUBMITS_BETWEEN_COLLECTIONS = 64
+
 
 cdef class NativeCall:
     """One call of a native function, with its arguments converted: a job for a worker."""
@@ -16,6 +19,8 @@ cdef class NativeCall:
 
 cdef class NativeCallable:
     """A callable that workers run without the GIL."""
+
+    cdef bint takes_pointers
 
     cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
         raise NotImplementedError
@@ -48,7 +53,12 @@ cdef inline FutureBase create_task(
     if not PyFunction_Check(fn) and isinstance(fn, NativeCallable):
         future.context = (<NativeCallable>fn).prepare(arguments, positional, keywords)
         future.task.job = (<NativeCall>future.context).job
-        collect_spent(pool)
+        # In batches, to keep off the workers' cache line, unless much memory may be waiting.
+        if (
+            (<NativeCallable>fn).takes_pointers
+            or pwq_load_u64(&pool.shared.accepted) % SUBMITS_BETWEEN_COLLECTIONS == 0
+        ):
+            collect_spent(pool)
     elif pool.copy_context or submits_for_awaiter():
         future.context = PyContext_CopyCurrent()
     return future
@@ -121,21 +131,28 @@ cdef inline int forget_call(FutureBase future) except -1:
             _keywords, future.keywords = future.keywords, None
         if future.context is not None and future.task.job == NULL:
             _context, future.context = future.context, None
-    if future.task.job != NULL:
-        (<NativeCall>future.context).release()
+        if future.task.job != NULL:
+            # In the section, so that no other thread has the result while a buffer is still held.
+            call = <NativeCall>future.context
+            call.release()
+    return 0
+
+
+cdef inline int take_job_result(FutureBase future) except -1:
+    with cython.critical_section(future):
+        if pwq_task_state(&future.task) & PWQ_JOB_RAN:
+            _previous = future.outcome
+            store_outcome(future, (<NativeCall>future.context).result(), False)
+            pwq_task_change(&future.task, 0, 0, PWQ_JOB_RAN, 0)
     return 0
 
 
 cdef int settle_job(FutureBase future) except -1:
-    """Turn a finished job's result into the future's, and let go of its arguments."""
+    """Let go of a finished job's arguments, and turn its result into the future's."""
     with cython.critical_section(future):
-        if not pwq_task_state(&future.task) & PWQ_JOB_RAN:
-            return 0
-        _previous = future.outcome
-        store_outcome(future, (<NativeCall>future.context).result(), False)
         pool = future.pool
-        pwq_task_change(&future.task, 0, 0, PWQ_JOB_RAN, 0)
     forget_call(future)
+    take_job_result(future)
     # Spares a worker the wait for the GIL.
     return 0 if pool is None else collect_spent(pool)
 
@@ -147,6 +164,13 @@ cdef int collect_spent(Pool pool) except -1:
         future = adopt(task)
         task = task.job.next_spent
         forget_call(future)
+        try:
+            take_job_result(future)
+        except MemoryError:
+            continue  # whoever asks for the result tries again
+        # The next call reuses its memory. From here on, `task.job` only says that it was a job.
+        with cython.critical_section(future):
+            _call, future.context = future.context, None
     return 0
 
 

@@ -68,7 +68,7 @@ cdef extern from "worker.h" nogil:
         PWQ_NOT_HELD, PWQ_WITHDRAWN, PWQ_WITHDRAWN_AND_OWNED
     ctypedef struct pwq_pool:
         pwq_atomic_u32 workers, max_workers
-        pwq_atomic_u64 rejected, caller_ran
+        pwq_atomic_u64 accepted, rejected, caller_ran
         uint64_t queue_timeout
         pwq_histogram wait_times, run_times
     ctypedef struct pwq_counts:

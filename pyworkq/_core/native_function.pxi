@@ -1,9 +1,14 @@
 # A C function that has been wrapped, and one call of it.
 
+cdef enum:
+    INLINE_WORDS = 4
+
+
 cdef struct CallJob:
     pwq_job job  # first, so that a job is its CallJob
     const pwq_function *function  # borrowed: the future keeps the function until the job has run
-    uint64_t words[PWQ_MAX_ARGUMENTS]  # the arguments, and afterwards the result
+    uint64_t *words  # the arguments, and afterwards the result
+    uint64_t inline_words[INLINE_WORDS]
 
 
 cdef void run_call(pwq_job *job) noexcept nogil:
@@ -26,6 +31,8 @@ cdef class FunctionCall(NativeCall):
 
     def __dealloc__(self):
         release_buffers(&self.buffers)
+        if self.call.words != &self.call.inline_words[0]:
+            PyMem_Free(self.call.words)
 
 
 cdef call_here(NativeCallable fn, tuple args, dict kwargs):
@@ -67,6 +74,7 @@ cdef class NativeFunction(NativeCallable):
             each = &self.parameter_types[i]
             each[0] = value_type_of(described.parameters[i])
             scalars[i] = pwq_scalar(each.kind == KIND_REAL, each.size)
+            self.takes_pointers |= each.kind == KIND_POINTER
         cdef const char *refusal = pwq_function_init(
             &self.function, address, self.result_type.kind == KIND_REAL, scalars, count
         )
@@ -93,6 +101,11 @@ cdef class NativeFunction(NativeCallable):
 
     cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
         cdef FunctionCall call = FunctionCall.__new__(FunctionCall)
+        call.call.words = &call.call.inline_words[0]
+        if self.function.count > INLINE_WORDS:
+            call.call.words = <uint64_t *>PyMem_Malloc(self.function.count * sizeof(uint64_t))
+            if call.call.words == NULL:
+                raise MemoryError()
         self.convert(0, arguments, positional, keywords, call.call.words, &call.buffers)
         call.result_kind, call.result_size = self.result_type.kind, self.result_type.size
         call.call.function = &self.function

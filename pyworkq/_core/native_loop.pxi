@@ -52,7 +52,7 @@ cdef class Loop(NativeCallable):
                     f"parallel_for needs a function of two integers, start and stop, and then any "
                     f"others, but {body.__name__}() is {body.described}"
                 )
-        self.body, self.team = body, 1
+        self.body, self.team, self.takes_pointers = body, 1, body.takes_pointers
 
     def __getattr__(self, name):
         if name in ("__name__", "__qualname__"):

@@ -176,3 +176,11 @@ def test_an_ndpointer_is_a_typed_pointer(kernels_path):
     assert native(bump)(numpy.ones(1, numpy.int32)) == 1
     with pytest.raises(TypeError, match="cannot point to items"):
         native(bump)(numpy.ones(1))
+
+
+def test_a_task_takes_sixteen_arguments_of_any_mix(pool):
+    kinds = [ctypes.c_int64, ctypes.c_float, ctypes.c_void_p, ctypes.c_double] * 4
+    values, seen = [-1, 2.5, 3, 4.25, 5, 6.5, 7, 8.25] * 2, []
+    function = ctypes.CFUNCTYPE(None, *kinds)(lambda *args: seen.extend(args))
+    assert pool.submit(native(function), *values).result() is None
+    assert seen == values

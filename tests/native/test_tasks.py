@@ -192,3 +192,19 @@ def test_the_interpreter_runs_queued_tasks_before_it_exits(kernels_path):
             pool.submit(bump, count)
     """
     assert run_python(source, kernels_path).stdout == "5000\n"
+
+
+def test_a_buffer_is_free_once_any_thread_has_the_result(pool, bump):
+    count = counter()
+    for i in range(3000):
+        future = pool.submit(bump, count)
+        future.add_done_callback(id)  # so that the worker races to let go as well
+        assert future.result() == i
+        assert is_resizable(count)
+
+
+def test_run_awaits_one(pool, bump):
+    async def main():
+        return await asyncio.gather(*(pool.run(bump, array("i", [i])) for i in range(100)))
+
+    assert asyncio.run(main()) == list(range(100))
