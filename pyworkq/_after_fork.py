@@ -1,0 +1,24 @@
+"""`os.register_at_fork` for objects that come and go."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+T = TypeVar("T")
+
+_repairs: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
+
+
+def repair_in_forked_child(owner: T, repair: Callable[[T], None]) -> None:
+    """Call `repair(owner)` in every forked child, for as long as `owner` lives."""
+    _repairs[owner] = repair
+
+
+def _repair_all() -> None:
+    for owner, repair in list(_repairs.items()):
+        repair(owner)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_repair_all)
