@@ -36,22 +36,31 @@ if TYPE_CHECKING:
     from pyworkq._drain import Drained
     from pyworkq._evidence import WorkerReport
     from pyworkq._install import install
+    from pyworkq._journal import Journal
+    from pyworkq._journal_task import JournalError, JournalTask
     from pyworkq._native import NativeFunction, get_include, native
     from pyworkq._registry import Registry
     from pyworkq._report import report
+    from pyworkq._signals import drain_on_signal
     from pyworkq._stats import PoolStats
+    from pyworkq._tickets import Tickets
 
 # Names that load on first use, and their modules.
 _LAZY = {
     "Diagnosis": "_diagnosis",
     "Drained": "_drain",
+    "Journal": "_journal",
+    "JournalError": "_journal_task",
+    "JournalTask": "_journal_task",
     "NativeFunction": "_native",
     "PoolStats": "_stats",
     "Registry": "_registry",
+    "Tickets": "_tickets",
     "WorkerReport": "_evidence",
     "add_refusal_listener": "_alerts",
-    "install": "_install",
+    "drain_on_signal": "_signals",
     "get_include": "_native",
+    "install": "_install",
     "native": "_native",
     "pools": "pools",
     "remove_refusal_listener": "_alerts",
@@ -73,6 +82,9 @@ __all__ = [
     "Future",
     "HandoffQueue",
     "InvalidStateError",
+    "Journal",
+    "JournalError",
+    "JournalTask",
     "NativeFunction",
     "Overflow",
     "PoolStats",
@@ -82,10 +94,12 @@ __all__ = [
     "ShutDown",
     "Task",
     "ThreadPoolExecutor",
+    "Tickets",
     "TimeoutError",
     "WorkerReport",
     "add_refusal_listener",
     "as_completed",
+    "drain_on_signal",
     "get_include",
     "install",
     "native",

@@ -1,0 +1,133 @@
+"""The thread that uses a journal's store, and shares each commit among all who wait for one.
+
+A thread of its own, rather than a leader among the callers, so that no caller holds anything that
+the others need: Ctrl-C or a signal handler can interrupt one at any point.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from pyworkq._after_fork import repair_in_forked_child
+from pyworkq._journal_store import LARGEST_BATCH, Change, Store
+from pyworkq._journal_task import JournalError
+
+T = TypeVar("T")
+
+
+class _Request:
+    """A change to commit or a function of the store to call, and then its outcome."""
+
+    __slots__ = ("answered", "error", "result", "sync", "work")
+
+    def __init__(self, work: Any, sync: bool) -> None:
+        self.work = work
+        self.sync = sync
+        self.result: Any = None
+        self.error: Exception | None = None
+        self.answered = threading.Lock()
+        self.answered.acquire()
+
+
+class Writer:
+    """Lends a `Store` to any number of threads, and closes it in the end."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self._refusal: str | None = None
+        self.inherited = False
+        # A daemon, because it has to outlive the pools, which drain at interpreter exit.
+        self._thread = threading.Thread(target=self._serve, name="pyworkq-journal", daemon=True)
+        self._thread.start()
+        repair_in_forked_child(self, Writer._disown)
+
+    def write(self, change: Change, *, sync: bool) -> None:
+        """Return once `change` is committed; see `Store.apply`."""
+        self._ask(_Request(change, sync))
+
+    def call(self, function: Callable[[Store], T]) -> T:
+        """Return `function(store)`."""
+        result: T = self._ask(_Request(function, False))
+        return result
+
+    def close(self) -> None:
+        """Answer what was asked so far, and close the store."""
+        self._requests.put(None)
+        if threading.current_thread() is not self._thread:  # a collection can run on any thread
+            self._thread.join()
+
+    def _ask(self, request: _Request) -> Any:
+        self._requests.put(request)
+        # Read after the put: either the thread's last sweep sees the request, or we see this.
+        if self._refusal is not None:
+            self._refuse_waiting()
+        request.answered.acquire()
+        if request.error is not None:
+            raise request.error
+        return request.result
+
+    def _serve(self) -> None:
+        try:
+            while self._serve_batch():
+                pass
+        finally:
+            self._refusal = "is closed"
+            self._refuse_waiting()
+            self._store.close()
+
+    def _serve_batch(self) -> bool:
+        """Answer the requests that gathered during the last commit. Return False to stop.
+
+        Waiting for more would make larger batches, but was slower on a fast disk: the callers'
+        own work then no longer overlaps the commits.
+        """
+        writes = []
+        while (request := self._requests.get()) is not None:
+            if callable(request.work):
+                self._perform(request)
+                request.answered.release()
+            else:
+                writes.append(request)
+            if len(writes) == LARGEST_BATCH or self._requests.empty():
+                break
+        if writes:
+            self._commit(writes)
+        return request is not None
+
+    def _commit(self, writes: list[_Request]) -> None:
+        try:
+            self._store.apply([each.work for each in writes], sync=any(w.sync for w in writes))
+        except Exception:
+            # One by one, so that a task too large for the disk fails alone.
+            self._store.reclaim_log()
+            for request in writes:
+                self._perform(request)
+        for request in writes:
+            request.answered.release()
+
+    def _perform(self, request: _Request) -> None:
+        try:
+            if callable(request.work):
+                request.result = request.work(self._store)
+            else:
+                self._store.apply([request.work], sync=request.sync)
+        except Exception as error:
+            request.error = error
+
+    def _refuse_waiting(self) -> None:
+        with suppress(Empty):
+            while True:
+                if (request := self._requests.get_nowait()) is not None:
+                    request.error = JournalError(
+                        f"the journal {self._store.path!r} {self._refusal}"
+                    )
+                    request.answered.release()
+
+    def _disown(self) -> None:
+        self.inherited = True
+        self._refusal = "belongs to the process that opened it, not to a forked child"
+        self._requests = SimpleQueue()
+        self._store.disown()

@@ -1,0 +1,154 @@
+"""Numbered futures for a client that multiplexes requests over one connection."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from concurrent.futures import InvalidStateError
+from functools import partial
+from typing import Any, Self
+
+from pyworkq._engine import Future
+from pyworkq._executor import ThreadPoolExecutor
+from pyworkq._feeder import Feeder, Job
+from pyworkq._log import logger
+from pyworkq._timer import Alarm, Timer, time_limit
+
+
+class _Ticket(Future[Any]):
+    """A future that is completed in place, but whose callbacks run on the pool.
+
+    Completing it on the pool instead would hang a pool whose workers all wait for replies.
+    """
+
+    def __init__(self, feeder: Feeder) -> None:
+        super().__init__()
+        self._feeder = feeder
+        self._expiry: Alarm | None = None
+        self._due: list[Callable[[Any], object]] = []
+        # Held from the request for a turn on the pool to its end, so callbacks stay in order.
+        self._turn = threading.Lock()
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        """Have the pool call `fn(future)` once the ticket has ended, even if it already has."""
+        self._due.append(fn)
+        if self.done():
+            self._request_turn()
+
+    def _request_turn(self) -> None:
+        if self._due and self._turn.acquire(blocking=False):
+            self._feeder.put_without_callbacks(_Turn(self))
+
+
+class _Turn(Job):
+    """Runs the callbacks of a ticket that has ended."""
+
+    def __init__(self, ticket: _Ticket) -> None:
+        self.__name__ = self.__qualname__ = "ticket callbacks"  # what logs call the task
+        self._feeder = ticket._feeder
+        # Popped by whoever runs the turn: a drain both strands it and hands it to its caller.
+        self._unclaimed = [ticket]
+
+    def run(self) -> None:
+        try:
+            ticket = self._unclaimed.pop()
+        except IndexError:
+            return
+        while ticket._due:
+            callbacks = ticket._due[:]
+            del ticket._due[: len(callbacks)]
+            for callback in callbacks:
+                try:
+                    callback(ticket)
+                except BaseException:
+                    logger.exception("a ticket's callback raised")
+        ticket._turn.release()
+        ticket._request_turn()
+
+    def strand(self) -> None:
+        self._feeder.helper.call_later(0, self.run)
+
+
+class Tickets:
+    """Matches replies to numbered requests, and expires the requests that get none.
+
+    Exactly one of `resolve`, `fail`, the future's `cancel`, expiry and `close` ends a ticket.
+    No method waits for the pool or runs a future's callbacks: those run on `pool`.
+    """
+
+    def __init__(self, pool: ThreadPoolExecutor, timeout: float | None = 3.0) -> None:
+        self._timeout = time_limit("timeout", timeout)
+        self._feeder = Feeder(pool, "pyworkq-tickets-helper")
+        self._timer = Timer("pyworkq-tickets-timer", daemon=True)
+        self._numbers = itertools.count(1)
+        self._open: dict[int, _Ticket] = {}
+        self._closed = False
+
+    def open(self, timeout: float | None = None) -> tuple[int, Future[Any]]:
+        """Return a new number and the future of its reply.
+
+        The future fails with TimeoutError after `timeout` seconds, by default the constructor's.
+        """
+        timeout = self._timeout if timeout is None else time_limit("timeout", timeout)
+        number = next(self._numbers)
+        ticket = _Ticket(self._feeder)
+        Future.add_done_callback(ticket, partial(self._ended, number))
+        # Listed before `_closed` is read, so that a racing `close` cannot miss it.
+        self._open[number] = ticket
+        try:
+            if self._closed:
+                raise RuntimeError("cannot open a ticket after close")
+            ticket._expiry = self._timer.call_later(timeout, partial(self._expire, number, timeout))
+        except BaseException:
+            ticket.cancel()
+            raise
+        return number, ticket
+
+    def resolve(self, number: int, reply: object) -> bool:
+        """End a ticket with `reply`. Return False if it has ended already or is unknown."""
+        return self._end(number, _Ticket.set_result, reply)
+
+    def fail(self, number: int, error: BaseException) -> bool:
+        """End a ticket with `error`. Return False if it has ended already or is unknown."""
+        if not isinstance(error, BaseException):
+            raise TypeError(f"error must be an exception instance, not {error!r}")
+        return self._end(number, _Ticket.set_exception, error)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Refuse new tickets, and fail the open ones with `error`, by default a RuntimeError."""
+        if not isinstance(error, BaseException | None):
+            raise TypeError(f"error must be an exception instance or None, not {error!r}")
+        self._closed = True
+        for number in self._open.copy():
+            closed = RuntimeError(f"ticket {number} was closed before its reply came")
+            self.fail(number, closed if error is None else error)
+        self._timer.wake()
+
+    @property
+    def pending(self) -> int:
+        """How many tickets are open."""
+        return len(self._open)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _end(self, number: int, complete: Callable[[_Ticket, Any], None], outcome: object) -> bool:
+        ticket = self._open.pop(number, None)
+        if ticket is None:
+            return False
+        try:
+            complete(ticket, outcome)
+        except InvalidStateError:  # cancelled just now
+            return False
+        return True
+
+    def _expire(self, number: int, timeout: float) -> None:
+        self.fail(number, TimeoutError(f"ticket {number} got no reply within {timeout:g} s"))
+
+    def _ended(self, number: int, ticket: Any) -> None:
+        self._open.pop(number, None)
+        if ticket._expiry is not None:
+            ticket._expiry.cancel()
+        ticket._request_turn()

@@ -1,0 +1,463 @@
+"""Submitting, retrying and stopping, within one process."""
+
+import collections
+import enum
+import gc
+import itertools
+import threading
+import time
+from queue import SimpleQueue
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pyworkq
+from pyworkq import Journal, JournalError, RejectedExecutionError, ThreadPoolExecutor
+from pyworkq._journal_store import Store
+from pyworkq._journal_task import decode_arguments, encode_arguments
+
+from .durable_support import closed_gate, occupied
+from .support import PATIENCE
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "tasks.db"
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(1, "worker") as pool:
+        yield pool
+
+
+@pytest.fixture
+def journal(path, pool):
+    with open_journal(path, pool) as journal:
+        yield journal
+
+
+def echo(*args, **kwargs):
+    return args, kwargs
+
+
+def broken(message="broken"):
+    raise OSError(message)
+
+
+def open_journal(path, pool, **options):
+    journal = Journal(path, pool, **{"backoff": 0.001, **options})
+    journal.register("echo", echo)
+    journal.register("broken", broken)
+    journal.register("thread", lambda: threading.current_thread().name)
+    return journal
+
+
+def left_in(path):
+    with Journal(path, ThreadPoolExecutor(1)) as journal:
+        return [(task.name, task.args, task.attempts) for task in journal.pending()]
+
+
+def leave_backlog(path, count):
+    with ThreadPoolExecutor(1) as pool, open_journal(path, pool) as journal, occupied(pool):
+        for n in range(count):
+            journal.submit("echo", n)
+        pool.drain(0)
+
+
+def test_a_task_runs_on_the_pool_and_then_leaves_the_file(journal):
+    assert journal.submit("thread").result(PATIENCE) == "worker_0"
+    assert journal.pending() == journal.dead() == []
+
+
+def test_every_keyword_belongs_to_the_task(journal):
+    future = journal.submit("echo", 1, name="n", self=[2.5])
+    assert future.result(PATIENCE) == ((1,), {"name": "n", "self": [2.5]})
+
+
+def test_a_task_gets_its_arguments_as_they_were_at_submit(pool, journal):
+    with occupied(pool):
+        items = [1]
+        future = journal.submit("echo", items)
+        items.append(2)
+        [task] = journal.pending()
+    assert (task.name, task.args, task.kwargs, task.attempts) == ("echo", ([1],), {}, 0)
+    assert future.result(PATIENCE) == (([1],), {})
+
+
+json_values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=10,
+)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None, database=None)
+@given(json_values)
+def test_accepted_arguments_come_back_unchanged(value):
+    text = encode_arguments((value,), {"key": value})
+    assert repr(decode_arguments(text)) == repr(([value], {"key": value}))
+
+
+def test_awkward_text_survives_the_file(journal):
+    text = "nul \0 quote ' lone surrogate \udc80 emoji \U0001f600"
+    assert journal.submit("echo", text).result(PATIENCE) == ((text,), {})
+    journal.submit("broken", text).exception(PATIENCE)
+    assert journal.dead()[0].args == (text,)
+
+
+def holding_itself():
+    items = []
+    items.append(items)
+    return items
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "cause"),
+    [
+        ((1, 2), TypeError, "tuple"),
+        ([{"a": {1}}], TypeError, "set"),
+        (b"", TypeError, "bytes"),
+        ({1: "a"}, TypeError, "key of type int"),
+        (enum.IntEnum("Level", "LOW").LOW, TypeError, "Level"),
+        (collections.OrderedDict(), TypeError, "OrderedDict"),
+        (float("nan"), ValueError, "nan"),
+        ([float("inf")], ValueError, "inf"),
+        (chr(0xD83D) + chr(0xDE00), ValueError, "surrogate pair"),
+        (holding_itself(), ValueError, "holds itself"),
+    ],
+    ids=itertools.count(),
+)
+def test_arguments_that_json_would_change_are_refused(journal, value, error, cause):
+    with pytest.raises(error, match=f"argument 'body' .*{cause}"):
+        journal.submit("echo", body=value)
+    assert journal.pending() == []
+
+
+def test_bad_registrations_and_unknown_names_are_refused(journal):
+    async def coroutine():
+        pass
+
+    journal.register("echo", echo)
+    with pytest.raises(ValueError, match="already registered"):
+        journal.register("echo", broken)
+    with pytest.raises(TypeError, match="name"):
+        journal.register(echo, "echo")
+    with pytest.raises(ValueError, match="printable"):
+        journal.register("", echo)
+    with pytest.raises(TypeError, match="callable"):
+        journal.register("other", None)
+    with pytest.raises(TypeError, match="would not run its body"):
+        journal.register("other", coroutine)
+    with pytest.raises(ValueError, match="no task is registered as 'other'"):
+        journal.submit("other")
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"max_attempts": 0}, ValueError),
+        ({"max_attempts": 2.5}, TypeError),
+        ({"backoff": -1}, ValueError),
+        ({"max_backoff": float("nan")}, ValueError),
+        ({"pool": None}, TypeError),
+    ],
+)
+def test_bad_settings_are_refused_before_a_file_is_made(path, pool, options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        Journal(path, **{"pool": pool, **options})
+    assert list(path.parent.iterdir()) == []
+
+
+def test_a_failing_task_is_retried_with_growing_pauses(path, pool):
+    starts = []
+
+    def flaky(items):
+        starts.append(time.monotonic())
+        items.append("changed")
+        return items if len(starts) == 3 else broken()
+
+    with Journal(path, pool, backoff=0.02) as journal:
+        journal.register("flaky", flaky)
+        assert journal.submit("flaky", []).result(PATIENCE) == ["changed"]
+        assert journal.pending() == journal.dead() == []
+    assert starts[1] - starts[0] >= 0.02
+    assert starts[2] - starts[1] >= 0.04
+
+
+def test_max_backoff_caps_the_pause(path, pool):
+    with open_journal(path, pool, backoff=1000, max_backoff=0) as journal:
+        assert isinstance(journal.submit("broken").exception(PATIENCE), OSError)
+
+
+def test_a_pause_holds_no_worker(path, pool):
+    journal = open_journal(path, pool, backoff=1000)
+    journal.submit("broken")
+    assert journal.submit("thread").result(PATIENCE) == "worker_0"
+    journal.close(0)
+
+
+def test_a_task_that_keeps_failing_is_kept_as_dead(path, pool, caplog):
+    with open_journal(path, pool) as journal, pytest.raises(OSError, match="no route"):
+        journal.submit("broken", "no route").result(PATIENCE)
+    assert "'broken'" in caplog.text
+    with open_journal(path, pool) as journal:
+        assert journal.recover() == journal.pending() == []
+        assert journal.dead() == [
+            pyworkq.JournalTask(1, "broken", ("no route",), {}, 3, "OSError: no route")
+        ]
+
+
+def test_the_pools_on_error_hears_of_every_failed_attempt(path):
+    heard = []
+    pool = ThreadPoolExecutor(1, on_error=lambda task, error: heard.append(task.fn.__name__))
+    with pool, open_journal(path, pool) as journal:
+        journal.submit("broken")
+    assert heard == ["broken"] * 3
+
+
+def test_a_task_that_raises_a_rejection_of_its_own_has_failed(path):
+    pool = ThreadPoolExecutor(1, queue_size=0)
+    with pool, Journal(path, pool, max_attempts=2, backoff=0) as journal:
+        journal.register("nested", lambda: pool.submit(int))
+        assert isinstance(journal.submit("nested").exception(PATIENCE), RejectedExecutionError)
+        assert journal.dead()[0].attempts == 2
+
+
+def test_a_requeued_task_gets_new_attempts(journal):
+    calls = itertools.count(1)
+    journal.register("late", lambda: "done" if next(calls) == 6 else broken())
+    journal.submit("late").exception(PATIENCE)
+    [task] = journal.dead()
+    assert journal.requeue(task.id).result(PATIENCE) == "done"
+    assert journal.dead() == []
+    with pytest.raises(KeyError, match="no dead task"):
+        journal.requeue(task.id)
+
+
+def test_a_dead_task_with_an_unknown_name_can_be_discarded_but_not_requeued(path, pool):
+    with open_journal(path, pool) as journal:
+        journal.submit("broken")
+    with Journal(path, pool) as journal:
+        [task] = journal.dead()
+        with pytest.raises(ValueError, match="no task is registered"):
+            journal.requeue(task.id)
+        with pytest.raises(TypeError, match="task_id"):
+            journal.discard(task)
+        journal.discard(task.id)
+        assert journal.dead() == journal.pending() == []
+
+
+def test_a_live_task_cannot_be_requeued_or_discarded(pool, journal):
+    with occupied(pool):
+        journal.submit("echo")
+        [task] = journal.pending()
+        for action in journal.requeue, journal.discard:
+            with pytest.raises(KeyError):
+                action(task.id)
+
+
+def test_a_task_with_an_unregistered_name_is_kept_until_it_is_registered(path, pool, caplog):
+    leave_backlog(path, 1)
+    with Journal(path, pool) as journal:
+        assert journal.recover() == []
+    assert "not registered: {'echo': 1}" in caplog.text
+    with Journal(path, pool) as journal:
+        assert journal.recover() == []
+        journal.register("echo", echo)
+        assert [future.result(PATIENCE) for future in journal.recover()] == [((0,), {})]
+
+
+def test_recover_starts_no_task_twice(path, pool):
+    leave_backlog(path, 2)
+    with open_journal(path, pool) as journal, occupied(pool):
+        journal.submit("echo", "new")
+        assert len(journal.recover()) == 2
+        assert journal.recover() == []
+        assert len(journal.pending()) == 3
+
+
+@pytest.mark.parametrize("queue_size", [0, 3])
+@pytest.mark.parametrize("policy", ["abort", "caller_runs", "discard", "discard_oldest", "block"])
+def test_a_backlog_larger_than_the_pools_room_recovers_whole_and_in_order(path, policy, queue_size):
+    leave_backlog(path, 40)
+    ran = []
+    pool = ThreadPoolExecutor(1, "worker", queue_size=queue_size, policy=policy)
+    with pool, Journal(path, pool) as journal:
+        journal.register("echo", lambda n: ran.append((n, threading.current_thread().name)))
+        with occupied(pool):
+            assert len(journal.recover()) == 40
+    assert ran == [(n, "worker_0") for n in range(40)]
+    assert left_in(path) == []
+
+
+def test_a_task_that_the_pool_refuses_is_not_kept(path):
+    with ThreadPoolExecutor(1, queue_size=0) as pool, open_journal(path, pool) as journal:
+        with occupied(pool), pytest.raises(RejectedExecutionError):
+            journal.submit("echo")
+        pool.shutdown()
+        with pytest.raises(RuntimeError, match="after shutdown"):
+            journal.submit("echo")
+    assert left_in(path) == []
+
+
+def test_a_task_that_the_pool_discards_is_not_kept(path):
+    pool = ThreadPoolExecutor(1, queue_size=0, policy="discard")
+    with pool, open_journal(path, pool) as journal, occupied(pool):
+        assert isinstance(journal.submit("echo").exception(0), RejectedExecutionError)
+        assert journal.pending() == []
+
+
+def test_submit_follows_a_policy_that_runs_the_task_elsewhere(path):
+    overflow = pyworkq.Overflow(ThreadPoolExecutor(1, "spare"))
+    for policy, thread in ("caller_runs", threading.current_thread().name), (overflow, "spare_0"):
+        pool = ThreadPoolExecutor(1, queue_size=0, policy=policy)
+        with pool, open_journal(path, pool) as journal, occupied(pool):
+            assert journal.submit("thread").result(PATIENCE) == thread
+            assert journal.pending() == []
+
+
+def test_an_acknowledged_task_that_the_pool_evicts_still_runs(path):
+    pool = ThreadPoolExecutor(1, queue_size=1, policy="discard_oldest")
+    with pool, open_journal(path, pool, max_attempts=1) as journal:
+        with occupied(pool):
+            future = journal.submit("echo", 1)
+            pool.submit(int)
+        assert future.result(PATIENCE) == ((1,), {})
+
+
+def test_a_task_that_a_drain_cancels_is_kept_with_all_its_attempts(path, pool, journal):
+    with occupied(pool):
+        future = journal.submit("echo", 1)
+        [task] = pool.drain(0).unstarted
+    assert future.cancelled()
+    assert repr(task.fn) == "<journal task 1 'echo'>"
+    journal.close()
+    assert left_in(path) == [("echo", (1,), 0)]
+
+
+def test_a_backlog_that_a_drain_overtakes_is_kept(path):
+    leave_backlog(path, 10)
+    pool = ThreadPoolExecutor(1, queue_size=2)
+    with pool, open_journal(path, pool) as journal, occupied(pool):
+        futures = journal.recover()
+        pool.drain(0)
+    assert all(future.cancelled() for future in futures)
+    assert len(left_in(path)) == 10
+
+
+def test_cancelling_a_future_removes_the_task_and_frees_its_room(path):
+    pool = ThreadPoolExecutor(1, queue_size=1)
+    with pool, open_journal(path, pool) as journal, occupied(pool):
+        for _ in range(3):
+            assert journal.submit("echo").cancel()
+        assert journal.pending() == []
+
+
+def test_a_task_that_has_started_cannot_be_cancelled(journal):
+    with closed_gate() as gate:
+        journal.register("gate", gate)
+        future = journal.submit("gate", "done")
+        gate.await_arrivals()
+        assert not future.cancel()
+    assert future.result(PATIENCE) == "done"
+
+
+def test_under_racing_cancels_each_task_is_either_run_once_or_cancelled(path):
+    ran = []
+    with ThreadPoolExecutor(2) as pool, Journal(path, pool) as journal:
+        journal.register("note", ran.append)
+        with ThreadPoolExecutor(4) as clients:
+            cancelled = list(clients.map(lambda n: journal.submit("note", n).cancel(), range(400)))
+    assert sorted(ran) == [n for n in range(400) if not cancelled[n]]
+    assert left_in(path) == []
+
+
+def test_close_waits_for_tasks_their_retries_and_their_follow_ups(path, pool):
+    calls = itertools.count()
+    with open_journal(path, pool, backoff=0.02) as journal:
+        journal.register("first", lambda: journal.submit("echo") if next(calls) else broken())
+        future = journal.submit("first")
+    assert future.result(0).result(0) == ((), {})
+    with pytest.raises(JournalError, match="closed"):
+        journal.submit("echo")
+    with pytest.raises(JournalError, match="closed"):
+        journal.dead()
+
+
+def test_close_with_a_timeout_keeps_what_is_unfinished(path, pool):
+    journal = open_journal(path, pool, backoff=1000)
+    with closed_gate() as gate:
+        journal.register("gate", gate)
+        retried, running, queued = (journal.submit(name) for name in ("broken", "gate", "echo"))
+        gate.await_arrivals()
+        journal.close(0.01)
+        assert left_in(path) == [("broken", (), 1), ("gate", (), 1), ("echo", (), 0)]
+    assert isinstance(retried.exception(0), JournalError)
+    assert isinstance(retried.exception(0).__cause__, OSError)
+    assert running.result(PATIENCE) is None
+    assert queued.cancelled()
+
+
+def test_close_does_not_wait_for_a_retry_that_a_stopped_pool_cannot_run(path, pool):
+    with open_journal(path, pool, backoff=1000, max_backoff=1000) as journal:
+        future = journal.submit("broken")
+        pool.shutdown()
+    assert isinstance(future.exception(0), JournalError)
+    assert left_in(path) == [("broken", (), 1)]
+
+
+def test_submits_that_race_with_close_are_run_or_refused(path):
+    ran, accepted, busy = [], [], threading.Event()
+
+    def client(numbers):
+        with pytest.raises(JournalError, match="closed"):
+            for n in numbers:
+                accepted.append((n, journal.submit("note", n)))
+                busy.set()
+
+    with ThreadPoolExecutor(2) as pool, ThreadPoolExecutor(4) as clients:
+        with Journal(path, pool) as journal:
+            journal.register("note", ran.append)
+            runs = [clients.submit(client, itertools.count(start, 4)) for start in range(4)]
+            assert busy.wait(PATIENCE)
+        assert [run.exception(PATIENCE) for run in runs] == [None] * 4
+    assert sorted(ran) == sorted(n for n, future in accepted if future.result(0) is None)
+    assert left_in(path) == []
+
+
+def test_a_task_cannot_close_its_own_journal(journal):
+    journal.register("close", journal.close)
+    with pytest.raises(RuntimeError, match="own tasks"):
+        journal.submit("close").result(PATIENCE)
+
+
+def test_a_dropped_journal_releases_its_file(path, pool):
+    Journal(path, pool)
+    gc.collect()
+    assert left_in(path) == []
+
+
+def test_concurrent_submitters_share_a_synced_commit(pool, journal, monkeypatch):
+    commits, apply = SimpleQueue(), Store.apply
+
+    def slow_apply(store, changes, *, sync):
+        deadline = time.monotonic() + PATIENCE
+        while commits.empty() and len(changes) + journal._writer._requests.qsize() < 8:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        commits.put((len(changes), sync))
+        apply(store, changes, sync=sync)
+
+    with occupied(pool), monkeypatch.context() as patch, ThreadPoolExecutor(8) as clients:
+        patch.setattr(Store, "apply", slow_apply)
+        list(clients.map(journal.submit, ["echo"] * 8))
+        sizes, synced = zip(*(commits.get() for _ in range(commits.qsize())), strict=True)
+    assert sum(sizes) == 8
+    assert len(sizes) <= 2
+    assert all(synced)
