@@ -1,0 +1,131 @@
+"""Queues."""
+
+import queue
+import sys
+import threading
+import time
+from functools import partial
+
+import pytest
+
+import pyworkq
+from pyworkq._workloads import check_total
+
+from .sides import optional, timed
+
+CAPACITY = 1024
+FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
+def ends_of(make):
+    made = make()
+    return made.put, made.get
+
+
+def aiologic_ends(module):
+    made = module.Queue(CAPACITY)
+    return made.green_put, made.green_get
+
+
+def ft_utils_ends(module):
+    """Its fastest queue has no bound."""
+    made = module.ConcurrentQueue()
+    return made.push, made.pop
+
+
+def nblf_ends(module):
+    """It never waits, so each side yields and tries again."""
+    made = module.Queue(CAPACITY)
+    push, pop = made.push, made.pop
+
+    def put(item):
+        while push(item) is not None:
+            time.sleep(0)
+
+    def get():
+        while (item := pop()) is None:
+            time.sleep(0)
+        return item
+
+    return put, get
+
+
+def peer(name, ends):
+    module = optional(name)
+    return module and partial(ends, module)
+
+
+def pass_items(make_ends, pairs, count):
+    put, get = make_ends()
+    totals = []
+
+    def produce(first):
+        for item in range(first, count, pairs):
+            put(item)
+
+    def consume():
+        total = 0
+        for _ in range(count // pairs):
+            total += get()
+        totals.append(total)
+
+    threads = [threading.Thread(target=consume) for _ in range(pairs)]
+    threads += [threading.Thread(target=produce, args=(first,)) for first in range(pairs)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    check_total(sum(totals), count)
+
+
+def passing(queues, pairs, count):
+    counts = dict.fromkeys(queues, count) | {"aiologic": count // 10}  # or it would take minutes
+    return {
+        name: make_ends and timed(pass_items, counts[name], make_ends, pairs, counts[name])
+        for name, make_ends in queues.items()
+    }
+
+
+@pytest.mark.parametrize("pairs", [1, 4])
+def test_bounded(compare, pairs):
+    queues = {
+        "pyworkq": partial(ends_of, partial(pyworkq.Queue, CAPACITY)),
+        "stdlib": partial(ends_of, partial(queue.Queue, CAPACITY)),
+        "aiologic": peer("aiologic", aiologic_ends),
+        "ft-utils": peer("ft_utils.concurrency", ft_utils_ends),
+        "nblf-queue": peer("nblf_queue", nblf_ends),
+    }
+    compare(
+        f"`Queue({CAPACITY})`, {pairs} to {pairs} threads",
+        passing(queues, pairs, 60_000),
+        targets={"stdlib": 12, "aiologic": 1, "ft-utils": 1, "nblf-queue": 1},
+        unit="ns an item",
+        rounds=5,
+    )
+
+
+@pytest.mark.parametrize("pairs", [1, 4])
+def test_unbounded(compare, pairs):
+    queues = {
+        "pyworkq": partial(ends_of, pyworkq.Queue),
+        "SimpleQueue": partial(ends_of, queue.SimpleQueue),
+    }
+    compare(
+        f"`Queue()`, {pairs} to {pairs} threads",
+        passing(queues, pairs, 400_000),
+        targets={"SimpleQueue": 2 if FREE_THREADED and pairs == 4 else 0.95},
+        unit="ns an item",
+    )
+
+
+def test_handoff(compare):
+    queues = {
+        "pyworkq": partial(ends_of, pyworkq.HandoffQueue),
+        "queue.Queue(1)": partial(ends_of, partial(queue.Queue, 1)),
+    }
+    compare(
+        "`HandoffQueue`, 1 to 1 threads",
+        passing(queues, 1, 10_000),
+        targets={"queue.Queue(1)": 5},
+        unit="ns an item",
+    )
