@@ -1,4 +1,4 @@
-"""`pool.run`: the awaitable, and how results get back to its loop."""
+"""`pool.run`: the awaitable of a task's result."""
 
 from __future__ import annotations
 
@@ -6,59 +6,16 @@ import asyncio
 import concurrent.futures
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, Never, TypeVar
 
 from pyworkq import _asyncio_submit, _engine
+from pyworkq._engine import Mailbox
 
 if TYPE_CHECKING:
     from pyworkq._executor import ThreadPoolExecutor
 
 T = TypeVar("T")
-
-
-class Mailbox:
-    """The finished calls of one loop. The first of a batch wakes the loop, for all of them.
-
-    Only its calls keep it alive, so nothing outlives a loop that is dropped.
-    """
-
-    __slots__ = ("__weakref__", "arrived", "couriers", "expiring", "loop", "loop_is_coming", "owed")
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop = loop
-        self.arrived: deque[Call[Any]] = deque()
-        self.loop_is_coming = False
-        self.owed = 0  # calls not yet delivered
-        self.couriers: dict[_engine.Pool, _asyncio_submit.Courier] = {}
-        self.expiring: set[_engine.Pool] = set()
-
-    def wake_loop(self) -> None:
-        self.loop_is_coming = True
-        try:
-            self.loop.call_soon_threadsafe(self.deliver)
-        except RuntimeError:  # the loop is closed, and nobody is left to tell
-            self.loop_is_coming = False
-            self.arrived.clear()
-
-    def deliver(self) -> None:
-        # Cleared first: a call that arrives too late for this batch then wakes the loop again.
-        self.loop_is_coming = False
-        take = self.arrived.popleft
-        while True:
-            try:
-                call = take()
-            except IndexError:
-                return
-            self.owed -= 1
-            try:
-                call._settle()
-            except BaseException:  # Ctrl-C, after which the loop may be run again
-                self.owed += 1
-                self.arrived.appendleft(call)
-                self.wake_loop()
-                raise
 
 
 class Call(asyncio.Future[T]):
@@ -76,13 +33,6 @@ class Call(asyncio.Future[T]):
 
     def _no_room(self, executor: ThreadPoolExecutor, task: _engine.Task) -> Any:
         return _asyncio_submit.no_room(self, executor, task)
-
-    def _arrive(self, source: object) -> None:
-        """On whichever thread ends the task."""
-        mailbox = self._mailbox
-        mailbox.arrived.append(self)
-        if not mailbox.loop_is_coming:
-            mailbox.wake_loop()
 
     def _settle(self) -> None:
         source = self._source
@@ -108,20 +58,15 @@ class Call(asyncio.Future[T]):
 
     def __await__(self) -> Generator[Any, None, T]:
         mailbox = self._mailbox
-        if mailbox.owed == 1 and not mailbox.loop_is_coming and not self.done():
-            # A lone short task ends sooner than the loop could go to sleep and be woken.
-            mailbox.loop_is_coming = True
-            try:
-                if _engine.ends_at_once(self._source):
-                    yield  # the loop still gets its turn
-                    mailbox.deliver()
-            except asyncio.CancelledError:
+        try:
+            if mailbox.poll(self._source):
+                yield  # the loop still gets its turn
+                mailbox.deliver()
+        except BaseException as error:
+            mailbox.stand_down()
+            if isinstance(error, asyncio.CancelledError):
                 self.cancel()
-                raise
-            finally:
-                mailbox.loop_is_coming = False
-                if mailbox.arrived:
-                    mailbox.wake_loop()
+            raise
         return (yield from super().__await__())
 
     def send(self, value: None) -> Call[T]:
@@ -170,8 +115,7 @@ def run(
         source = _engine.Future()
         source.set_exception(error)
     call._source = source
-    mailbox.owed += 1
-    source.add_done_callback(call._arrive)
+    mailbox.expect(call, source)
     return call
 
 

@@ -20,7 +20,7 @@ from pyworkq import _engine, _policies
 from pyworkq._executor import ThreadPoolExecutor
 
 if TYPE_CHECKING:
-    from pyworkq._asyncio import Call, Mailbox
+    from pyworkq._asyncio import Call
 
 # Nobody announces that a queued task has expired, so a loop with tasks in the line has to look.
 SECONDS_BETWEEN_EXPIRIES = 0.05
@@ -109,7 +109,7 @@ def _line_up(
     return task.future
 
 
-def _keep_expiring(mailbox: Mailbox, core: _engine.Pool) -> None:
+def _keep_expiring(mailbox: _engine.Mailbox, core: _engine.Pool) -> None:
     mailbox.expiring.discard(core)
     if _engine.expire_for_line(core):
         mailbox.expiring.add(core)

@@ -1,6 +1,7 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import ctypes
 import gc
 import pickle
 import threading
@@ -84,6 +85,15 @@ def test_the_task_runs_in_a_copy_of_the_callers_context(make_pool, drive):
         await pool.run(request_id.set, "the task's")
         assert request_id.get() == "mine"
         assert pool.submit(request_id.get).result() is None
+
+
+def test_a_native_function_runs_like_any_other(make_pool, drive):
+    @drive
+    async def _():
+        pool = make_pool(2)
+        double = pyworkq.native(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(lambda n: 2 * n))
+        assert [await pool.run(double, n) for n in range(50)] == list(range(0, 100, 2))
+        assert await asyncio.gather(pool.run(double, 1), pool.run(double, 2)) == [2, 4]
 
 
 def test_on_error_sees_the_callers_function(make_pool, drive):
@@ -191,6 +201,21 @@ def test_cancelling_the_await_cancels_an_unstarted_task(make_pool, gate, drive, 
     gate.open()
     pool.submit(int).result()
     assert ran == []
+
+
+def test_a_task_cancelled_as_its_result_arrives_holds_up_no_later_call(make_pool, drive):
+    pool = make_pool(1)
+
+    async def cancelled_while_awaiting():
+        asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+        await pool.run(int, "an error that nobody should hear of")
+
+    @drive
+    async def _():
+        for _ in range(50):
+            with pytest.raises(asyncio.CancelledError):
+                await asyncio.create_task(cancelled_while_awaiting())
+            assert await pool.run(abs, -1) == 1
 
 
 def test_a_started_task_outlives_its_cancelled_await(make_pool, gate, drive):

@@ -1,4 +1,4 @@
-# What pyworkq._asyncio needs of the engine.
+# Submitting on behalf of an awaitable: what pyworkq._asyncio_submit needs of the engine.
 
 cdef extern from *:
     """
@@ -9,7 +9,6 @@ cdef extern from *:
     PyObject *this_threads_awaiter
 
 cdef pwq_atomic_u32 run_is_in_use  # until then, submit is spared the thread-local read
-cdef pwq_spin await_spin
 
 
 cdef inline bint submits_for_awaiter() noexcept:
@@ -47,17 +46,6 @@ def submit_for(awaiter, Submitter executor not None, fn, tuple args not None, di
         return submit_call(executor, fn, items_of(values), len(args), keywords)
     finally:
         this_threads_awaiter = outer
-
-
-cdef cbool never_park(void *context, uint64_t deadline) noexcept nogil:
-    return False
-
-
-def ends_at_once(future):
-    """Poll for some microseconds without the GIL, as long as that has been paying off."""
-    return isinstance(future, FutureBase) and doze(
-        pwq_task_done, never_park, &(<FutureBase>future).task, &await_spin, 0
-    )
 
 
 def expire_for_line(Pool pool not None):
