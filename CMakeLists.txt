@@ -13,7 +13,7 @@ cython_transpile(pyworkq/_core/_engine.pyx
               -I ${CMAKE_CURRENT_SOURCE_DIR}/pyworkq/include
   OUTPUT_VARIABLE engine_c)
 
-python_add_library(_engine MODULE WITH_SOABI ${engine_c} pyworkq/_core/gil.c)
+python_add_library(_engine MODULE WITH_SOABI ${engine_c} pyworkq/_core/attached.c pyworkq/_core/gil.c)
 target_include_directories(_engine PRIVATE pyworkq/_core pyworkq/include)
 pwq_add_core(_engine)
 target_sources(_engine PRIVATE csrc/function.c csrc/group.c csrc/loop.c)

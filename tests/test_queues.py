@@ -179,6 +179,18 @@ def test_it_can_be_parameterized_and_subclassed(kind):
     assert type(kind[int]()) is kind
 
 
+@pytest.mark.parametrize("kind", [Queue, HandoffQueue])
+def test_it_takes_attributes_and_weak_references(kind):
+    assert vars(kind()) == {}
+    q = kind()
+    q.itself = q
+    assert vars(q) == {"itself": q}
+    reference = weakref.ref(q)
+    del q
+    gc.collect()
+    assert reference() is None
+
+
 def test_a_subclass_with_its_own_storage_is_refused():
     class Stack(Queue):
         def _get(self):

@@ -151,8 +151,6 @@ cdef extern from "queue.h" nogil:
         pwq_atomic_pair *slots
     void pwq_ring_init(pwq_ring *ring, pwq_atomic_pair *slots, uint32_t capacity)
     void pwq_ring_close(pwq_ring *ring)
-    pwq_status pwq_ring_push(pwq_ring *ring, uintptr_t item, uint32_t *placed)
-    pwq_status pwq_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item)
     uint64_t pwq_ring_pushed(pwq_ring *ring)
     uint64_t pwq_ring_popped(pwq_ring *ring)
     int pwq_ring_visit(pwq_ring *ring, int (*visit)(uintptr_t, void *) noexcept, void *context)
@@ -163,9 +161,6 @@ cdef extern from "queue.h" nogil:
     cbool pwq_queue_init(pwq_queue *queue)
     void pwq_queue_destroy(pwq_queue *queue)
     void pwq_queue_close(pwq_queue *queue, pwq_hazards *mine)
-    pwq_status pwq_queue_push(pwq_queue *queue, pwq_hazards *mine, uintptr_t item, void *place)
-    pwq_status pwq_queue_pop(
-        pwq_queue *queue, pwq_hazards *mine, uintptr_t required, uintptr_t *item)
     uint64_t pwq_queue_pushed(pwq_queue *queue, pwq_hazards *mine)
     uint64_t pwq_queue_size(pwq_queue *queue, pwq_hazards *mine)
     int pwq_queue_visit(pwq_queue *queue, int (*visit)(uintptr_t, void *) noexcept, void *context)

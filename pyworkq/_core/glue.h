@@ -42,6 +42,14 @@ static inline void show_to_collector(PyObject *object) {
 #endif
 }
 
+/* Cython gives each instance of `type` its __dict__ at once. From 3.12, the interpreter has a fast
+ * way to call the methods of an instance that has none yet. */
+static inline void defer_dict(PyObject *instance, PyObject *type) {
+#if PY_VERSION_HEX >= 0x030C0000
+    Py_CLEAR(*(PyObject **)((char *)instance + ((PyTypeObject *)type)->tp_dictoffset));
+#endif
+}
+
 static inline int may_hold_references(PyObject *object) {
     return PyType_IS_GC(Py_TYPE(object));
 }

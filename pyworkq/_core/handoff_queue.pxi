@@ -10,6 +10,7 @@ cdef class HandoffQueue:
 
     cdef pwq_handoff handoff
     cdef Line line
+    cdef pwq_spin giver_spin  # the line's is the takers': the two sides overlap as they swap roles
     cdef pwq_atomic_u32 shut_down
     cdef list strays  # items of gets that were interrupted after the meeting; the next get has them
     cdef dict __dict__
@@ -19,7 +20,7 @@ cdef class HandoffQueue:
         self.line.waiters = &self.handoff.waiters
         self.strays = []
 
-    def __init__(self):
+    def __init__(self, /):
         pass  # refuses arguments, which `object` would not
 
     @classmethod
@@ -66,7 +67,7 @@ cdef class HandoffQueue:
 cdef int meet(HandoffQueue queue, uintptr_t *item, uint64_t deadline) except -1:
     """Give `item[0]`, or take into it if it is zero. Even after an error, it shows the outcome."""
     cdef Wait wait
-    cdef pwq_spin *spin = &queue.line.spin
+    cdef pwq_spin *spin = &queue.line.spin if item[0] == 0 else &queue.giver_spin
     cdef uint32_t generation = fork_generation
     cdef bint over = False
     wait.waiters, wait.deadline = waiters_of(queue, &queue.line), deadline

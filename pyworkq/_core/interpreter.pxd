@@ -42,4 +42,5 @@ cdef extern from "glue.h":
     object take_raised_exception()
     void hide_from_collector(object obj)
     void show_to_collector(object obj)
+    void defer_dict(object instance, object kind)
     bint may_hold_references(object obj)

@@ -17,6 +17,12 @@ cdef extern from "Python.h":
         inquiry tp_clear
     Py_ssize_t PyNumber_AsSsize_t(object number, PyObject *overflow_error) except? -1  # NULL clips
 
+cdef extern from "attached.h":
+    pwq_status attached_ring_push(pwq_ring *ring, uintptr_t item)
+    pwq_status attached_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item)
+    pwq_status attached_queue_push(pwq_queue *queue, uintptr_t item)
+    pwq_status attached_queue_pop(pwq_queue *queue, uintptr_t required, uintptr_t *item)
+
 cdef enum:
     LARGEST_RING = 1 << 14  # 256 KiB of slots
     ITEMS_BETWEEN_BREATHS = 1 << 12
@@ -47,6 +53,7 @@ cdef class Queue:
     cdef object __weakref__
 
     def __cinit__(self):
+        defer_dict(self, Queue)
         self.getters.waiters = &self.waiting_getters
         self.putters.waiters = &self.waiting_putters
         self.joiners.waiters = &self.waiting_joiners
@@ -280,7 +287,7 @@ cdef inline bint try_put(Queue queue, item) except -1:
     cdef pwq_status status = PWQ_CLOSED
     Py_INCREF(item)
     if queue.ring.slots != NULL:
-        status = pwq_ring_push(&queue.ring, word, NULL)
+        status = attached_ring_push(&queue.ring, word)
     if status == PWQ_CLOSED:
         status = push_linked(queue, word)
     if status == PWQ_OK:
@@ -295,12 +302,10 @@ cdef inline bint try_put(Queue queue, item) except -1:
 
 
 cdef inline pwq_status push_linked(Queue queue, uintptr_t item) noexcept:
-    cdef pwq_hazards *mine = pwq_hazards_mine()
-    if mine == NULL:
-        return PWQ_NO_MEMORY
     if pwq_load_u64(&queue.bound) == 0:
-        return pwq_queue_push(&queue.linked, mine, item, NULL)
-    return push_within_bound(queue, mine, item)
+        return attached_queue_push(&queue.linked, item)
+    cdef pwq_hazards *mine = pwq_hazards_mine()
+    return PWQ_NO_MEMORY if mine == NULL else push_within_bound(queue, mine, item)
 
 
 cdef pwq_status push_within_bound(Queue queue, pwq_hazards *mine, uintptr_t item) noexcept:
@@ -312,18 +317,17 @@ cdef pwq_status push_within_bound(Queue queue, pwq_hazards *mine, uintptr_t item
             queue.known_room = bound - min(bound, size_of(queue, mine)) if bound else 1
         if queue.known_room:
             queue.known_room -= 1
-            status = pwq_queue_push(&queue.linked, mine, item, NULL)
+            status = attached_queue_push(&queue.linked, item)
     return status
 
 
 cdef inline pwq_status pop_item(Queue queue, uintptr_t take, uintptr_t *item) noexcept:
     cdef pwq_status status
     if queue.ring.slots != NULL:
-        status = pwq_ring_pop(&queue.ring, take, item)
+        status = attached_ring_pop(&queue.ring, take, item)
         if status != PWQ_CLOSED:
             return status
-    cdef pwq_hazards *mine = pwq_hazards_mine()
-    return PWQ_NO_MEMORY if mine == NULL else pwq_queue_pop(&queue.linked, mine, take, item)
+    return attached_queue_pop(&queue.linked, take, item)
 
 
 cdef inline pwq_status try_get(Queue queue, uintptr_t *item) noexcept:
