@@ -71,6 +71,26 @@ PYTHONS ?= python3.11 python3.12 python3.13 python3.14 python3.14t python3.15
 wheels: $(VENV)/.extra-wheels
 	PYTEST_ADDOPTS="$(PYTEST_ARGS)" tools/wheels.sh $(PYTHONS)
 
+# Long checks of the whole extension: see tests/soak/README.md.
+SOAK_SECONDS ?= 600
+LEAK_TASKS ?= 10000000
+SANITIZERS ?= address thread
+SANITIZE_SECONDS ?= 20
+SANITIZE_TESTS ?= tests/bounded tests/native \
+	$(patsubst %,tests/test_%.py,asyncio executor future map queues signals wait)
+.PHONY: soak leaks sanitize
+
+soak: install $(VENV)/.extra-test
+	$(BIN)/python -m tests.soak.soak --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))
+
+leaks: install $(VENV)/.extra-test
+	$(BIN)/python -m tests.soak.leaks --tasks $(LEAK_TASKS)
+
+sanitize: $(VENV)/.extra-test
+	for kind in $(SANITIZERS); do \
+		tests/soak/sanitize.sh $$kind $(VENV) $(SANITIZE_SECONDS) $(SANITIZE_TESTS) || exit; \
+	done
+
 lint: install $(VENV)/.extra-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
