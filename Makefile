@@ -9,7 +9,7 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find csrc pyworkq -type f -not -path '*/__pycache__/*')
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp')
 
-.PHONY: install demo test test-cross test-ecosystem wheels test-c lint format clean
+.PHONY: install demo test test-cross test-ecosystem test-native wheels test-c lint format clean
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -44,6 +44,10 @@ build/c/build.ninja: | $(VENV)/.created
 test-c: build/c/build.ninja
 	$(BIN)/cmake --build build/c --target stress
 	$(BIN)/ctest --test-dir build/c -R ^stress -j 2 --output-on-failure
+
+# With cffi, numba, NumPy and SciPy, whose tests `make test` skips.
+test-native: install $(VENV)/.extra-test $(VENV)/.extra-test-native
+	$(BIN)/pytest tests/native $(PYTEST_ARGS)
 
 test-ecosystem: install $(VENV)/.extra-test $(VENV)/.extra-test-ecosystem
 	$(BIN)/pytest tests/ecosystem $(PYTEST_ARGS)
