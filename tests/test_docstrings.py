@@ -7,7 +7,7 @@ import pytest
 
 import pyworkq
 
-NOT_CALLED_BY_USERS = (pyworkq.Future, pyworkq.NativeFunction, pyworkq.ShutDown, pyworkq.Task)
+NOT_CALLED_BY_USERS = (pyworkq.Future, pyworkq.NativeFunction, pyworkq.Task)
 
 
 def is_ours(owner):
@@ -38,6 +38,7 @@ def test_help_shows_a_docstring_and_a_signature(value):
     assert value.__doc__ and value.__doc__.strip(), "no docstring"
     assert not value.__doc__.startswith(f"{value.__name__}("), "a generated docstring"
     assert value.__doc__.strip().splitlines()[0] in shown
-    if value not in NOT_CALLED_BY_USERS:
+    is_error = inspect.isclass(value) and issubclass(value, BaseException)
+    if not is_error and value not in NOT_CALLED_BY_USERS:
         inspect.signature(value)  # raises if there is none
         assert f"{value.__name__}(...)" not in shown.splitlines()[0]
