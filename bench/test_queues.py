@@ -1,4 +1,7 @@
-"""Queues."""
+"""Queues.
+
+nblf-queue has no free-threaded wheel, so it is not in the `bench` extra: install it by hand.
+"""
 
 import queue
 import sys

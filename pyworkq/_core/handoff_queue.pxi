@@ -20,7 +20,7 @@ cdef class HandoffQueue:
         self.line.waiters = &self.handoff.waiters
         self.strays = []
 
-    def __init__(self, /):
+    def __init__(self):
         pass  # refuses arguments, which `object` would not
 
     @classmethod
