@@ -305,6 +305,21 @@ def test_shutdown_wakes_every_waiter(make, spawn, side):
     assert [type(waiter.exception(PATIENCE)) for waiter in waiters] == [ShutDown] * 3
 
 
+@each_of(STORING)
+def test_a_burst_reaches_every_waiting_thread(make, spawn):
+    q = make()
+    for _ in range(100):
+        getters = [spawn(q.get) for _ in range(6)]
+        q.put_many(range(6))
+        assert sorted(getter.result(PATIENCE) for getter in getters) == list(range(6))
+        q.put_many(range(7))
+        putters = [spawn(q.put, 0) for _ in range(6)]
+        q.get_many(7)
+        for putter in putters:
+            putter.result(PATIENCE)
+        assert q.get_many(7) == [0] * 6
+
+
 def test_a_higher_bound_admits_the_waiting_putters(spawn):
     q = without_room(HOLDS_ONE["ring"])
     putters = [spawn(q.put, "later") for _ in range(2)]

@@ -2,10 +2,7 @@
 
 #include "atomic.h"
 
-#ifdef Py_GIL_DISABLED
-enum { THREADS_TAKE_TURNS = false };
-#else
-enum { THREADS_TAKE_TURNS = true };
+#ifndef Py_GIL_DISABLED
 /* For the inline functions of ring.h, in this file alone. */
 #define pwq_pair_cas(pair, old_stamp, old_item, new_stamp, new_item)                               \
     (pwq_store_relaxed(&(pair)->stamp, new_stamp), pwq_store_relaxed(&(pair)->item, new_item), true)

@@ -6,7 +6,15 @@
 #ifndef PYWORKQ_ATTACHED_H
 #define PYWORKQ_ATTACHED_H
 
+#include <Python.h>
+
 #include "queue.h"
+
+#ifdef Py_GIL_DISABLED
+enum { THREADS_TAKE_TURNS = false };
+#else
+enum { THREADS_TAKE_TURNS = true };
+#endif
 
 pwq_status attached_ring_push(pwq_ring *ring, uintptr_t item);
 pwq_status attached_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item);

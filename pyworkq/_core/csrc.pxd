@@ -120,6 +120,7 @@ cdef extern from "handoff.h" nogil:
     # atomic.h
     uint64_t pwq_load_u64 "pwq_load" (pwq_atomic_u64 *at)
     void pwq_store_u32 "pwq_store" (pwq_atomic_u32 *at, uint32_t value)
+    void pwq_cpu_relax()
     void pwq_store_u64 "pwq_store" (pwq_atomic_u64 *at, uint64_t value)
     cbool pwq_cas_u64 "pwq_cas" (pwq_atomic_u64 *at, uint64_t *expected, uint64_t desired)
 

@@ -5,6 +5,10 @@
 # check it. Assigning `maxsize` closes the ring: puts go on in `linked`, and so do gets, once they
 # have drained the ring. The containers own a reference to each item, and are only ever changed by
 # a thread that is attached to the interpreter, so the collector may walk them.
+#
+# A burst costs one wake-up. A thread that has been woken, or that polls, is its line's searcher,
+# and meanwhile nobody else is woken. It clears `searching`, makes its attempt, and then wakes a
+# successor if another attempt could succeed: so it sees every change that left the waking to it.
 
 from libc.stdlib cimport calloc, free
 
@@ -18,6 +22,7 @@ cdef extern from "Python.h":
     Py_ssize_t PyNumber_AsSsize_t(object number, PyObject *overflow_error) except? -1  # NULL clips
 
 cdef extern from "attached.h":
+    const bint THREADS_TAKE_TURNS
     pwq_status attached_ring_push(pwq_ring *ring, uintptr_t item)
     pwq_status attached_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item)
     pwq_status attached_queue_push(pwq_queue *queue, uintptr_t item)
@@ -26,6 +31,7 @@ cdef extern from "attached.h":
 cdef enum:
     LARGEST_RING = 1 << 14  # 256 KiB of slots
     ITEMS_BETWEEN_BREATHS = 1 << 12
+    PAUSES_BETWEEN_LOOKS = 16
 
 # A test of whether a wait would be needless.
 ctypedef bint (*queue_test)(Queue queue, pwq_hazards *mine) noexcept
@@ -278,7 +284,19 @@ cdef bint finish_one(Queue queue, pwq_hazards *mine) noexcept:
 
 cdef inline void wake_one(Queue queue, pwq_waitset *waiters, Line *line) noexcept:
     if pwq_load_u32(&waiters.count):
-        pwq_waitset_wake_one(waiters_of(queue, line))
+        wake_searcher(waiters_of(queue, line), line)
+
+
+cdef inline bint claim_search(Line *line) noexcept:
+    cdef uint32_t nobody = 0
+    return not pwq_load_u32(&line.searching) and pwq_cas_u32(&line.searching, &nobody, 1)
+
+
+cdef void wake_searcher(pwq_waitset *waiters, Line *line) noexcept:
+    while pwq_load_u32(&waiters.count) and claim_search(line):
+        if pwq_waitset_wake_one(waiters):
+            return
+        pwq_store_u32(&line.searching, 0)  # and look again: others may have relied on our claim
 
 
 cdef inline bint try_put(Queue queue, item) except -1:
@@ -352,25 +370,57 @@ cdef bint is_finished(Queue queue, pwq_hazards *mine) noexcept:
     return unfinished(queue, mine) == 0
 
 
+cdef struct Poll:
+    PyObject *queue
+    queue_test is_needless
+    pwq_hazards *mine
+
+
+cdef cbool look_after_a_pause(void *context) noexcept:
+    """Each look takes a cache line from the other side, so a few items may gather in between."""
+    cdef Poll *poll = <Poll *>context
+    for _ in range(<int>PAUSES_BETWEEN_LOOKS):
+        pwq_cpu_relax()
+    return poll.is_needless(<Queue>poll.queue, poll.mine)
+
+
+cdef bint poll_outside_line(Line *line, Poll poll) noexcept:
+    """Without a GIL the other side runs meanwhile, and this spares it the wait set's lock."""
+    if not claim_search(line):
+        return False
+    cdef bint paid = pwq_spin_until(&line.spin, <ready_test>look_after_a_pause, &poll)
+    pwq_store_u32(&line.searching, 0)
+    return paid
+
+
 cdef int wait_in_line(
     Queue queue, Line *line, queue_test is_needless, pwq_end end, uint64_t deadline
 ) except -1:
-    """Wait once. The caller must then make one more attempt: a wake-up goes to one thread only."""
+    """Wait once. The caller must then make an attempt and, if that succeeds, `wake_successor`."""
     cdef pwq_hazards *mine = my_hazards()
+    cdef pwq_spin *spin = &line.spin if end == PWQ_AT_BACK else NULL
     cdef Wait wait
     wait.waiters, wait.deadline = waiters_of(queue, line), deadline
+    if spin != NULL and not THREADS_TAKE_TURNS:
+        if poll_outside_line(line, Poll(<PyObject *>queue, is_needless, mine)):
+            return 0
+        spin = NULL
     pwq_waitset_join(wait.waiters, &wait.waiter, end)
-    if is_needless(queue, mine) or not doze_in_set(
-        &wait, &line.spin if end == PWQ_AT_BACK else NULL
-    ):
+    if is_needless(queue, mine) or not doze_in_set(&wait, spin):
         pwq_waitset_leave(wait.waiters, &wait.waiter)
+    if pwq_waiter_signalled(&wait.waiter):
+        pwq_store_u32(&line.searching, 0)
     if PyThread_get_thread_ident() == main_thread:
-        # Handlers run before the attempt, which Ctrl-C would undo. As one may raise or take its
-        # time, another thread gets the wake-up too.
-        if pwq_waiter_signalled(&wait.waiter):
-            pwq_waitset_wake_one(wait.waiters)
+        # Handlers run before the attempt, which Ctrl-C would undo, and may raise or take long.
+        wake_successor(queue, line, is_needless)
         PyErr_CheckSignals()
     return 0
+
+
+cdef inline void wake_successor(Queue queue, Line *line, queue_test could_succeed) noexcept:
+    # This thread has waited, so it has its hazard record.
+    if pwq_load_u32(&line.waiters.count) and could_succeed(queue, pwq_hazards_mine()):
+        wake_searcher(waiters_of(queue, line), line)
 
 
 cdef int put_waiting(Queue queue, item, bint block, timeout) except -1:
@@ -382,6 +432,8 @@ cdef int put_waiting(Queue queue, item, bint block, timeout) except -1:
             raise Full
         wait_in_line(queue, &queue.putters, can_put, end, deadline)
         end = PWQ_AT_FRONT
+    if end == PWQ_AT_FRONT:
+        wake_successor(queue, &queue.putters, can_put)
     return 0
 
 
@@ -394,6 +446,8 @@ cdef get_waiting(Queue queue, uint64_t deadline):
             raise Empty
         wait_in_line(queue, &queue.getters, can_get, end, deadline)
         end = PWQ_AT_FRONT
+    if end == PWQ_AT_FRONT:
+        wake_successor(queue, &queue.getters, can_get)
     if status == PWQ_OK:
         return own(item)
     raise ShutDown if status == PWQ_CLOSED else MemoryError

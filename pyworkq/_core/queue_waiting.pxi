@@ -18,6 +18,7 @@ ShutDown = getattr(stdlib_queue, "ShutDown", None) or type(
 cdef struct Line:
     pwq_waitset *waiters
     pwq_spin spin
+    pwq_atomic_u32 searching  # see queue.pxi
     pwq_atomic_u32 generation  # the fork generation of the threads in `waiters`
 
 
@@ -46,6 +47,7 @@ cdef void forget_parents_threads(owner, Line *line) noexcept:
     with cython.critical_section(owner):
         if pwq_load_u32(&line.generation) != fork_generation:
             memset(line.waiters, 0, sizeof(pwq_waitset))
+            pwq_store_u32(&line.searching, 0)
             pwq_store_u32(&line.generation, fork_generation)
 
 
