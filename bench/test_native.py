@@ -112,10 +112,16 @@ def test_two_workers(compare, work, steps_in_50_microseconds):
         compare("50 µs tasks on 2 workers", sides, targets={"one worker": 1.85})
 
 
-def test_c_api(compare, build):
-    count = 200_000
+@pytest.fixture(scope="module")
+def submitters(build):
     includes = f"-I{pyworkq.get_include()}", f"-I{sysconfig.get_path('include')}"
-    ours, tbb = ctypes.PyDLL(build("with_pyworkq.c", *includes)), build("with_tbb.cpp", "-ltbb")
+    return ctypes.PyDLL(build("with_pyworkq.c", *includes)), build("with_tbb.cpp", "-ltbb")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_c_api(compare, submitters, workers):
+    count = 200_000
+    ours, tbb = submitters
 
     def side(library, threads):
         flags = ctypes.create_string_buffer(count)
@@ -123,12 +129,13 @@ def test_c_api(compare, build):
         assert flags.raw == b"\1" * count
         return cost
 
-    with pyworkq.ThreadPoolExecutor(2) as pool:
+    with pyworkq.ThreadPoolExecutor(workers) as pool:
         sides = {
             "pyworkq": partial(side, ours, ctypes.py_object(pool)),
-            "oneTBB": tbb and partial(side, ctypes.CDLL(tbb), 2),
+            "oneTBB": tbb and partial(side, ctypes.CDLL(tbb), workers + 1),
         }
-        compare("empty task through the C API, 2 threads", sides, targets={"oneTBB": 2})
+        title = f"empty task through the C API, a submitter and a pool of {workers}"
+        compare(title, sides, targets={"oneTBB": 2})
 
 
 @pytest.fixture(scope="module")
