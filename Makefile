@@ -9,7 +9,7 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find csrc pyworkq -type f -not -path '*/__pycache__/*')
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp')
 
-.PHONY: install demo test test-cross test-ecosystem test-native wheels test-c lint format clean
+.PHONY: install demo test test-cross test-ecosystem test-native wheels test-c explore mutants lint format clean
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -94,6 +94,13 @@ sanitize: $(VENV)/.extra-test
 	for kind in $(SANITIZERS); do \
 		tests/soak/sanitize.sh $$kind $(VENV) $(SANITIZE_SECONDS) $(SANITIZE_TESTS) || exit; \
 	done
+
+explore: build/c/build.ninja
+	$(BIN)/cmake --build build/c --target explore
+	$(BIN)/ctest --test-dir build/c -R ^explore -j 2 --output-on-failure
+
+mutants: | $(VENV)/.created
+	$(BIN)/python tests/c/mutants.py
 
 lint: install $(VENV)/.extra-lint
 	$(BIN)/ruff check

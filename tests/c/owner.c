@@ -181,9 +181,9 @@ static pwq_task *with_reference(task *self) {
 
 static pwq_status follow_up(task *self, pwq_status status) {
     self->accepted = status == PWQ_OK;
-    if (status == PWQ_OK)
+    if (status == PWQ_OK || status == PWQ_NO_MEMORY)
         owner_grow(self->owner, false);
-    else
+    if (status != PWQ_OK)
         task_release(self);
     return status;
 }

@@ -1,0 +1,584 @@
+/* The pool, with the real workers. owner.c checks that each task ends exactly once. A stranded task
+ * fails `expect_end`, which no timeout can rescue, or shows as "no thread can run".
+ */
+#include "explore.h"
+#include "owner.h"
+
+#define KEEP_ALIVE PWQ_SECOND
+
+static owner *home;
+static task *tasks[4];
+static latch *gate;
+
+static pwq_limits elastic(uint32_t workers, uint64_t queue_size, uint64_t keep_alive) {
+    return (pwq_limits){workers, 0, queue_size, keep_alive, false};
+}
+
+/* Exploring stays off until RACE, or until the scenario turns it on. */
+static void open_timed_pool(pwq_limits limits, uint64_t queue_timeout) {
+    set_exploring(false);
+    home = owner_create(limits, queue_timeout);
+    gate = allocate(sizeof *gate);
+    my_hazards();
+    for (size_t i = 0; i < sizeof tasks / sizeof *tasks; i++)
+        tasks[i] = NULL;
+}
+
+static void open_pool(pwq_limits limits) {
+    open_timed_pool(limits, PWQ_FOREVER);
+}
+
+static void park_core_workers(void) {
+    owner_grow(home, true);
+    settle();
+}
+
+static task *create(int number, task_kind kind) {
+    return tasks[number] = task_create(home, kind);
+}
+
+static task_kind either_kind(void) {
+    return pick(2) ? SELF_RELEASING_JOB : INTERPRETED;
+}
+
+/* A task that ends only once the gate has been counted down by it and by `others` more. */
+static task *create_gated(int number, task_kind kind, int others) {
+    pwq_store(gate, others + 1);
+    create(number, kind)->body = meet_at_latch;
+    tasks[number]->context = gate;
+    return tasks[number];
+}
+
+static void submit(task *each) {
+    CHECK(task_submit(each) == PWQ_OK);
+}
+
+static bool has_run(task *each) {
+    return (pwq_task_state(&each->core) & PWQ_PHASE) == PWQ_FINISHED;
+}
+
+static void expect_end(void) {
+    settle();
+    set_exploring(false);
+    for (size_t i = 0; i < sizeof tasks / sizeof *tasks; i++)
+        CHECK(!tasks[i] || !tasks[i]->accepted || pwq_task_done(&tasks[i]->core));
+}
+
+static void close_pool(void) {
+    expect_end();
+    owner_close(home);
+    join_background();
+    for (size_t i = 0; i < sizeof tasks / sizeof *tasks; i++)
+        if (tasks[i])
+            task_release(tasks[i]);
+    owner_destroy(home);
+    free(gate);
+}
+
+typedef void action(void);
+
+static void act(void *actions, int thread) {
+    ((action **)actions)[thread]();
+}
+
+#define RACE(...)                                                                                  \
+    (set_exploring(true), run_together(sizeof((action *[]){__VA_ARGS__}) / sizeof(action *), act,  \
+                                       (action *[]){__VA_ARGS__}))
+
+static void submit_0(void) {
+    submit(tasks[0]);
+}
+
+static void submit_1(void) {
+    submit(tasks[1]);
+}
+
+static void offer_0(void) {
+    task_submit(tasks[0]);
+}
+
+static void offer_1(void) {
+    task_submit(tasks[1]);
+}
+
+static void offer_2(void) {
+    task_submit(tasks[2]);
+}
+
+static void wait_for_room_1(void) {
+    task_submit_waiting(tasks[1], PWQ_FOREVER, false);
+}
+
+static void wait_for_room_2(void) {
+    task_submit_waiting(tasks[2], PWQ_FOREVER, false);
+}
+
+static void cancel_1(void) {
+    task_cancel(tasks[1]);
+}
+
+static void open_gate(void) {
+    latch_count_down(gate);
+}
+
+static void stop_intake(void) {
+    owner_close(home);
+}
+
+/* One worker, kept busy by task 0 until the gate opens. */
+static void occupy_the_only_worker(uint64_t queue_size) {
+    open_pool(fixed(1, queue_size));
+    submit(create_gated(0, INTERPRETED, 1));
+    settle();
+}
+
+/* Waking. */
+
+SCENARIO(pool_submit_races_with_a_worker_going_to_sleep, .deviations = 2, .seeds = 12000) {
+    open_pool(fixed(1, 4));
+    owner_grow(home, true);
+    set_exploring(true);
+    submit(create(0, either_kind()));
+    submit(create(1, either_kind()));
+    close_pool();
+}
+
+SCENARIO(pool_submit_may_rely_on_another_that_is_waking_a_worker, .seeds = 60000) {
+    open_pool(fixed(1, 4));
+    owner_grow(home, true);
+    create(0, INTERPRETED);
+    create(1, INTERPRETED);
+    RACE(submit_0, submit_1);
+    close_pool();
+}
+
+SCENARIO(pool_wakes_a_worker_for_each_task, .deviations = 1, .seeds = 20000) {
+    open_pool(fixed(2, 0));
+    park_core_workers();
+    create_gated(0, either_kind(), 1);
+    create_gated(1, either_kind(), 1);
+    RACE(submit_0, submit_1);
+    close_pool();
+}
+
+SCENARIO(pool_starts_a_worker_for_each_task, .deviations = 1, .seeds = 20000) {
+    open_pool(fixed(2, 0));
+    create_gated(0, either_kind(), 1);
+    create_gated(1, INTERPRETED, 1);
+    RACE(submit_0, submit_1);
+    close_pool();
+}
+
+SCENARIO(pool_wakes_workers_that_are_only_just_idle, .deviations = 2, .seeds = 40000) {
+    open_pool(fixed(2, 0));
+    owner_grow(home, true);
+    create_gated(0, INTERPRETED, 1);
+    create_gated(1, INTERPRETED, 1);
+    set_exploring(true);
+    submit_0();
+    submit_1();
+    close_pool();
+}
+
+SCENARIO(pool_runs_a_job_while_the_interpreter_is_busy, .deviations = 2, .seeds = 20000) {
+    open_pool(fixed(2, 4));
+    home->has_interpreter_lock = true;
+    park_core_workers();
+    pwq_mutex_lock(&home->interpreter_lock);
+    set_exploring(true);
+    submit(create(1, INTERPRETED));
+    create(0, SELF_RELEASING_JOB);
+    int order = pick(3);
+    if (order > 0)
+        submit_0();
+    CHECK(order == 2 ? owner_evict(home, false) : task_cancel(tasks[1]));
+    if (order == 0)
+        submit_0();
+    expect_end();
+    pwq_mutex_unlock(&home->interpreter_lock);
+    close_pool();
+}
+
+SCENARIO(pool_replaces_a_worker_that_lingers_in_a_callback, .deviations = 2, .seeds = 12000) {
+    open_pool(fixed(2, 0));
+    create(0, INTERPRETED)->callback = meet_at_latch;
+    tasks[0]->context = gate;
+    create_gated(1, INTERPRETED, 1);
+    set_exploring(true);
+    submit_0();
+    submit_1();
+    close_pool();
+}
+
+SCENARIO(pool_collects_spent_jobs_when_idle, .deviations = 2, .seeds = 12000) {
+    open_pool(elastic(1, 4, KEEP_ALIVE));
+    set_exploring(true);
+    for (int i = 0; i < 2; i++) {
+        task *job = task_create(home, pick(2) ? JOB : WATCHED_JOB);
+        submit(job);
+        task_release(job);
+    }
+    while (pwq_load(&home->tasks_alive))
+        pwq_os_wait(gate, 0, pwq_os_now() + KEEP_ALIVE / 4);
+    close_pool();
+}
+
+/* Retirement and resizing. */
+
+SCENARIO(pool_submit_races_with_retirement, .deviations = 2, .seeds = 20000) {
+    open_pool(elastic(1 + pick(2), 4, pick(2) ? KEEP_ALIVE : 0));
+    submit(create(0, INTERPRETED));
+    set_exploring(true);
+    task_await(tasks[0]);
+    submit(create(1, either_kind()));
+    expect_end();
+    join_background();
+    close_pool();
+}
+
+SCENARIO(pool_that_queues_first_grows_only_when_the_queue_is_full, .deviations = 2,
+         .seeds = 12000) {
+    open_pool((pwq_limits){2, 1, 1, KEEP_ALIVE, true});
+    set_exploring(true);
+    submit(create_gated(0, INTERPRETED, 1));
+    submit(create(1, INTERPRETED));
+    settle();
+    CHECK(pwq_pool_count(home->pool).workers == 1);
+    create(2, INTERPRETED);
+    submit(tasks[2]);
+    settle();
+    CHECK(has_run(tasks[1]));
+    open_gate();
+    close_pool();
+}
+
+static void shrink(void) {
+    owner_resize(home, fixed(1, 4));
+}
+
+static void add_a_worker(void) {
+    owner_resize(home, fixed(2, 0));
+}
+
+static void lengthen_the_queue(void) {
+    owner_resize(home, fixed(1, 1));
+}
+
+SCENARIO(pool_submit_races_with_shrinking, .deviations = 1, .seeds = 20000) {
+    open_pool(fixed(2, 4));
+    park_core_workers();
+    create(0, either_kind());
+    RACE(submit_0, shrink);
+    expect_end();
+    CHECK(pwq_pool_count(home->pool).workers == 1);
+    close_pool();
+}
+
+SCENARIO(pool_admits_from_the_line_when_enlarged, .deviations = 2, .seeds = 12000) {
+    occupy_the_only_worker(0);
+    create(1, INTERPRETED);
+    bool adds_worker = pick(2);
+    RACE(wait_for_room_1, adds_worker ? add_a_worker : lengthen_the_queue);
+    settle();
+    set_exploring(false);
+    CHECK(tasks[1]->accepted && has_run(tasks[1]) == adds_worker);
+    open_gate();
+    close_pool();
+}
+
+/* Cancelling, expiry and replacement. */
+
+SCENARIO(pool_cancel_races_with_the_start_and_another_cancel, .deviations = 1, .seeds = 20000) {
+    occupy_the_only_worker(4);
+    submit(create(1, either_kind()));
+    submit(create(2, INTERPRETED));
+    RACE(open_gate, cancel_1, cancel_1);
+    close_pool();
+}
+
+static void expire(void) {
+    pass_time(2 * PWQ_SECOND);
+    owner_evict(home, true);
+}
+
+SCENARIO(pool_expiry_races_with_the_start_and_cancel, .deviations = 1, .seeds = 20000) {
+    open_timed_pool(fixed(1, 4), PWQ_SECOND);
+    submit(create_gated(0, INTERPRETED, 1));
+    settle();
+    submit(create(1, INTERPRETED));
+    task *unheld = task_create(home, INTERPRETED);
+    submit(unheld);
+    task_release(unheld);
+    RACE(open_gate, expire, cancel_1);
+    close_pool();
+}
+
+static void replace_with_2(void) {
+    task_replace_oldest(tasks[2]);
+}
+
+SCENARIO(pool_replacement_races_with_the_start_and_cancel, .deviations = 2, .seeds = 20000) {
+    occupy_the_only_worker(1);
+    submit(create(1, INTERPRETED));
+    create(2, INTERPRETED);
+    RACE(replace_with_2, pick(2) ? open_gate : cancel_1);
+    if (pwq_load(gate))
+        open_gate();
+    close_pool();
+}
+
+/* Room and the line. */
+
+SCENARIO(pool_accepts_exactly_as_many_as_it_has_room_for, .deviations = 2, .seeds = 12000) {
+    occupy_the_only_worker(2);
+    task *first = tasks[0];
+    for (int i = 0; i < 3; i++)
+        create(i, INTERPRETED);
+    tasks[3] = first;
+    RACE(offer_0, offer_1, offer_2);
+    CHECK(tasks[0]->accepted + tasks[1]->accepted + tasks[2]->accepted == 2);
+    set_exploring(false);
+    open_gate();
+    close_pool();
+}
+
+SCENARIO(pool_lining_up_races_with_room_being_freed, .seeds = 40000) {
+    occupy_the_only_worker(0);
+    create(1, INTERPRETED);
+    create(2, either_kind());
+    RACE(open_gate, wait_for_room_1, wait_for_room_2);
+    expect_end();
+    CHECK(has_run(tasks[1]) && has_run(tasks[2]));
+    close_pool();
+}
+
+static void check_task_1_has_run(task *self) {
+    (void)self;
+    CHECK(has_run(tasks[1]));
+}
+
+SCENARIO(pool_lets_no_submit_overtake_the_line, .deviations = 1, .seeds = 12000) {
+    occupy_the_only_worker(0);
+    CHECK(task_line_up(create(1, INTERPRETED), false) == PWQ_OK);
+    create(2, INTERPRETED)->body = check_task_1_has_run;
+    RACE(open_gate, pick(2) ? offer_2 : wait_for_room_2);
+    close_pool();
+}
+
+static void wait_briefly_for_room_1(void) {
+    task_submit_waiting(tasks[1], pwq_os_now() + PWQ_SECOND, false);
+}
+
+SCENARIO(pool_timeout_in_the_line_races_with_admission, .deviations = 2, .seeds = 12000) {
+    occupy_the_only_worker(0);
+    create(1, INTERPRETED);
+    RACE(wait_briefly_for_room_1, open_gate);
+    expect_end();
+    CHECK(has_run(tasks[1]) == tasks[1]->accepted);
+    close_pool();
+}
+
+SCENARIO(pool_cancel_in_the_line_races_with_admission, .deviations = 1, .seeds = 12000) {
+    occupy_the_only_worker(0);
+    CHECK(task_line_up(create(1, INTERPRETED), false) == PWQ_OK);
+    CHECK(task_line_up(create(2, INTERPRETED), false) == PWQ_OK);
+    RACE(open_gate, cancel_1);
+    close_pool();
+}
+
+SCENARIO(pool_keeps_a_worker_for_a_task_in_the_line, .deviations = 2, .seeds = 20000) {
+    open_pool(elastic(1, 0, 0));
+    submit(create(1, INTERPRETED));
+    task_line_up(create(2, INTERPRETED), false);
+    set_exploring(true);
+    cancel_1();
+    close_pool();
+}
+
+static void line_up_1(void) {
+    task_line_up(tasks[1], false);
+}
+
+static void evict_first(void) {
+    owner_evict(home, false);
+}
+
+SCENARIO(pool_starts_a_worker_for_a_task_in_the_line, .deviations = 1, .seeds = 80000) {
+    open_pool(fixed(1, 0));
+    create(0, INTERPRETED);
+    create(1, INTERPRETED);
+    RACE(offer_0, line_up_1, evict_first);
+    close_pool();
+}
+
+static void submit_from_worker(task *self) {
+    meet_at_latch(self);
+    task *child = task_create(home, INTERPRETED);
+    pwq_status status = task_submit_waiting(child, PWQ_FOREVER, true);
+    CHECK(status == PWQ_OK || status == PWQ_DEADLOCK);
+    task_release(child);
+}
+
+SCENARIO(pool_never_lets_every_worker_block_in_the_line, .deviations = 2, .seeds = 20000) {
+    open_pool(fixed(2, 0));
+    park_core_workers();
+    for (int i = 0; i < 2; i++)
+        create_gated(i, INTERPRETED, 1)->body = submit_from_worker;
+    submit_0();
+    submit_1();
+    set_exploring(true);
+    close_pool();
+}
+
+/* Shutdown. */
+
+static void submit_and_cancel_0(void) {
+    if (task_submit(tasks[0]) == PWQ_OK)
+        task_cancel(tasks[0]);
+}
+
+static void expect_termination(void) {
+    expect_end();
+    CHECK(pwq_pool_terminated(home->pool));
+    close_pool();
+}
+
+SCENARIO(pool_close_races_with_submit_and_cancel, .deviations = 1, .seeds = 40000) {
+    open_pool(fixed(1, 4));
+    if (pick(2))
+        park_core_workers();
+    create(0, either_kind());
+    RACE(pick(2) ? offer_0 : submit_and_cancel_0, stop_intake);
+    expect_termination();
+}
+
+SCENARIO(pool_close_ends_workers_that_stayed_for_a_task, .seeds = 80000) {
+    open_pool(fixed(2, 4));
+    park_core_workers();
+    create(0, INTERPRETED);
+    create(1, INTERPRETED);
+    RACE(offer_0, offer_1, stop_intake);
+    expect_termination();
+}
+
+SCENARIO(pool_close_races_with_the_line, .deviations = 1, .seeds = 20000) {
+    occupy_the_only_worker(0);
+    create(1, INTERPRETED);
+    RACE(wait_for_room_1, stop_intake, open_gate);
+    expect_termination();
+}
+
+static void break_pool(void) {
+    pwq_pool_break(home->pool);
+}
+
+SCENARIO(pool_that_breaks_ends_its_queued_tasks, .deviations = 1, .seeds = 12000) {
+    open_pool(fixed(1, 4));
+    submit(create(1, either_kind()));
+    create(0, INTERPRETED);
+    RACE(offer_0, break_pool);
+    expect_termination();
+}
+
+/* Looking on. */
+
+static void submit_two_and_forget_them(void) {
+    for (int i = 0; i < 2; i++) {
+        task *each = task_create(home, i ? JOB : INTERPRETED);
+        submit(each);
+        task_release(each);
+    }
+}
+
+static void borrow_the_current_task(void) {
+    pwq_worker *worker = (pwq_worker *)pwq_load(&home->newest_worker);
+    pwq_task *borrowed = pwq_worker_borrow(worker);
+    if (!borrowed)
+        return;
+    CHECK(borrowed->queued_at > 0 && pwq_task_state(borrowed) & PWQ_RUNNING);
+    if (!pwq_worker_give_back(worker, borrowed))
+        task_release((task *)borrowed);
+}
+
+SCENARIO(pool_lends_the_current_task_safely, .deviations = 2, .seeds = 12000) {
+    open_pool(fixed(1, 4));
+    home->lends_workers = true;
+    park_core_workers();
+    RACE(submit_two_and_forget_them, borrow_the_current_task);
+    close_pool();
+}
+
+/* Past the first tasks of a tick, submitters share a clock reading. One from before the run began
+ * would fail the check in stand_ins.c. */
+SCENARIO(pool_shares_no_clock_reading_that_is_not_there_yet, .seeds = 10000) {
+    enum { EARLIER_TASKS = 41 };
+    open_pool(fixed(1, 4));
+    pwq_store(&home->pool->accepted, EARLIER_TASKS);
+    pwq_store(&home->pool->exits[PWQ_AS_CANCELLED], EARLIER_TASKS);
+    owner_grow(home, true);
+    create(0, INTERPRETED);
+    create(1, INTERPRETED);
+    RACE(submit_0, submit_1);
+    close_pool();
+}
+
+/* Out of memory. */
+
+SCENARIO(pool_creation_leaks_nothing_when_allocations_fail, .deviations = 3,
+         .allocations_fail = true) {
+    owner_destroy(owner_create(fixed(1, 4), PWQ_FOREVER));
+}
+
+SCENARIO(pool_submit_strands_nothing_when_allocations_fail, .deviations = 1, .seeds = 40000,
+         .allocations_fail = true) {
+    open_pool(fixed(1, 4));
+    create(0, INTERPRETED);
+    create(1, INTERPRETED);
+    RACE(offer_0, offer_1);
+    close_pool();
+}
+
+SCENARIO(pool_line_strands_nothing_when_allocations_fail, .deviations = 2, .seeds = 40000,
+         .allocations_fail = true) {
+    open_pool(fixed(1, 1));
+    set_exploring(true);
+    for (int i = 0; i < 4; i++)
+        task_line_up(create(i, INTERPRETED), false);
+    for (int i = 0; i < 4; i++) /* the pool tries again only after a delay */
+        CHECK(!tasks[i]->accepted || task_await(tasks[i]));
+    close_pool();
+}
+
+/* Everything at once. */
+
+static void act_at_random(void *context, int thread) {
+    (void)context, (void)thread;
+    for (int i = 0; i < 2; i++) {
+        task *each = task_create(home, pick(TASK_KINDS));
+        int way = pick(5);
+        pwq_status status = way == 0   ? task_replace_oldest(each)
+                            : way == 1 ? task_line_up(each, false)
+                            : way == 2 ? task_submit_waiting(each, PWQ_FOREVER, false)
+                                       : task_submit(each);
+        int then = pick(16);
+        if (then == 0)
+            stop_intake();
+        else if (then < 3)
+            owner_resize(home, (pwq_limits){1 + pick(3), pick(2), pick(3), pick(2), pick(2)});
+        else if (then < 5)
+            owner_evict(home, false);
+        else if (then < 9 && status == PWQ_OK)
+            task_cancel(each);
+        if (status == PWQ_OK && pick(2))
+            task_await(each);
+        task_release(each);
+    }
+}
+
+SCENARIO(pool_with_random_programs, .seeds = 100000) {
+    open_timed_pool(pick(2) ? fixed(1 + pick(2), pick(3)) : elastic(1 + pick(2), pick(3), pick(2)),
+                    pick(4) ? PWQ_FOREVER : PWQ_MILLISECOND);
+    home->has_interpreter_lock = pick(2);
+    run_together(3, act_at_random, NULL);
+    close_pool();
+}
