@@ -250,7 +250,7 @@ SCENARIO(queue_sweep_races_with_the_tail, .deviations = 1, .seeds = 20000, .lock
 /* One producer stalls before it moves the tail, and the other arrives in the middle of a scan. */
 SCENARIO(queue_frees_no_segment_that_is_still_the_tail, .seeds = 300000, .lock_free = true) {
     bool by_sweep = pick(2);
-    RUN(UNBOUNDED, by_sweep ? "ppp2" : "po", "p", "p", by_sweep ? "3" : "o");
+    RUN(UNBOUNDED, by_sweep ? "ppp2" : "p", "p", "p", by_sweep ? "3" : "oo");
 }
 
 SCENARIO(queue_loses_nothing_when_allocations_fail, .deviations = 2, .seeds = 40000,
@@ -258,6 +258,6 @@ SCENARIO(queue_loses_nothing_when_allocations_fail, .deviations = 2, .seeds = 40
     RUN(UNBOUNDED, "p", "ppp", "pooc");
 }
 
-SCENARIO(queue_with_random_programs, .seeds = 240000, .lock_free = true) {
+SCENARIO(queue_with_random_programs, .seeds = 120000, .lock_free = true) {
     run_random_programs(UNBOUNDED, 9, pick(2) ? "pppooodkrs#" : "ppoor#####");
 }

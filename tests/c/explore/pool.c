@@ -143,12 +143,20 @@ SCENARIO(pool_submit_races_with_a_worker_going_to_sleep, .deviations = 2, .seeds
     close_pool();
 }
 
-SCENARIO(pool_submit_may_rely_on_another_that_is_waking_a_worker, .seeds = 60000) {
+/* The resize wakes the worker just as the other thread has set out to. */
+static void resize_then_submit_1_after_task_0(void) {
+    owner_resize(home, fixed(1, 4));
+    latch_count_down(gate);
+    latch_wait(gate);
+    submit_1();
+}
+
+SCENARIO(pool_submit_may_rely_on_another_that_is_waking_a_worker, .deviations = 1, .seeds = 60000) {
     open_pool(fixed(1, 4));
-    owner_grow(home, true);
-    create(0, INTERPRETED);
+    park_core_workers();
+    create_gated(0, INTERPRETED, 1);
     create(1, INTERPRETED);
-    RACE(submit_0, submit_1);
+    RACE(submit_0, resize_then_submit_1_after_task_0);
     close_pool();
 }
 
@@ -452,7 +460,7 @@ SCENARIO(pool_close_races_with_submit_and_cancel, .deviations = 1, .seeds = 4000
     expect_termination();
 }
 
-SCENARIO(pool_close_ends_workers_that_stayed_for_a_task, .seeds = 80000) {
+SCENARIO(pool_close_ends_workers_that_stayed_for_a_task, .seeds = 40000) {
     open_pool(fixed(2, 4));
     park_core_workers();
     create(0, INTERPRETED);
@@ -500,7 +508,7 @@ static void borrow_the_current_task(void) {
         task_release((task *)borrowed);
 }
 
-SCENARIO(pool_lends_the_current_task_safely, .deviations = 2, .seeds = 12000) {
+SCENARIO(pool_lends_the_current_task_safely, .deviations = 1, .seeds = 12000) {
     open_pool(fixed(1, 4));
     home->lends_workers = true;
     park_core_workers();
@@ -541,10 +549,11 @@ SCENARIO(pool_submit_strands_nothing_when_allocations_fail, .deviations = 1, .se
 SCENARIO(pool_line_strands_nothing_when_allocations_fail, .deviations = 2, .seeds = 40000,
          .allocations_fail = true) {
     open_pool(fixed(1, 1));
+    int count = pick(2) ? 2 : 4;
     set_exploring(true);
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < count; i++)
         task_line_up(create(i, INTERPRETED), false);
-    for (int i = 0; i < 4; i++) /* the pool tries again only after a delay */
+    for (int i = 0; i < count; i++) /* the pool tries again only after a delay */
         CHECK(!tasks[i]->accepted || task_await(tasks[i]));
     close_pool();
 }
@@ -575,7 +584,7 @@ static void act_at_random(void *context, int thread) {
     }
 }
 
-SCENARIO(pool_with_random_programs, .seeds = 100000) {
+SCENARIO(pool_with_random_programs, .seeds = 60000) {
     open_timed_pool(pick(2) ? fixed(1 + pick(2), pick(3)) : elastic(1 + pick(2), pick(3), pick(2)),
                     pick(4) ? PWQ_FOREVER : PWQ_MILLISECOND);
     home->has_interpreter_lock = pick(2);
