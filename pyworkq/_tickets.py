@@ -7,7 +7,7 @@ from concurrent.futures import InvalidStateError
 from functools import partial
 from typing import Any, Self
 
-from pyworkq._engine import Future
+from pyworkq._engine import Future, is_exiting
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._feeder import Feeder, Job
 from pyworkq._log import logger
@@ -65,7 +65,12 @@ class _Turn(Job):
         ticket._request_turn()
 
     def strand(self) -> None:
-        self._feeder.helper.call_later(0, self.run)
+        try:
+            self._feeder.helper.call_later(0, self.run)
+        except RuntimeError:
+            if not is_exiting():
+                raise
+            self.run()  # Python 3.12 starts no thread at exit, and the choice is here or never
 
 
 class Tickets:

@@ -296,6 +296,24 @@ def test_a_backlog_larger_than_the_pools_room_recovers_whole_and_in_order(path, 
     assert left_in(path) == []
 
 
+@pytest.mark.parametrize("queue_size", [2, None])
+def test_a_backlog_that_outlasts_queue_timeout_recovers_whole(path, make_pool, queue_size):
+    leave_backlog(path, 20)
+    pool = make_pool(1, queue_size=queue_size, queue_timeout=0.005)
+    with Journal(path, pool, max_attempts=1) as journal:
+        journal.register("echo", lambda n: time.sleep(0.006) or n)
+        assert [future.result(PATIENCE) for future in journal.recover()] == list(range(20))
+    assert pool.stats().dropped > 0
+
+
+def test_a_task_that_a_broken_pool_cannot_run_is_kept(path, make_pool, gate):
+    with open_journal(path, make_pool(1, initializer=lambda: gate() or broken())) as journal:
+        future = journal.submit("echo")
+        gate.open()
+    assert future.cancelled()
+    assert left_in(path) == [("echo", (), 0)]
+
+
 def test_a_task_that_the_pool_refuses_is_not_kept(path):
     with ThreadPoolExecutor(1, queue_size=0) as pool, open_journal(path, pool) as journal:
         with occupied(pool), pytest.raises(RejectedExecutionError):

@@ -167,22 +167,23 @@ def test_callbacks_that_the_pool_evicts_still_run_on_it():
         assert thread() == "callbacks_0"
 
 
-def test_callbacks_that_expire_in_the_queue_still_run_on_the_pool():
-    pool = ThreadPoolExecutor(1, "callbacks", queue_timeout=0.2)
-    with pool, Tickets(pool, PATIENCE) as tickets:
-        with occupied(pool):
-            number, future = tickets.open()
-            thread = thread_of_callback(future)
-            tickets.resolve(number, None)
-            tickets.open(timeout=0.25)[1].exception()
+def test_callbacks_that_expire_in_the_queue_still_run_on_the_pool(make_pool, gate):
+    pool = make_pool(1, "callbacks", initializer=gate, queue_timeout=0.01)
+    with Tickets(pool, PATIENCE) as tickets:
+        number, future = tickets.open()
+        thread = thread_of_callback(future)
+        tickets.resolve(number, None)
+        tickets.open(timeout=0.02)[1].exception()
+        gate.open()
         assert thread() == "callbacks_0"
+    assert pool.stats().dropped > 0
 
 
-def test_a_reply_does_not_run_the_callbacks_of_other_tasks_that_have_expired():
-    pool = ThreadPoolExecutor(1, queue_size=1, queue_timeout=0.2)
-    with pool, Tickets(pool, PATIENCE) as tickets, occupied(pool):
+def test_a_reply_does_not_run_the_callbacks_of_other_tasks_that_have_expired(make_pool, gate):
+    pool = make_pool(1, initializer=gate, queue_size=0, queue_timeout=0.01)
+    with Tickets(pool, PATIENCE) as tickets:
         thread = thread_of_callback(pool.submit(int))
-        tickets.open(timeout=0.25)[1].exception()
+        tickets.open(timeout=0.02)[1].exception()
         number, future = tickets.open()
         future.add_done_callback(id)
         tickets.resolve(number, None)
@@ -310,6 +311,9 @@ def test_exit_waits_for_held_callbacks_but_not_for_open_tickets():
         number, future = tickets.open()
         future.add_done_callback(lambda done: (print(done.result()), called.set()))
         tickets.resolve(number, "reply")
+        for thread in threading.enumerate():
+            if thread.name == "pyworkq-tickets-helper":
+                thread.join()
     """)
     assert (status, lines, errors) == (0, ["reply"], "")
 
