@@ -17,6 +17,8 @@ from pyworkq._workloads import check_total
 from .sides import optional, timed
 
 CAPACITY = 1024
+# These get fewer items, so that every side runs for about as long.
+SLOWNESS = {"stdlib": 10, "ft-utils": 10, "aiologic": 100}
 FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
@@ -82,7 +84,7 @@ def pass_items(make_ends, pairs, count):
 
 
 def passing(queues, pairs, count):
-    counts = dict.fromkeys(queues, count) | {"aiologic": count // 10}  # or it would take minutes
+    counts = {name: count // SLOWNESS.get(name, 1) for name in queues}
     return {
         name: make_ends and timed(pass_items, counts[name], make_ends, pairs, counts[name])
         for name, make_ends in queues.items()
@@ -100,7 +102,7 @@ def test_bounded(compare, pairs):
     }
     compare(
         f"`Queue({CAPACITY})`, {pairs} to {pairs} threads",
-        passing(queues, pairs, 60_000),
+        passing(queues, pairs, 400_000),
         targets={"stdlib": 12, "aiologic": 1, "ft-utils": 1, "nblf-queue": 1},
         unit="ns an item",
         rounds=5,
