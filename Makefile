@@ -102,6 +102,23 @@ explore: build/c/build.ninja
 mutants: | $(VENV)/.created
 	$(BIN)/python tests/c/mutants.py
 
+# The benchmarks, beside every peer that installs: see docs/benchmarks.md.
+OTHER_RUNS ?=
+.PHONY: bench bench-run
+
+$(VENV)/.peers: $(VENV)/.extra-bench
+	-$(BIN)/pip install -q --no-build-isolation fastthreadpool
+	-$(BIN)/pip install -q --only-binary :all: numba
+	-$(BIN)/pip install -q --only-binary :all: nblf-queue
+	touch $@
+
+bench-run: install $(VENV)/.peers
+	$(BIN)/pytest $(or $(PYTEST_ARGS),bench) -q --timeout 0 --benchmark-quiet \
+		--benchmark-json $(VENV)/bench.json
+
+bench: bench-run
+	$(BIN)/python -m bench.report $(VENV)/bench.json $(OTHER_RUNS)
+
 lint: install $(VENV)/.extra-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

@@ -72,7 +72,7 @@ def cancelling(pool, count):
     gate = threading.Event()
     blockers = [pool.submit(gate.wait) for _ in range(WORKERS)]
     futures = [pool.submit(identity, i) for i in range(count)]
-    assert all([future.cancel() for future in futures])
+    assert all(future.cancel() for future in futures)
     gate.set()
     assert pool.submit(identity, 1).result() == 1
     assert all(blocker.result() for blocker in blockers)

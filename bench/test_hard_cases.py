@@ -90,7 +90,7 @@ def test_hashing(compare, size):
 
     def hash_all(pool, count):
         futures = [pool.submit(hashlib.sha256, data) for _ in range(count)]
-        assert all([future.result().digest() == expected for future in futures])
+        assert all(future.result().digest() == expected for future in futures)
 
     with both_pools() as pools:
         sides = on_each(pools, hash_all, min(10_000, 400_000_000 // size))

@@ -46,7 +46,7 @@ class Feeder:
         try:
             # The core asks the executor for nothing but its policy, so the feeder stands in.
             queued = self._core.submit(cast(ThreadPoolExecutor, self), job, (), {})
-        except RuntimeError:
+        except Exception:  # shut down, or no worker could be started
             job.strand()
         else:
             self.watch(job, queued)

@@ -15,3 +15,11 @@ def refuse_green_threads() -> None:
             "this pool was made before gevent monkey-patched threading, and cannot run on "
             "greenlets: patch first"
         )
+
+
+def refuse_green_queue() -> None:
+    if threads_are_green():
+        raise RuntimeError(
+            "gevent has monkey-patched threading, and a wait on a pyworkq queue would stop every "
+            "greenlet: use queue.Queue"
+        )

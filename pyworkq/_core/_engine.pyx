@@ -25,6 +25,7 @@ import threading
 import weakref
 
 from pyworkq._errors import RejectedExecutionError
+from pyworkq._green_threads import refuse_green_queue
 
 include "blocking.pxi"
 include "future.pxi"

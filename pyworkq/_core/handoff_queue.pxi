@@ -6,7 +6,7 @@
 
 
 cdef class HandoffQueue:
-    """A rendezvous. It holds nothing: `put` returns once a `get` has the item."""
+    """HandoffQueue()\n--\n\nA rendezvous, holding nothing: `put` returns once a `get` has it."""
 
     cdef pwq_handoff handoff
     cdef Line line
@@ -21,7 +21,7 @@ cdef class HandoffQueue:
         self.strays = []
 
     def __init__(self):
-        pass  # refuses arguments, which `object` would not
+        refuse_green_queue()
 
     @classmethod
     def __class_getitem__(cls, item_type):

@@ -39,7 +39,7 @@ ctypedef bint (*queue_test)(Queue queue, pwq_hazards *mine) noexcept
 
 @cython.trashcan(True)
 cdef class Queue:
-    """A first-in, first-out queue with the methods of `queue.Queue`.
+    """Queue(maxsize=0)\n--\n\nA first-in, first-out queue with the methods of `queue.Queue`.
 
     It holds at most `maxsize` items, or any number if that is zero or less.
     """
@@ -70,6 +70,7 @@ cdef class Queue:
     def __init__(self, maxsize=0):
         cdef uint64_t bound = bound_of(maxsize)
         cdef pwq_atomic_pair *slots
+        refuse_green_queue()
         if type(self) is not Queue:
             refuse_storage_hooks(type(self))
         if self.given_maxsize is not None or pushes(self, my_hazards()):

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from pyworkq import Overflow
+from pyworkq import Overflow, Tickets
 
 from ..support import PATIENCE
 from .helpers import assert_at_rest, assert_stats, echo, fail, fill, results
@@ -194,3 +194,12 @@ def test_an_on_error_that_raises_is_logged_and_leaves_the_pool_whole(
     assert called_back == [failing]
     assert [record.exc_info[0] for record in caplog.records] == [error]
     assert_stats(pool, state="running", pool_size=1, completed=3, failed=1)
+
+
+def test_a_failing_factory_loses_no_callback_of_a_ticket(make_pool):
+    called = threading.Event()
+    with Tickets(make_pool(1, thread_factory=Factory(0))) as tickets:
+        number, future = tickets.open()
+        future.add_done_callback(lambda _: called.set())
+        assert tickets.resolve(number, "reply")
+        assert called.wait(PATIENCE)

@@ -86,3 +86,13 @@ def test_with_real_threads_left_in_place_the_pool_is_ours():
         with pyworkq.ThreadPoolExecutor(1, queue_size=1) as pool:
             assert pool.submit(abs, -1).result() == 1
     """)
+
+
+def test_a_queue_that_would_stop_every_greenlet_is_refused(under_gevent):
+    under_gevent("""
+        import pytest
+
+        for kind in pyworkq.Queue, pyworkq.HandoffQueue:
+            with pytest.raises(RuntimeError, match="gevent"):
+                kind()
+    """)
