@@ -93,8 +93,8 @@ def _start_reporter(core: Core, refused: Snapshot) -> None:
         threading.Thread(
             target=_report, args=(core, refused), name="pyworkq-reporter", daemon=True
         ).start()
-    except RuntimeError as error:
-        _log_without_diagnosis(core, refused, error)
+    except RuntimeError:  # The interpreter is exiting, or this was the last thread to be had.
+        _report(core, refused)
 
 
 def _report(core: Core, refused: Snapshot) -> None:

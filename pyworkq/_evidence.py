@@ -221,10 +221,12 @@ def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, flo
     # A thread that wants the GIL wakes once every switch interval to ask for it. One that waits
     # for anything else sleeps through.
     asking = sleeps * sys.getswitchinterval() / elapsed if gil_contended else 0.0
+    gil_wait = min(asking, 1 - cpu)
     return {
         "cpu_share": cpu,
-        "cpu_wait_share": cpu_wait,
-        "gil_wait_share": min(asking, 1 - cpu - cpu_wait),
+        # On a crowded machine the two waits overlap, as each waking to ask needs a processor.
+        "cpu_wait_share": min(cpu_wait, 1 - cpu - gil_wait),
+        "gil_wait_share": gil_wait,
         "disk_wait_share": _mean([reading.state == b"D" for reading in readings]),
     }
 

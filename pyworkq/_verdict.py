@@ -150,7 +150,7 @@ def _collector_dominates(evidence: Evidence) -> bool:
         collections.seconds >= 0.3 * evidence.elapsed
         # A finalizer that sleeps makes a collection long, but pauses nobody.
         and collections.cpu_seconds >= 0.1 * evidence.process_cpu * evidence.elapsed
-        and collections.cpu_seconds >= 0.05 * collections.seconds
+        and collections.cpu_seconds >= 0.01 * collections.seconds
         and awake >= 0.5 * evidence.busy
     )
 

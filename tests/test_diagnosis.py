@@ -36,6 +36,7 @@ def staged(*tasks, max_workers=None):
     def begin(task, gate):
         started.release()
         gate.wait()
+        started.release()
         task(stop)
 
     with pyworkq.ThreadPoolExecutor(max_workers or len(tasks), "staged") as pool:
@@ -45,6 +46,8 @@ def staged(*tasks, max_workers=None):
                 started.acquire()
             for gate in gates:
                 gate.set()
+            for _ in tasks:
+                started.acquire()
             yield pool
         finally:
             stop.set()
