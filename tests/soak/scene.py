@@ -92,8 +92,11 @@ class Scene:
         """Returns the future, or None if the submit raised."""
         entry = self.plan(rng, kind)
         entry.checks_context = self.options["copy_context"]
-        submitted_entry.set(entry)
-        return self.enter(rng, entry, self.pool.submit, self.run, entry)
+        token = submitted_entry.set(entry)
+        try:
+            return self.enter(rng, entry, self.pool.submit, self.run, entry)
+        finally:
+            submitted_entry.reset(token)  # this may be a callback, in the middle of another submit
 
     def enter(self, rng, entry, way_in, *args, **kwargs):
         with refusal_allowed(entry):
