@@ -8,7 +8,7 @@ include(${PWQ_CORE}/core.cmake)
 include_directories(.)
 add_compile_options(-Wall -Wextra -Werror -fmacro-prefix-map=${PWQ_CORE}/=
                     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
-add_compile_definitions(calloc=test_calloc free=test_free)
+add_compile_definitions(malloc=test_malloc calloc=test_calloc free=test_free)
 
 set(plain_flags -O2)
 set(tsan_flags -O1 -g1 -fsanitize=thread)
@@ -34,9 +34,10 @@ foreach(parking futex portable)
 endforeach()
 
 # The real core, less what the simulator stands in for. See explore/memory.c for the sanitizer flag.
-add_library(explored OBJECT owner.c explore/fifo.c explore/hints.c explore/pool.c explore/progress.c
-                            explore/waiting.c)
+add_library(explored OBJECT owner.c explore/fifo.c explore/hints.c explore/native.c explore/pool.c
+                            explore/progress.c explore/waiting.c)
 pwq_add_core(explored)
+target_sources(explored PRIVATE ${PWQ_CORE}/function.c ${PWQ_CORE}/group.c ${PWQ_CORE}/loop.c)
 get_target_property(sources explored SOURCES)
 list(FILTER sources EXCLUDE REGEX "/(os_[a-z]+|spin|histogram)\\.c$")
 set_target_properties(explored PROPERTIES SOURCES "${sources}")

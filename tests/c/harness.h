@@ -1,5 +1,5 @@
 /* What a test needs from its surroundings. stress/ provides it with real threads, and explore/ with
- * simulated ones. The build renames calloc and free to test_calloc and test_free in both.
+ * simulated ones. The build gives malloc, calloc and free the prefix test_ in both.
  */
 #ifndef HARNESS_H
 #define HARNESS_H

@@ -132,6 +132,11 @@ void *test_calloc(size_t count, size_t size) {
     return NULL;
 }
 
+void *test_malloc(size_t size) {
+    void *memory = test_calloc(1, size);
+    return memory ? memset(memory, 0xA5, size) : NULL;
+}
+
 static block *block_of(void *memory) {
     CHECK(offset_of(memory) < heap_used);
     return &blocks[block_at[offset_of(memory) / ALIGNMENT]];

@@ -1,4 +1,5 @@
 /* The harness on real threads. Usage: stress [part of a test's name] */
+#undef malloc
 #undef calloc
 #undef free
 #include "stress.h"
@@ -35,6 +36,10 @@ void *test_calloc(size_t count, size_t size) {
     block->size = count * size;
     atomic_fetch_add_explicit(&bytes, block->size, memory_order_relaxed);
     return block + 1;
+}
+
+void *test_malloc(size_t size) {
+    return memset(test_calloc(1, size), 0xA5, size);
 }
 
 void test_free(void *memory) {
