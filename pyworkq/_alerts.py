@@ -70,6 +70,14 @@ def report_refusal(core: Core) -> None:
     logged = threading.Event()
     if _in_progress.setdefault(core, logged) is not logged:
         return
+    try:
+        _start_report(core, now)
+    except BaseException:
+        _finish(core)
+        raise
+
+
+def _start_report(core: Core, now: float) -> None:
     if not _is_due(core, now):  # Another thread's whole report came between the two checks.
         return _finish(core)
     _reported_at[core] = now
@@ -121,7 +129,8 @@ def _log_without_diagnosis(core: Core, refused: Snapshot, error: Exception) -> N
 
 
 def _finish(core: Core) -> None:
-    _in_progress.pop(core).set()
+    if logged := _in_progress.pop(core, None):
+        logged.set()
 
 
 def wait_for_report(core: Core) -> None:

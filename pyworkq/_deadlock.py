@@ -30,7 +30,7 @@ def _all_wait_for_own_pool(core: Core) -> bool:
     where = positions(workers)
     stuck = core.blocked_workers  # They wait for room, not for a future.
     for thread, view in workers.items():
-        awaited = (view.waiting_on,) if view.waiting_on else where[thread].awaited
+        awaited = view.waiting_on or where[thread].awaited
         # Not done(): on a stdlib future it takes a lock, which a stuck thread may hold.
         pending = [future for future in awaited if future._state in ("PENDING", "RUNNING")]
         stuck += bool(pending) and all(map(needs_a_worker, pending))

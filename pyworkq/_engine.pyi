@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, GenericAlias
-from typing import Any, Generic, NamedTuple, Never, Self, TypeVar, final
+from typing import Any, Generic, NamedTuple, Self, TypeVar, final
 
 from typing_extensions import disjoint_base
 
@@ -54,7 +54,7 @@ class WorkerView(NamedTuple):
     thread: threading.Thread | None
     task: Task | None
     running_for: float
-    waiting_on: Future[Any] | None
+    waiting_on: tuple[Future[Any], ...]
 
 @final
 class Worker:
@@ -155,7 +155,7 @@ class Queue(Generic[_T]):
 
 @disjoint_base
 class HandoffQueue(Generic[_T]):
-    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
+    def __init__(self) -> None: ...
     def __class_getitem__(cls, item_type: Any) -> GenericAlias: ...
     @property
     def is_shutdown(self) -> bool: ...

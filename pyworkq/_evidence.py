@@ -1,6 +1,5 @@
 """Watches a pool for a moment and records what its workers did. Needs no worker to respond."""
 
-import contextlib
 import gc
 import itertools
 import sys
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pyworkq._deadlock import is_deadlocked
-from pyworkq._engine import CollectorTimer, Task, WorkerView
+from pyworkq._engine import CollectorTimer, WorkerView
 from pyworkq._pool import Core
 from pyworkq._processors import processor_capacity
 from pyworkq._stacks import Frame, positions, started_workers
@@ -191,20 +190,12 @@ def _report(
     return WorkerReport(
         name=thread.name,
         native_id=thread.native_id,
-        task=_name(view.task) if view.task else None,
+        task=view.task.name if view.task else None,
         running_for=view.running_for,
         stack=stack,
         kernel_function=readings[-1].kernel_function if readings else None,
         **(_shares(readings, gil_contended) if len(readings) > 1 else {}),
     )
-
-
-def _name(task: Task) -> str:
-    # An RPC proxy answers any attribute, `__qualname__` included, with an object or an error.
-    with contextlib.suppress(Exception):
-        if isinstance(name := task.name, str):
-            return name
-    return type(task.fn).__qualname__
 
 
 def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, float]:

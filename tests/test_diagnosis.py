@@ -250,6 +250,8 @@ WAYS_TO_WAIT = {
     "result": lambda future: future.result(),
     "exception": lambda future: future.exception(),
     "pyworkq.wait": lambda future: pyworkq.wait([future]),
+    "pyworkq.wait for the first": lambda future: pyworkq.wait([future], None, "FIRST_COMPLETED"),
+    "pyworkq.as_completed": lambda future: list(pyworkq.as_completed([future])),
     "stdlib wait": lambda future: concurrent.futures.wait([future]),
     "stdlib as_completed": lambda future: list(concurrent.futures.as_completed([future])),
 }

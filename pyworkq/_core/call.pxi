@@ -189,7 +189,11 @@ cdef class Task:
         fn = self.fn
         while isinstance(fn, functools.partial):
             fn = fn.func
-        return getattr(fn, "__qualname__", None) or type(fn).__qualname__
+        try:
+            name = fn.__qualname__
+        except Exception:  # an RPC proxy answers any attribute, with an object or an error
+            name = None
+        return name if isinstance(name, str) else type(fn).__qualname__
 
     def __repr__(self):
         return f"<Task {self.name!r}>"

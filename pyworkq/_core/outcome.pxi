@@ -38,12 +38,17 @@ cdef int await_future(FutureBase future, uint64_t deadline) except -1:
     """Returns False at the deadline."""
     if phase_of(future) & PWQ_DONE:
         return True
+    return wait_for_end(&future.task, future, &result_spin, deadline)
+
+
+cdef inline int wait_for_end(pwq_task *task, awaited, pwq_spin *spin, uint64_t deadline) except -1:
+    """`awaited`, a future or a set of them, is what a diagnosis will see this thread wait on."""
     if this_threads_worker == NULL:
-        return wait_while(&future.task, PWQ_DONE, 0, &result_spin, deadline)
+        return wait_while(task, PWQ_DONE, 0, spin, deadline)
     worker = <Worker>this_threads_worker
-    outer = worker.note_waiting_on(future)
+    outer = worker.note_waiting_on(awaited)
     try:
-        return wait_while(&future.task, PWQ_DONE, 0, &result_spin, deadline)
+        return wait_while(task, PWQ_DONE, 0, spin, deadline)
     finally:
         worker.note_waiting_on(outer)
 

@@ -46,7 +46,7 @@ cdef class Collector:
         cdef list taken = [], told
         if self.generation != fork_generation:
             raise inherited_error()
-        while not taken and wait_while(&self.signal, PWQ_DONE, 0, &collector_spin, deadline):
+        while not taken and wait_for_end(&self.signal, self.pending, &collector_spin, deadline):
             told = []
             pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)
             with cython.critical_section(self):

@@ -35,9 +35,9 @@ cdef class Worker:
         self.pool.threads.discard(self.thread)
         return True
 
-    cdef note_waiting_on(self, future):
+    cdef note_waiting_on(self, awaited):
         with cython.critical_section(self):
-            previous, self.waiting_on = self.waiting_on, future
+            previous, self.waiting_on = self.waiting_on, awaited
         return previous
 
     cdef view(self):
@@ -50,6 +50,10 @@ cdef class Worker:
                 current = <FutureBase>future_around(task)
                 if not pwq_worker_give_back(&self.state, task):
                     Py_DECREF(current)
+        if isinstance(waiting_on, set):
+            waiting_on = tuple((<set>waiting_on).copy())
+        else:
+            waiting_on = () if waiting_on is None else (waiting_on,)
         if current is None or phase_of(current) != PWQ_RUNNING:
             return WorkerView(thread, None, 0.0, waiting_on)
         return WorkerView(thread, describe(current), running_for / 1e9, waiting_on)
