@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from pyworkq._engine import Task
 from pyworkq._errors import RejectedExecutionError
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._timer import Timer
@@ -31,7 +30,7 @@ class Job(ABC):
 
 
 class Feeder:
-    """Puts jobs in the pool's line for room. It never blocks, or runs a job in the caller."""
+    """Puts jobs in the pool's line for room. It never blocks, or runs anyone's code."""
 
     def __init__(self, pool: ThreadPoolExecutor, name: str) -> None:
         if not isinstance(pool, ThreadPoolExecutor):
@@ -44,31 +43,16 @@ class Feeder:
     def put(self, job: Job) -> None:
         """Queue `job` on the pool, now or in its turn for room."""
         try:
-            # The core asks the executor for nothing but its policy, so the feeder stands in.
-            queued = self._core.submit(cast(ThreadPoolExecutor, self), job, (), {})
+            queued = self._core.submit_in_turn(job)
         except Exception:  # shut down, or no worker could be started
             job.strand()
         else:
             self.watch(job, queued)
 
-    def put_without_callbacks(self, job: Job) -> None:
-        """As `put`, for a thread that must run nobody's callbacks.
-
-        A submit to a full pool first fails the tasks that have expired, and runs their callbacks.
-        """
-        if self._core.sizing.queue_size is None:
-            self.put(job)
-        else:
-            self._put_from_helper(job)
-
     def watch(self, job: Job, queued: Future[Any]) -> None:
         """Take charge of a job that the pool has accepted as `queued`."""
         job.queued = queued
         queued.add_done_callback(partial(self._left_pool, job))
-
-    def _policy(self, task: Task, executor: object) -> Future[Any]:
-        self._core.line_up(task)
-        return task.future
 
     def _left_pool(self, job: Job, queued: Future[Any]) -> None:
         job.queued = None

@@ -36,7 +36,7 @@ class _Ticket(Future[Any]):
 
     def _request_turn(self) -> None:
         if self._due and self._turn.acquire(blocking=False):
-            self._feeder.put_without_callbacks(_Turn(self))
+            self._feeder.put(_Turn(self))
 
 
 class _Turn(Job):

@@ -180,14 +180,15 @@ def test_callbacks_that_expire_in_the_queue_still_run_on_the_pool(make_pool, gat
 
 
 def test_a_reply_does_not_run_the_callbacks_of_other_tasks_that_have_expired(make_pool, gate):
-    pool = make_pool(1, initializer=gate, queue_size=0, queue_timeout=0.01)
+    pool = make_pool(1, "worker", initializer=gate, queue_size=0, queue_timeout=0.01)
     with Tickets(pool, PATIENCE) as tickets:
         thread = thread_of_callback(pool.submit(int))
         tickets.open(timeout=0.02)[1].exception()
         number, future = tickets.open()
         future.add_done_callback(id)
         tickets.resolve(number, None)
-        assert thread() == "pyworkq-tickets-helper"
+        gate.open()
+        assert thread() == "worker_0"
 
 
 def test_after_the_pool_has_stopped_callbacks_still_avoid_the_io_thread(pool, tickets):

@@ -164,10 +164,12 @@ cdef class Pool:
         """Submit with the pool's policy, but past any wrapper or override."""
         return offer(self, executor, prepare_task(self, fn, args, kwargs))
 
-    def try_submit(self, fn, tuple args not None, dict kwargs not None):
-        """Submit, or return None if there is no room."""
-        future = prepare_task(self, fn, args, kwargs)
-        return future if try_admit(self, future) else None
+    def submit_in_turn(self, fn):
+        """Submit now or when room comes. Does not wait, ask the policy, or end another task."""
+        future = prepare_task(self, fn, (), {})
+        if not admit(self, future):
+            line_up(self, future, False)
+        return future
 
     def replace_oldest(self, Task task not None):
         """Admit a refused task in place of the oldest queued one; False if there is none."""
