@@ -17,9 +17,9 @@ def compare(benchmark, request):
     """Measure each side, and record the medians with pytest-benchmark.
 
     `sides` maps a name to a callable that does the work once, checks its results, and returns its
-    cost in `unit` (see `pyworkq._workloads.nanoseconds_each`); lower is better. The side named
-    "pyworkq" is ours, and None stands for a peer that is not installed. A side that measures
-    several things at once returns a dict of them, which gives a row for each.
+    cost in `unit` (see `timed` in sides.py); lower is better. The side named "pyworkq" is ours,
+    and None stands for a peer that is not installed. A side that measures several
+    things at once returns a dict of them, which gives a row for each.
 
     `targets` maps a peer to the ratio aimed at. A miss is reported and fails nothing.
     """

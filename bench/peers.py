@@ -6,7 +6,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pyworkq._workloads import check_total, identity
+from pyworkq._command.workloads import check_total, identity
 
 from .sides import WORKERS, optional
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import pyworkq
-from pyworkq._workloads import nanoseconds_each
+from pyworkq._command.workloads import nanoseconds_each
 
 WORKERS = 4
 MODULES = {"pyworkq": pyworkq, "stdlib": concurrent.futures}

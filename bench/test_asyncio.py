@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from pyworkq._workloads import check_total, identity
+from pyworkq._command.workloads import check_total, identity
 
 from .sides import both_pools, timed
 

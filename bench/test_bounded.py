@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import pyworkq
-from pyworkq._workloads import burst, check_total, identity, nanoseconds_each
+from pyworkq._command.workloads import burst, check_total, identity, nanoseconds_each
 
 from .sides import LEVEL, WORKERS, on_each, optional, timed
 

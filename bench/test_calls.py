@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from pyworkq._workloads import burst, check_total, identity
+from pyworkq._command.workloads import burst, check_total, identity
 
 from .sides import LEVEL, MODULES, WORKERS, both_pools, on_each, optional, timed
 

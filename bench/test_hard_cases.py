@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-from pyworkq._workloads import burst, check_total, identity, round_trips, sleeps
+from pyworkq._command.workloads import burst, check_total, identity, round_trips, sleeps
 
 from .sides import LEVEL, both_pools, on_each, with_each_module
 

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 import pyworkq
-from pyworkq import _workloads as work
+from pyworkq._command import workloads as work
 
 from . import peers
 from .sides import MODULES, WORKERS, both_pools, on_each, optional, timed

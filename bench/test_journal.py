@@ -12,7 +12,7 @@ from concurrent import futures
 import pytest
 
 import pyworkq
-from pyworkq._workloads import nanoseconds_each
+from pyworkq._command.workloads import nanoseconds_each
 
 from .sides import WORKERS, optional
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 import pyworkq
-from pyworkq._workloads import check_total, nanoseconds_each
+from pyworkq._command.workloads import check_total, nanoseconds_each
 
 from .sides import both_pools, optional, timed
 

@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 
 import pyworkq
-from pyworkq._workloads import check_total
+from pyworkq._command.workloads import check_total
 
 from .sides import optional, timed
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from pyworkq._workloads import burst, check_total, from_threads
+from pyworkq._command.workloads import burst, check_total, from_threads
 
 from .sides import LEVEL, both_pools, on_each, with_each_module
 

@@ -27,45 +27,45 @@ from pyworkq._policies import Block, Overflow
 TYPE_CHECKING = False  # importing `typing` would take longer than the rest of this package
 if TYPE_CHECKING:
     from pyworkq import pools
-    from pyworkq._alerts import (
+    from pyworkq._drain import Drained
+    from pyworkq._install import install
+    from pyworkq._journal.journal import Journal
+    from pyworkq._journal.task import JournalError, JournalTask
+    from pyworkq._named.registry import Registry
+    from pyworkq._native.wrap import NativeFunction, get_include, native
+    from pyworkq._observe.alerts import (
         add_refusal_listener,
         remove_refusal_listener,
         set_refusal_report_interval,
     )
-    from pyworkq._diagnosis import Diagnosis
-    from pyworkq._drain import Drained
-    from pyworkq._evidence import WorkerReport
-    from pyworkq._install import install
-    from pyworkq._journal import Journal
-    from pyworkq._journal_task import JournalError, JournalTask
-    from pyworkq._native import NativeFunction, get_include, native
-    from pyworkq._registry import Registry
-    from pyworkq._report import report
+    from pyworkq._observe.diagnosis import Diagnosis
+    from pyworkq._observe.evidence import WorkerReport
+    from pyworkq._observe.report import report
     from pyworkq._signals import drain_on_signal
     from pyworkq._stats import PoolStats
     from pyworkq._tickets import Tickets
 
 # Names that load on first use, and their modules.
 _LAZY = {
-    "Diagnosis": "_diagnosis",
+    "Diagnosis": "_observe.diagnosis",
     "Drained": "_drain",
-    "Journal": "_journal",
-    "JournalError": "_journal_task",
-    "JournalTask": "_journal_task",
-    "NativeFunction": "_native",
+    "Journal": "_journal.journal",
+    "JournalError": "_journal.task",
+    "JournalTask": "_journal.task",
+    "NativeFunction": "_native.wrap",
     "PoolStats": "_stats",
-    "Registry": "_registry",
+    "Registry": "_named.registry",
     "Tickets": "_tickets",
-    "WorkerReport": "_evidence",
-    "add_refusal_listener": "_alerts",
+    "WorkerReport": "_observe.evidence",
+    "add_refusal_listener": "_observe.alerts",
     "drain_on_signal": "_signals",
-    "get_include": "_native",
+    "get_include": "_native.wrap",
     "install": "_install",
-    "native": "_native",
+    "native": "_native.wrap",
     "pools": "pools",
-    "remove_refusal_listener": "_alerts",
-    "report": "_report",
-    "set_refusal_report_interval": "_alerts",
+    "remove_refusal_listener": "_observe.alerts",
+    "report": "_observe.report",
+    "set_refusal_report_interval": "_observe.alerts",
 }
 
 __all__ = [

@@ -1,6 +1,6 @@
 import sys
 
-from pyworkq._cli import main
+from pyworkq._command.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -11,7 +11,7 @@ from typing_extensions import disjoint_base
 from pyworkq._asyncio_submit import Courier
 from pyworkq._errors import Reason
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._native_types import Signature
+from pyworkq._native.c_types import Signature
 from pyworkq._pool import Core
 from pyworkq._sizing import Sizing
 

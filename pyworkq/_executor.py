@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from types import EllipsisType
     from typing import Any, ParamSpec, TypeVar
 
-    from pyworkq._diagnosis import Diagnosis
     from pyworkq._drain import Drained
     from pyworkq._engine import Future, NativeFunction, Task
+    from pyworkq._observe.diagnosis import Diagnosis
     from pyworkq._policies import Policy, PolicyName
     from pyworkq._sizing import Growth
     from pyworkq._stats import PoolStats
@@ -158,7 +158,7 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
         if wait:
             self._core.join()
             if self._core.report_due > 0:  # it has refused a task
-                from pyworkq._alerts import wait_for_report
+                from pyworkq._observe.alerts import wait_for_report
 
                 wait_for_report(self._core)
 
@@ -201,6 +201,6 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
 
     def diagnose(self, interval: float = 0.2) -> Diagnosis:
         """Watch the workers for `interval` seconds and say why they are busy, even if all hang."""
-        from pyworkq._diagnosis import diagnose
+        from pyworkq._observe.diagnosis import diagnose
 
         return diagnose(self._core, interval)

@@ -32,7 +32,7 @@ def note_rejection(task: Task, pool: ThreadPoolExecutor) -> None:
 
 def _report_if_due(pool: ThreadPoolExecutor) -> None:
     if monotonic() >= pool._core.report_due:
-        from pyworkq._alerts import report_refusal
+        from pyworkq._observe.alerts import report_refusal
 
         report_refusal(pool._core)
 

@@ -55,10 +55,10 @@ class Core(_engine.Pool):
         self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
         self._thread_numbers = count()
         self._throttle = Throttle()
-        self.report_due = float("-inf")  # until then, a refusal does not call _alerts
+        self.report_due = float("-inf")  # until then, a refusal starts no report
         if sizing.queue_size is not None:
             # Now, since in an overloaded process the first refusal could wait seconds for it.
-            import pyworkq._alerts  # noqa: F401
+            import pyworkq._observe.alerts  # noqa: F401
         self.open(
             copy_context=copy_context,
             reports_errors=on_error is not None,

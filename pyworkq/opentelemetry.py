@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pyworkq._metrics import COUNTERS, LEVELS, TIMINGS, Reader, Series
+from pyworkq._observe.metrics import COUNTERS, LEVELS, TIMINGS, Reader, Series
 
 try:
     from opentelemetry.metrics import (

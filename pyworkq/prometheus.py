@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from pyworkq._metrics import COUNTERS, LEVELS, TIMINGS, Reader, Series
+from pyworkq._observe.metrics import COUNTERS, LEVELS, TIMINGS, Reader, Series
 
 try:
     from prometheus_client import REGISTRY, CollectorRegistry

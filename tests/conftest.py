@@ -3,7 +3,7 @@ import concurrent.futures
 import pytest
 
 import pyworkq
-from pyworkq._alerts import wait_for_reports
+from pyworkq._observe.alerts import wait_for_reports
 
 from .support import Gate
 

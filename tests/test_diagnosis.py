@@ -16,7 +16,7 @@ import weakref
 import pytest
 
 import pyworkq
-from pyworkq import _evidence
+from pyworkq._observe import evidence
 from pyworkq._processors import processor_count
 
 from .support import run_python, wait_until
@@ -354,7 +354,7 @@ def test_one_worker_that_can_finish_means_no_deadlock():
     ("task", "cause"), [(stuck, "blocked"), pytest.param(python_loop, "gil", marks=needs_gil)]
 )
 def test_without_thread_readings_the_process_as_a_whole_is_judged(monkeypatch, task, cause):
-    monkeypatch.setattr(_evidence, "read_threads", lambda wants_full: {})
+    monkeypatch.setattr(evidence, "read_threads", lambda wants_full: {})
     with staged(*[task] * 4) as pool:
         diagnosis = pool.diagnose()
     assert diagnosis.cause == cause, str(diagnosis)
@@ -405,14 +405,14 @@ def test_a_worker_stuck_in_a_callback_is_not_called_idle(make_pool, gate):
 def test_a_burst_that_ends_during_the_watch_is_still_shown(make_pool, gate, monkeypatch):
     pool = make_pool(2)
     futures = gate.occupy(pool, 2)
-    watch = _evidence._Watch.run
+    watch = evidence._Watch.run
 
     def end_the_burst_and_watch(self, interval):
         gate.open()
         pyworkq.wait(futures)
         watch(self, interval)
 
-    monkeypatch.setattr(_evidence._Watch, "run", end_the_burst_and_watch)
+    monkeypatch.setattr(evidence._Watch, "run", end_the_burst_and_watch)
     text = str(assert_cause(pool, "healthy", more_workers_help=False))
     assert "When the watching began:\n\n2 workers in `__call__` at support.py" in text
 

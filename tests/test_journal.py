@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import pyworkq
 from pyworkq import Journal, JournalError, RejectedExecutionError, ThreadPoolExecutor
-from pyworkq._journal_store import Store
-from pyworkq._journal_task import decode_arguments, encode_arguments
+from pyworkq._journal.store import Store
+from pyworkq._journal.task import decode_arguments, encode_arguments
 
 from .durable_support import closed_gate, occupied
 from .support import PATIENCE

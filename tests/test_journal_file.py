@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pyworkq import Journal, JournalError, JournalTask, ThreadPoolExecutor
-from pyworkq._journal_store import Store, removal
+from pyworkq._journal.store import Store, removal
 
 from .durable_support import expect, finish, occupied, program, run_program
 from .support import PATIENCE

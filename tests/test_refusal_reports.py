@@ -8,7 +8,8 @@ import weakref
 import pytest
 
 import pyworkq
-from pyworkq import RejectedExecutionError, _alerts
+from pyworkq import RejectedExecutionError
+from pyworkq._observe import alerts
 
 from .support import run_python
 
@@ -30,7 +31,7 @@ def reports(caplog):
     """Return a function that gives the records of a pool's reports, once none is in progress."""
 
     def of(name):
-        _alerts.wait_for_reports(60)
+        alerts.wait_for_reports(60)
         start = f"a task was refused; pool {name!r}"
         return [record for record in caplog.records if record.getMessage().startswith(start)]
 
@@ -91,7 +92,7 @@ def test_a_storm_of_refusals_from_many_threads_is_reported_once(reports):
 
 def test_the_next_report_comes_after_ten_minutes(reports):
     def age_the_last_report(seconds):
-        _alerts._reported_at[pool._core] -= seconds
+        alerts._reported_at[pool._core] -= seconds
         pool._core.report_due -= seconds
 
     with full_pool("later") as pool:
@@ -200,6 +201,6 @@ def test_only_a_pool_that_can_refuse_loads_the_diagnosis():
 import sys, pyworkq
 for queue_size in (None, 1):
     pyworkq.ThreadPoolExecutor(queue_size=queue_size).submit(int).result()
-    print("pyworkq._diagnosis" in sys.modules)
+    print("pyworkq._observe.diagnosis" in sys.modules)
 """
     assert run_python(program).stdout.split() == ["False", "True"]

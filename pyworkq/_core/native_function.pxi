@@ -54,7 +54,7 @@ cdef class NativeFunction(NativeCallable):
     cdef ValueType result_type
     cdef ValueType parameter_types[PWQ_MAX_ARGUMENTS]
     cdef tuple defaults  # of the last parameters
-    cdef object described  # a pyworkq._native_types.Signature
+    cdef object described  # a pyworkq._native.c_types.Signature
     cdef object owner  # whatever keeps the code alive
     cdef readonly str __name__
     cdef object __weakref__

@@ -70,7 +70,7 @@ cdef inline bint is_integer_scalar(value) noexcept:
 
 
 cdef uint64_t foreign_word(const ValueType *wanted, value) except? 0xBAD:
-    from pyworkq._native_sources import foreign_pointer
+    from pyworkq._native.sources import foreign_pointer
 
     address, item = foreign_pointer(value)
     if item.kind != "v" and not items_match(wanted, ord(item.kind), item.size):

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from native cimport *
 
-# The letters of pyworkq._native_types.
+# The letters of pyworkq._native.c_types.
 cdef enum:
     KIND_VOID = 118  # v
     KIND_BOOL = 98  # b
@@ -35,7 +35,7 @@ cdef union Word:
 
 
 cdef ValueType value_type_of(described) except *:
-    """From a pyworkq._native_types.CType."""
+    """From a pyworkq._native.c_types.CType."""
     cdef ValueType result = ValueType(ord(described.kind), described.size, 1, KIND_VOID, 0, 0)
     if result.kind == KIND_POINTER:
         result.item_kind, result.item_size = ord(described.item.kind), described.item.size

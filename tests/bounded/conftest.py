@@ -43,5 +43,5 @@ def logged(caplog):
     return lambda: [
         record
         for record in caplog.records
-        if record.name == "pyworkq" and record.module != "_alerts"
+        if record.name == "pyworkq" and record.module != "alerts"
     ]

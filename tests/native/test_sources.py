@@ -116,7 +116,7 @@ def test_a_capsule_of_data_is_not_taken_for_a_function():
 def test_no_library_is_imported_on_its_behalf():
     source = """
         import sys, pyworkq
-        assert "pyworkq._native" not in sys.modules
+        assert "pyworkq._native.wrap" not in sys.modules
         pyworkq.native
         print({"ctypes", "cffi", "numba", "numpy", "scipy"} & set(sys.modules))
     """

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pyworkq._engine import WorkerView, thread_stacks
 from pyworkq._pool import Core
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STDLIB = os.path.dirname(threading.__file__) + os.sep
 # The local variable in which each of the stdlib's waiting functions keeps its futures.
 _AWAITED = {

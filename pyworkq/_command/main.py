@@ -26,10 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(words[:ours])
 
     if options.command == "run":
-        from pyworkq._run import run_module, run_script
+        from pyworkq._command.run import run_module, run_script
 
         return (run_module if options.is_module else run_script)(options.program, words[ours:])
 
-    from pyworkq import _bench
+    from pyworkq._command import bench
 
-    return _bench.main()
+    return bench.main()

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from pyworkq._processors import processor_count
-from pyworkq._settings_values import (
+from pyworkq._named.settings_values import (
     nearest,
     read_choice,
     read_count,
@@ -16,6 +15,7 @@ from pyworkq._settings_values import (
     read_queue_size,
     suggest,
 )
+from pyworkq._processors import processor_count
 from pyworkq.pools import CACHED_MAX_WORKERS
 
 _ROOTS = ("thread_pool", "threadpool")

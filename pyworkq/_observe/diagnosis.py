@@ -3,11 +3,11 @@
 import math
 
 from pyworkq import _checks
-from pyworkq._diagnosis_text import describe
-from pyworkq._evidence import Evidence, WorkerReport, collect_evidence
+from pyworkq._observe.diagnosis_text import describe
+from pyworkq._observe.evidence import Evidence, WorkerReport, collect_evidence
+from pyworkq._observe.verdict import Cause, judge
 from pyworkq._pool import Core
 from pyworkq._stats import PoolStats
-from pyworkq._verdict import Cause, judge
 
 
 class Diagnosis:

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pyworkq import pools
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._settings import PoolSettings, Settings, parse_settings
-from pyworkq._settings_file import read_settings_file
-from pyworkq._settings_values import nearest
+from pyworkq._named.settings import PoolSettings, Settings, parse_settings
+from pyworkq._named.settings_file import read_settings_file
+from pyworkq._named.settings_values import nearest
 
 # The settings that a live pool can change, and what `resize` calls them.
 _SIZES = {

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from pyworkq._engine import live_pools
+from pyworkq._observe.text import duration, printable, table
 from pyworkq._stats import PoolStats
-from pyworkq._text import duration, printable, table
 
 _COLUMNS: dict[str, Callable[[PoolStats], object]] = {
     "name": lambda stats: printable(stats.name),

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 import pyworkq
-from pyworkq import _workloads as work
+from pyworkq._command import workloads as work
 
 WORKERS = 4
 SECONDS_PER_ROW = 1.5

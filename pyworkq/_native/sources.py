@@ -11,8 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pyworkq._engine import open_capsule
-from pyworkq._native_signature import number_named, parse_signature
-from pyworkq._native_types import (
+from pyworkq._native.c_types import (
     VOID,
     CType,
     Signature,
@@ -22,6 +21,7 @@ from pyworkq._native_types import (
     pointer_to,
     unsupported,
 )
+from pyworkq._native.signature import number_named, parse_signature
 
 
 class Source(NamedTuple):

@@ -24,15 +24,15 @@ from pyworkq import _checks
 from pyworkq._engine import Future
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._feeder import Feeder, Job
-from pyworkq._journal_store import Change, Store, removal, update
-from pyworkq._journal_task import (
+from pyworkq._journal.store import Change, Store, removal, update
+from pyworkq._journal.task import (
     JournalError,
     JournalTask,
     Row,
     decode_arguments,
     encode_arguments,
 )
-from pyworkq._journal_writer import Writer
+from pyworkq._journal.writer import Writer
 from pyworkq._log import logger
 from pyworkq._timer import Alarm, Timer, time_limit
 

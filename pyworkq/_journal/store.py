@@ -10,8 +10,8 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from pyworkq._journal_lock import OwnerLock
-from pyworkq._journal_task import JournalError, Row, State, decode_arguments
+from pyworkq._journal.lock import OwnerLock
+from pyworkq._journal.task import JournalError, Row, State, decode_arguments
 
 APPLICATION_ID = int.from_bytes(b"pywq")
 FORMAT_VERSION = 1

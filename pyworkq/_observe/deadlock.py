@@ -3,8 +3,8 @@
 import time
 
 from pyworkq._engine import Future
+from pyworkq._observe.stacks import positions, started_workers
 from pyworkq._pool import Core
-from pyworkq._stacks import positions, started_workers
 
 _SECONDS_BETWEEN_LOOKS = 0.01
 

@@ -4,10 +4,10 @@ import os
 import sys
 from collections.abc import Iterator
 
-from pyworkq._evidence import Evidence, WorkerReport
-from pyworkq._stacks import Frame, is_plumbing
-from pyworkq._text import duration, printable, table
-from pyworkq._verdict import Verdict, worker_time
+from pyworkq._observe.evidence import Evidence, WorkerReport
+from pyworkq._observe.stacks import Frame, is_plumbing
+from pyworkq._observe.text import duration, printable, table
+from pyworkq._observe.verdict import Verdict, worker_time
 
 _MOST_GROUPS = 10
 _MOST_WORKERS_IN_GROUP = 4

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from pyworkq._evidence import Evidence
+from pyworkq._observe.evidence import Evidence
 
 Cause = Literal["healthy", "blocked", "cpu", "gil", "gc", "deadlock"]
 

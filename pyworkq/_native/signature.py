@@ -7,7 +7,7 @@ import re
 import struct
 import sys
 
-from pyworkq._native_types import (
+from pyworkq._native.c_types import (
     CType,
     Kind,
     Signature,

@@ -9,13 +9,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyworkq._deadlock import is_deadlocked
 from pyworkq._engine import CollectorTimer, WorkerView
+from pyworkq._observe.deadlock import is_deadlocked
+from pyworkq._observe.stacks import Frame, positions, started_workers
+from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
 from pyworkq._pool import Core
 from pyworkq._processors import processor_capacity
-from pyworkq._stacks import Frame, positions, started_workers
 from pyworkq._stats import PoolStats
-from pyworkq._thread_clock import ThreadReading, cpu_wait_seconds, read_threads
 
 _NAPS = 16
 _FEWEST_NAPS = 3

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 
 from pyworkq._engine import NativeFunction
-from pyworkq._native_signature import parse_signature
-from pyworkq._native_sources import Source, source_of
-from pyworkq._native_types import VOID, Signature, UnreadableSignature
+from pyworkq._native.c_types import VOID, Signature, UnreadableSignature
+from pyworkq._native.signature import parse_signature
+from pyworkq._native.sources import Source, source_of
 
 __all__ = ["NativeFunction", "get_include", "native"]
 
@@ -30,7 +30,7 @@ def native(obj: object, signature: str | None = None) -> NativeFunction:
 
 def get_include() -> str:
     """Return the folder of `pyworkq.h` and `pyworkq_api.pxd`, for building against the C API."""
-    return os.path.join(os.path.dirname(__file__), "include")
+    return os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
 
 
 def _signature_for(source: Source, text: str | None) -> tuple[Signature, tuple[object, ...]]:

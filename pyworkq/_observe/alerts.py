@@ -14,9 +14,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from pyworkq import _checks
-from pyworkq._diagnosis import Diagnosis, diagnose
 from pyworkq._engine import live_cores
 from pyworkq._log import logger
+from pyworkq._observe.diagnosis import Diagnosis, diagnose
 from pyworkq._pool import Core
 from pyworkq._stats import Snapshot, stats_from
 

@@ -11,8 +11,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from pyworkq._after_fork import repair_in_forked_child
-from pyworkq._journal_store import LARGEST_BATCH, Change, Store
-from pyworkq._journal_task import JournalError
+from pyworkq._journal.store import LARGEST_BATCH, Change, Store
+from pyworkq._journal.task import JournalError
 
 T = TypeVar("T")
 

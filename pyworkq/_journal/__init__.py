@@ -1,0 +1,1 @@
+"""`Journal`: tasks on disk, which outlive the process."""

@@ -1,0 +1,1 @@
+"""`Registry`: named pools from settings."""

@@ -1,0 +1,1 @@
+"""`native`: finding a C function and its signature in another library's object."""

@@ -1,0 +1,1 @@
+"""Watching pools: diagnosis, refusal reports, the table of pools, and metrics."""
