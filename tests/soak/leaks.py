@@ -185,7 +185,10 @@ PATHS = {
 
 
 def measure():
+    # The interpreter's attribute cache keeps thousands of names alive as it fills.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     gc.collect()
+    gc.collect()  # without the GIL, a type's count reflects only what earlier collections freed
     shared = None, True, False, pyworkq.Future, pyworkq.Task, RejectedExecutionError, KeyError
     return {
         "references": [sys.getrefcount(each) for each in (work, token, buffer)],
