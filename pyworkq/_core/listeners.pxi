@@ -45,17 +45,18 @@ cdef int listen(FutureBase future, Listeners kind, listener) except -1:
     have been added, and be told."""
     while not phase_of(future) & PWQ_DONE:
         with cython.critical_section(future):
-            if not watch(future):
-                continue
+            # No `continue` in here: Cython would leak the section's reference to the future.
+            watched = watch(future)
             present = listeners_of(future, kind)
-            if type(present) is list:
+            if watched and type(present) is list:
                 (<list>present).append(listener)
                 # Others edit the list of waiters too, and waiting for them suspends this section.
                 return kind == CALLBACKS or not pwq_task_done(&future.task)
-            if present is None and listener is not None and type(listener) is not list:
+            if watched and present is None and listener is not None and type(listener) is not list:
                 set_listeners(future, kind, listener)
                 return True
-        listener_list(future, kind)
+        if watched:
+            listener_list(future, kind)
     return False
 
 
