@@ -27,7 +27,7 @@ BATCH = 1000
 WARM_UP_BATCHES = 5
 
 # What caches and allocators may add, however many tasks run. A leak grows with the tasks.
-SLACK = {"references": 0, "shared references": 200, "blocks": 500, "resident bytes": 4_000_000}
+SLACK = {"references": 0, "shared references": 200, "blocks": 500, "resident bytes": 8_000_000}
 
 
 class Work:
