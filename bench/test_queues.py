@@ -64,11 +64,12 @@ def pass_items(make_ends, pairs, count):
     put, get = make_ends()
     totals = []
 
-    def produce(first):
+    # Locals, because without a GIL the threads would contend for a closure's cells.
+    def produce(first, put=put):
         for item in range(first, count, pairs):
             put(item)
 
-    def consume():
+    def consume(get=get):
         total = 0
         for _ in range(count // pairs):
             total += get()

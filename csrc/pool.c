@@ -72,7 +72,7 @@ bool pwq_pool_terminated(pwq_pool *pool) {
 }
 
 /* One for each task up to the core, and beyond it one for each that the queue is not to hold. */
-static uint64_t workers_wanted(pwq_pool *pool) {
+uint64_t pwq_pool_workers_wanted(pwq_pool *pool) {
     /* The line first: a task is counted in before it leaves, and its mover starts no worker. */
     uint64_t demand = pwq_load(&pool->lined_up);
     if (demand && pwq_pool_closed(pool))
@@ -88,7 +88,12 @@ static uint64_t workers_wanted(pwq_pool *pool) {
 
 bool pwq_pool_short_of_workers(pwq_pool *pool) {
     uint32_t workers = pwq_load(&pool->workers);
-    return workers < pwq_load(&pool->max_workers) && workers < workers_wanted(pool);
+    return workers < pwq_load(&pool->max_workers) && workers < pwq_pool_workers_wanted(pool);
+}
+
+bool pwq_pool_has_idle_reserve(pwq_pool *pool, uint32_t size) {
+    return pwq_load(&pool->idle.waiters.count) >= size && !pwq_load(&pool->has_jobs) &&
+           pwq_load(&pool->capacity) > PWQ_UNBOUNDED;
 }
 
 bool pwq_pool_reserve_worker(pwq_pool *pool, bool up_to_core) {
@@ -122,7 +127,7 @@ bool pwq_pool_retire_worker(pwq_pool *pool, bool idle) {
     bool retired = workers > pwq_load(&pool->max_workers) || (idle && spare);
     if (retired) {
         pwq_store(&pool->workers, workers - 1);
-        retired = workers_wanted(pool) < workers;
+        retired = pwq_pool_workers_wanted(pool) < workers;
         if (!retired)
             pwq_store(&pool->workers, workers);
     }
@@ -144,7 +149,7 @@ pwq_counts pwq_pool_count(pwq_pool *pool) {
     counts.blocked_workers = pool->blocked_workers;
     /* A task does not count as queued if a free worker, or one about to start, is coming for it. */
     uint64_t in_flight = pwq_pool_in_flight(pool);
-    uint64_t coming = pool->start_failed ? 0 : workers_wanted(pool);
+    uint64_t coming = pool->start_failed ? 0 : pwq_pool_workers_wanted(pool);
     pwq_mutex_unlock(&pool->lock);
     counts.active = smaller(in_flight, counts.workers);
     counts.queued = in_flight - smaller(in_flight, coming > counts.active ? coming : counts.active);

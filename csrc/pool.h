@@ -158,6 +158,13 @@ void pwq_pool_free_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit);
 
 bool pwq_pool_short_of_workers(pwq_pool *pool);
 
+/* How many workers the tasks in flight keep busy, or are about to. */
+uint64_t pwq_pool_workers_wanted(pwq_pool *pool);
+
+/* Whether this many workers are parked in an unbounded pool that has had no job. Each of them will
+ * see PWQ_STEP_TAKE before it runs a task. */
+bool pwq_pool_has_idle_reserve(pwq_pool *pool, uint32_t size);
+
 /* Counts in one more worker if demand calls for it or, with `up_to_core`, if the core is not full.
  * The caller starts it, or else calls pwq_pool_unreserve_worker, which returns how many are left.
  */

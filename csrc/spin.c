@@ -1,6 +1,7 @@
 #include "spin.h"
 
 #define POLL_LIMIT (40 * PWQ_MICROSECOND)
+#define PAUSE (5 * PWQ_MICROSECOND)
 enum { POLLS_PER_CLOCK_READ = 32, MAX_BACKOFF = 128 };
 
 static bool poll(bool (*ready)(void *), void *context) {
@@ -41,4 +42,11 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
     pwq_store_relaxed(&spin->backoff, backoff);
     pwq_store_relaxed(&spin->taken, 0);
     return paid;
+}
+
+void pwq_spin_pause(pwq_spin *spin) {
+    if (pwq_load_relaxed(&spin->backoff) != 1)
+        return;
+    for (uint64_t until = pwq_os_now() + PAUSE; pwq_os_now() < until;)
+        pwq_cpu_relax();
 }

@@ -45,6 +45,13 @@ static void assume(pwq_worker *worker, uint64_t role) {
     worker->role = role;
 }
 
+static void stop_searching(pwq_worker *worker) {
+    if (worker->role != NOT_SEARCHING) {
+        assume(worker, NOT_SEARCHING);
+        pwq_pool_ensure_searcher(worker->pool, worker->hazards);
+    }
+}
+
 /* A task's start is the coarse time at which the one before it ended, unless this runs in between.
  * Relaxed: it only feeds statistics. */
 static void restart_clock(pwq_worker *worker) {
@@ -103,6 +110,7 @@ static pwq_step start(pwq_worker *worker, pwq_task *task) {
         return broken ? PWQ_STEP_BROKEN : PWQ_STEP_EXPIRED;
     }
     start_timing(worker, task);
+    worker->in_job = task->job != NULL;
     /* Release: pairs with the CAS in pwq_worker_borrow. */
     if (!task->job || !task->job->release)
         pwq_store_release(&worker->current, (uintptr_t)task);
@@ -112,8 +120,7 @@ static pwq_step start(pwq_worker *worker, pwq_task *task) {
 static bool retire(pwq_worker *worker, bool idle) {
     if (!pwq_pool_retire_worker(worker->pool, idle))
         return false;
-    assume(worker, NOT_SEARCHING);
-    pwq_pool_ensure_searcher(worker->pool, worker->hazards);
+    stop_searching(worker);
     return true;
 }
 
@@ -152,6 +159,11 @@ pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task) {
 
 void pwq_worker_complete(pwq_worker *worker, bool failed) {
     stop_timing(worker);
+    /* Whoever waits for this task may submit again at once, and should find a searcher. */
+    if (!pwq_pool_first_kind(worker->pool, worker->hazards))
+        assume(worker, worker->in_job ? DETACHED : ATTACHING);
+    else
+        worker->in_stream = true;
     pwq_pool_free_room(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
     if (failed)
         pwq_add(&worker->pool->failed, 1);
@@ -159,6 +171,7 @@ void pwq_worker_complete(pwq_worker *worker, bool failed) {
 
 void pwq_worker_linger(pwq_worker *worker) {
     pwq_add(&worker->pool->lingering, 1);
+    stop_searching(worker);
 }
 
 void pwq_worker_resume(pwq_worker *worker) {
@@ -200,13 +213,14 @@ static bool run_job(pwq_worker *worker, pwq_task *task) {
     job->run(job);
     pwq_worker_complete(worker, false);
     uint32_t before = pwq_task_end(task, PWQ_FINISHED | PWQ_JOB_RAN);
+    bool watched = !job->release && (before & (PWQ_WATCHED | PWQ_DONE)) == PWQ_WATCHED;
     if (job->release)
         job->release(task);
-    else if ((before & (PWQ_WATCHED | PWQ_DONE)) == PWQ_WATCHED)
-        return true;
+    else if (watched)
+        stop_searching(worker);
     else if (pwq_worker_let_go(worker))
         list_as_spent(worker->pool, task);
-    return false;
+    return watched;
 }
 
 static bool has_news(void *context) {
@@ -237,6 +251,11 @@ static pwq_step rest(pwq_worker *worker) {
     assume(worker, DETACHED);
     if (pwq_pool_closed(pool) && retire(worker, true))
         return PWQ_STEP_EXIT;
+    /* A worker that follows a submitter task by task takes each cache line from it as it is
+     * written, and slows both. Hanging back for a moment lets the next ones gather. */
+    if (worker->in_stream)
+        pwq_spin_pause(&pool->idle_spin);
+    worker->in_stream = false;
     if (pwq_spin_until(&pool->idle_spin, has_news, worker))
         return PWQ_STEP_SERVE;
 
@@ -257,8 +276,7 @@ static pwq_step rest(pwq_worker *worker) {
     if (pwq_load(&pool->spent)) {
         uint64_t collect_at = worker->idle_since + COLLECT_DELAY;
         if (now >= collect_at) {
-            assume(worker, NOT_SEARCHING);
-            pwq_pool_ensure_searcher(pool, worker->hazards);
+            stop_searching(worker);
             return PWQ_STEP_COLLECT;
         }
         deadline = collect_at < deadline ? collect_at : deadline;

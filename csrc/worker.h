@@ -28,6 +28,8 @@ typedef struct {
     pwq_hazards *hazards;
     uint64_t role; /* its share of the pool's `searchers` */
     uint32_t alerts_seen;
+    bool in_job;         /* the current task is a job */
+    bool in_stream;      /* since it last rested, a task has been waiting as another ended */
     uint64_t idle_since; /* zero while it has work */
     pwq_waiter waiter;
 

@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     Growth: TypeAlias = Literal["eager", "queue_first"]
 
 
-def default_max_workers() -> int:
-    """The stdlib's default on the running version."""
+def stdlib_processor_count() -> int:
+    """As the stdlib's pool counts them on the running version."""
     processors: int | None = getattr(os, "process_cpu_count", os.cpu_count)()
-    return min(32, (processors or 1) + 4)
+    return processors or 1
+
+
+def default_max_workers() -> int:
+    return min(32, stdlib_processor_count() + 4)
 
 
 class Sizing:

@@ -8,6 +8,7 @@ import gc
 import hashlib
 import math
 import os
+import queue
 import sys
 import threading
 import time
@@ -19,7 +20,7 @@ import pyworkq
 from pyworkq._observe import evidence
 from pyworkq._processors import processor_count
 
-from .support import run_python, wait_until
+from .support import PATIENCE, run_python, wait_until
 
 HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's thread readings")
@@ -402,19 +403,27 @@ def test_a_worker_stuck_in_a_callback_is_not_called_idle(make_pool, gate):
     assert "1 worker in `__call__` at support.py" in text
 
 
-def test_a_burst_that_ends_during_the_watch_is_still_shown(make_pool, gate, monkeypatch):
+def test_a_burst_that_ends_during_the_watch_is_still_shown(make_pool, monkeypatch):
+    arrived, released = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def hold():
+        return arrived.put(None), released.get(timeout=PATIENCE)  # one line, so one position
+
     pool = make_pool(2)
-    futures = gate.occupy(pool, 2)
+    futures = [pool.submit(hold) for _ in range(2)]
+    for _ in futures:
+        arrived.get()
     watch = evidence._Watch.run
 
     def end_the_burst_and_watch(self, interval):
-        gate.open()
+        for _ in futures:
+            released.put(None)
         pyworkq.wait(futures)
         watch(self, interval)
 
     monkeypatch.setattr(evidence._Watch, "run", end_the_burst_and_watch)
     text = str(assert_cause(pool, "healthy", more_workers_help=False))
-    assert "When the watching began:\n\n2 workers in `__call__` at support.py" in text
+    assert "When the watching began:\n\n2 workers in `hold` at test_diagnosis.py" in text
 
 
 def test_the_text_is_bounded_however_deep_and_varied_the_stacks():

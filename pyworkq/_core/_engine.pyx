@@ -26,6 +26,7 @@ import weakref
 
 from pyworkq._errors import RejectedExecutionError
 from pyworkq._green_threads import refuse_green_queue
+from pyworkq._sizing import stdlib_processor_count
 
 include "blocking.pxi"
 include "future.pxi"

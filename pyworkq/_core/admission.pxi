@@ -12,7 +12,7 @@ cdef FutureBase prepare_task(Pool pool, fn, tuple args, dict kwargs):
 cdef inline bint check_admission(Pool pool, FutureBase future, pwq_status status) except -1:
     """Follow up an attempt that was given a reference. Returns False if there was no room."""
     if status == PWQ_OK:
-        if pwq_pool_short_of_workers(pool.shared):
+        if must_grow_now(pool.shared):
             grow_for(pool, future)
         return True
     Py_DECREF(future)
@@ -29,6 +29,7 @@ cdef inline bint admit(Pool pool, FutureBase future) except -1:
     if pwq_load_u32(&interpreter_exiting):
         raise pool.closed_error()
     Py_INCREF(future)
+    share_reference(future)
     return check_admission(pool, future, pwq_pool_submit(pool.shared, mine, &future.task))
 
 

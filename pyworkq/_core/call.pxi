@@ -47,7 +47,11 @@ cdef inline FutureBase create_task(
             future.arg1 = <object>arguments[1]
         if count > 2:
             future.arg2 = <object>arguments[2]
+    share_reference(future.arg0)
+    share_reference(future.arg1)
+    share_reference(future.arg2)
     future.fn = fn
+    share_reference(fn)
     future.pool = pool
     future.task.generation = fork_generation
     if not PyFunction_Check(fn) and isinstance(fn, NativeCallable):
@@ -108,11 +112,7 @@ cdef inline make_call(FutureBase future, bint *failed):
         if context != NULL:
             PyContext_Exit(context)
     failed[0] = returned == NULL
-    if returned == NULL:
-        return take_raised_exception()
-    result = <object>returned
-    Py_DECREF(result)
-    return result
+    return take_raised_exception() if returned == NULL else take_over(returned)
 
 
 cdef inline int forget_call(FutureBase future) except -1:

@@ -14,10 +14,10 @@ cdef inline bint announcement_is_due(uint32_t state) noexcept:
 
 cdef inline bint holds_lock(FutureBase future) noexcept:
     with cython.critical_section(future):
-        return future.lock_owner == PyThread_get_thread_ident()
+        return future.lock_owner == this_threads_number()
 
 
-cdef inline void set_lock_owner(FutureBase future, unsigned long owner, uint32_t depth) noexcept:
+cdef inline void set_lock_owner(FutureBase future, uint32_t owner, uint8_t depth) noexcept:
     with cython.critical_section(future):
         future.lock_owner = owner
         future.lock_depth = depth
@@ -26,7 +26,7 @@ cdef inline void set_lock_owner(FutureBase future, unsigned long owner, uint32_t
 cdef inline bint try_lock(FutureBase future) noexcept:
     if pwq_task_change(&future.task, LOCKED, 0, 0, LOCKED | PWQ_WATCHED) & LOCKED:
         return False
-    set_lock_owner(future, PyThread_get_thread_ident(), 1)
+    set_lock_owner(future, this_threads_number(), 1)
     return True
 
 
@@ -84,6 +84,8 @@ cdef int lock(FutureBase future, uint64_t deadline) except -1:
     if is_inherited(future):
         reset_inherited_lock(future)
     if holds_lock(future):
+        if future.lock_depth == 0xFF:
+            raise OverflowError("the future's condition has been acquired too many times")
         future.lock_depth += 1
         return True
     while not try_lock(future):
@@ -183,7 +185,7 @@ cdef class Condition:
         """Wait, without the lock, for the one thing that a future notifies of: its end."""
         self.require_lock()
         cdef uint64_t deadline = deadline_after(timeout)
-        cdef uint32_t depth = self.future.lock_depth
+        cdef uint8_t depth = self.future.lock_depth
         unlock(self.future)
         try:
             return <bint>await_future(self.future, deadline)

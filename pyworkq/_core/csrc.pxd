@@ -94,6 +94,8 @@ cdef extern from "worker.h" nogil:
     cbool pwq_pool_has_line(pwq_pool *pool)
     pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine)
     cbool pwq_pool_short_of_workers(pwq_pool *pool)
+    uint64_t pwq_pool_workers_wanted(pwq_pool *pool)
+    cbool pwq_pool_has_idle_reserve(pwq_pool *pool, uint32_t size)
     cbool pwq_pool_reserve_worker(pwq_pool *pool, cbool up_to_core)
     uint32_t pwq_pool_unreserve_worker(pwq_pool *pool)
     pwq_task *pwq_pool_take_spent(pwq_pool *pool)

@@ -35,8 +35,9 @@ cdef class FutureBase:
     cdef object context  # the contextvars.Context to run in or, for a job, its NativeCall
     cdef object outcome
     cdef object callbacks, waiters  # see listeners.pxi
-    cdef unsigned long lock_owner
-    cdef uint32_t lock_depth
+    # Small, because in a burst fresh memory is much of a task's cost.
+    cdef uint32_t lock_owner
+    cdef uint8_t lock_depth
     cdef uint8_t inline_arguments
     cdef uint8_t failed  # `outcome` is an exception
     cdef uint8_t unobserved  # from execute(): nobody will look at the outcome
@@ -206,6 +207,4 @@ cdef inline PyObject *future_around(pwq_task *task) noexcept:
 
 cdef inline FutureBase adopt(pwq_task *task):
     """Take over the pool's reference to a task."""
-    future = <FutureBase>future_around(task)
-    Py_DECREF(future)
-    return future
+    return <FutureBase>take_over(future_around(task))

@@ -4,8 +4,22 @@
 
 #include <Python.h>
 
+#include "atomic.h"
+
 /* The Worker that runs on this thread, borrowed, or NULL. */
 static _Thread_local PyObject *this_threads_worker;
+
+/* Never zero, and half the size of a thread's identity. */
+static inline uint32_t this_threads_number(void) {
+    static pwq_atomic_u32 numbered;
+    static _Thread_local uint32_t number;
+    while (number == 0)
+        number = pwq_add(&numbered, 1);
+    return number;
+}
+
+/* Declared to Cython as returning a new reference, so that it takes one over without counting. */
+#define take_over(owned) ((PyObject *)(owned))
 
 /* `type.__new__(type)`, without the call through Python. */
 static inline PyObject *allocate(PyObject *type, PyObject *no_arguments) {
@@ -47,6 +61,19 @@ static inline void show_to_collector(PyObject *object) {
 static inline void defer_dict(PyObject *instance, PyObject *type) {
 #if PY_VERSION_HEX >= 0x030C0000
     Py_CLEAR(*(PyObject **)((char *)instance + ((PyTypeObject *)type)->tp_dictoffset));
+#endif
+}
+
+/* Marks one of this thread's references as one that another thread will drop. Without the GIL, an
+ * object's owner counts its references apart, and a drop of one of those by another thread is sent
+ * back to the owner through a locked queue. The total, which is all that matters, stays the same.
+ */
+static inline void share_reference(PyObject *object) {
+#ifdef Py_GIL_DISABLED
+    if (_Py_IsOwnedByCurrentThread(object) && !_Py_IsImmortal(object)) {
+        _Py_atomic_add_ssize(&object->ob_ref_shared, 1 << _Py_REF_SHARED_SHIFT);
+        Py_DECREF(object);
+    }
 #endif
 }
 

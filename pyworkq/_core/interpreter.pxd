@@ -1,9 +1,11 @@
 # Declarations of the CPython API that Cython's own do not cover, and of gil.h and glue.h.
 from cpython.object cimport PyObject
+from libc.stdint cimport uint32_t
 
 cdef extern from "Python.h":
     ctypedef struct PyThreadState:
         pass
+    const unsigned long Py_Version
     PyThreadState *PyEval_SaveThread()
     unsigned long PyThread_get_thread_ident()
 
@@ -36,11 +38,17 @@ cdef extern from "gil.h":
     void gil_locate()
     void gil_take_politely(PyThreadState *thread)
 
+cdef extern from "attached.h":
+    const bint THREADS_TAKE_TURNS
+
 cdef extern from "glue.h":
     PyObject *this_threads_worker
+    uint32_t this_threads_number()
+    object take_over(PyObject *owned)
     object allocate(object kind, tuple no_arguments)
     object take_raised_exception()
     void hide_from_collector(object obj)
     void show_to_collector(object obj)
     void defer_dict(object instance, object kind)
+    void share_reference(object obj)
     bint may_hold_references(object obj)

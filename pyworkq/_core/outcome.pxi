@@ -1,6 +1,7 @@
 # How a future ends, and how its end is read.
 
 cdef pwq_spin result_spin
+cdef uint64_t processors = stdlib_processor_count()
 
 
 cdef inline uint32_t phase_of(FutureBase future) except? 0xFF:
@@ -28,17 +29,26 @@ cdef inline result_of(FutureBase future):
     """For a future that is done."""
     if phase_of(future) == PWQ_CANCELLED:
         raise CancelledError()
-    outcome = outcome_of(future)
+    # No critical section: the finisher may still be in its own, and waiting for that is slow.
     if future.failed:
-        raise outcome
-    return outcome
+        raise future.outcome
+    return future.outcome
 
 
 cdef int await_future(FutureBase future, uint64_t deadline) except -1:
     """Returns False at the deadline."""
     if phase_of(future) & PWQ_DONE:
         return True
-    return wait_for_end(&future.task, future, &result_spin, deadline)
+    cdef pwq_spin *spin = NULL if jobs_fill_processors(future) else &result_spin
+    return wait_for_end(&future.task, future, spin, deadline)
+
+
+cdef inline bint jobs_fill_processors(FutureBase future) noexcept:
+    """Then polling would take a processor from the very work that is awaited."""
+    if future.task.job == NULL:
+        return False
+    with cython.critical_section(future):
+        return future.pool is not None and pwq_pool_workers_wanted(future.pool.shared) >= processors
 
 
 cdef inline int wait_for_end(pwq_task *task, awaited, pwq_spin *spin, uint64_t deadline) except -1:
@@ -56,6 +66,7 @@ cdef inline int wait_for_end(pwq_task *task, awaited, pwq_spin *spin, uint64_t d
 cdef inline int store_outcome(FutureBase future, outcome, bint failed) except -1:
     """In a critical section; the caller keeps the previous outcome alive."""
     future.outcome = outcome
+    share_reference(outcome)
     future.failed = failed
     if may_hold_references(outcome):
         show_to_collector(future)
@@ -64,9 +75,13 @@ cdef inline int store_outcome(FutureBase future, outcome, bint failed) except -1
 
 cdef int assign_outcome(FutureBase future, outcome, bint failed) except -1:
     phase_of(future)
+    displaced = []
     with cython.critical_section(future):
-        _previous = future.outcome
+        displaced.append(future.outcome)
         store_outcome(future, outcome, failed)
+    if displaced[0] is not None and not THREADS_TAKE_TURNS:
+        # result_of may be reading it on another thread, so it lives as long as the future.
+        vars(future).setdefault("_displaced_outcomes", []).extend(displaced)
     return 0
 
 
@@ -74,10 +89,12 @@ cdef inline uint32_t record_finish(FutureBase future, outcome, bint failed) exce
     """Finish the future unless it is done, and return its previous state. Tells no listener."""
     cdef uint32_t before
     with cython.critical_section(future):
-        before = pwq_task_end(&future.task, PWQ_FINISHED)
+        before = pwq_task_state(&future.task)
         if not before & PWQ_DONE:
+            # Written first, and published by the state. If a cancel or a job wins, it is not read.
             _previous = future.outcome
             store_outcome(future, outcome, failed)
+            before = pwq_task_end(&future.task, PWQ_FINISHED)
     return before
 
 

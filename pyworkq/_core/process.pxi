@@ -5,6 +5,7 @@ cdef pwq_atomic_u32 interpreter_exiting
 
 # A submitted future records this, and a hand-made one has zero. It rises in a forked child.
 cdef uint32_t fork_generation = 1
+cdef uint32_t forking_thread
 
 
 cdef int enlist(Pool pool) except -1:
@@ -37,7 +38,8 @@ def is_exiting():
 
 
 def after_fork_in_child():
-    global fork_generation, main_thread
+    global fork_generation, forking_thread, main_thread
+    forking_thread = this_threads_number()
     fork_generation += 1
     main_thread = PyThread_get_thread_ident()
     for core in live_cores():
@@ -68,6 +70,6 @@ cdef void reset_inherited_lock(FutureBase future) noexcept:
     with cython.critical_section(future):
         if is_inherited(future):
             future.task.generation = fork_generation
-            if future.lock_owner != main_thread:
+            if future.lock_owner != forking_thread:
                 future.lock_owner = 0
                 pwq_task_change(&future.task, 0, 0, LOCKED, ANNOUNCED)

@@ -22,7 +22,6 @@ cdef extern from "Python.h":
     Py_ssize_t PyNumber_AsSsize_t(object number, PyObject *overflow_error) except? -1  # NULL clips
 
 cdef extern from "attached.h":
-    const bint THREADS_TAKE_TURNS
     pwq_status attached_ring_push(pwq_ring *ring, uintptr_t item)
     pwq_status attached_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item)
     pwq_status attached_queue_push(pwq_queue *queue, uintptr_t item)
@@ -305,6 +304,7 @@ cdef inline bint try_put(Queue queue, item) except -1:
     cdef uintptr_t word = <uintptr_t><PyObject *>item
     cdef pwq_status status = PWQ_CLOSED
     Py_INCREF(item)
+    share_reference(item)
     if queue.ring.slots != NULL:
         status = attached_ring_push(&queue.ring, word)
     if status == PWQ_CLOSED:
@@ -389,7 +389,7 @@ cdef bint poll_outside_line(Line *line, Poll poll) noexcept:
     """Without a GIL the other side runs meanwhile, and this spares it the wait set's lock."""
     if not claim_search(line):
         return False
-    cdef bint paid = pwq_spin_until(&line.spin, <ready_test>look_after_a_pause, &poll)
+    cdef bint paid = pwq_spin_until(&line.spin, <ready_test><void *>look_after_a_pause, &poll)
     pwq_store_u32(&line.searching, 0)
     return paid
 

@@ -69,6 +69,4 @@ cdef inline bint doze_in_set(Wait *wait, pwq_spin *spin) noexcept:
 
 cdef inline own(uintptr_t item):
     """Take over a container's reference to an item."""
-    taken = <object><PyObject *>item
-    Py_DECREF(taken)
-    return taken
+    return take_over(<PyObject *>item)

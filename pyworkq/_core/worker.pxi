@@ -3,6 +3,9 @@
 cdef enum:
     RESERVED, CLAIMED, ABANDONED
 
+cdef uint32_t IDLE_RESERVE = 16
+cdef bint threads_can_start_at_exit = Py_Version >> 16 != 0x030C
+
 WorkerView = collections.namedtuple("WorkerView", "thread task running_for waiting_on")
 
 
@@ -108,6 +111,14 @@ cdef void report_worker_error() noexcept:
     stdlib_logger.critical("Exception in worker", exc_info=True)
 
 
+cdef inline bint must_grow_now(pwq_pool *shared) noexcept:
+    """A burst of short tasks outruns idle workers that have yet to get the GIL, and would start
+    hundreds of threads for nothing. So while many are idle, it is they who ask, as they wake."""
+    return pwq_pool_short_of_workers(shared) and not (
+        threads_can_start_at_exit and pwq_pool_has_idle_reserve(shared, IDLE_RESERVE)
+    )
+
+
 cdef int grow(Pool pool, bint up_to_core) except -1:
     cdef int started = 0
     cdef Worker worker
@@ -195,6 +206,8 @@ cdef serve(Worker worker):
             thread = PyEval_SaveThread()
             step = pwq_worker_serve(state, &task)
             gil_take_politely(thread)
+            if step == PWQ_STEP_TAKE and must_grow_now(state.pool):
+                grow_for(worker.pool, None)
         elif step == PWQ_STEP_EXIT:
             return
         else:
@@ -215,7 +228,9 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
         lingers = before & PWQ_WATCHED or failed or letting_go_may_run_code(future, outcome)
         if lingers:
             linger(worker)
-        conclude(worker.pool, future, outcome, failed, before)
+            conclude(worker.pool, future, outcome, failed, before)
+        else:
+            forget_call(future)
     finally:
         let_go(worker, future)
         future = outcome = None
@@ -258,9 +273,7 @@ cdef inline bint is_reported(Pool pool, FutureBase future) noexcept:
     return pool.reports_errors or future.unobserved
 
 
-cdef inline int conclude(
-    Pool pool, FutureBase future, outcome, bint failed, uint32_t before
-) except -1:
+cdef int conclude(Pool pool, FutureBase future, outcome, bint failed, uint32_t before) except -1:
     """After a task has run and record_finish has returned `before`."""
     try:
         if failed and is_reported(pool, future):

@@ -140,3 +140,12 @@ def test_workers_that_idled_since_before_a_spike_retire_too(make_pool):
         return pool.stats().pool_size == 8
 
     wait_until(shrunk_under_a_steady_load)
+
+
+def test_tasks_that_wait_for_each_other_all_start_in_a_pool_with_many_idle_workers(make_pool):
+    pool = make_pool(100)
+    for parties in 40, 100:
+        barrier = threading.Barrier(parties, timeout=PATIENCE)
+        arrivals = [pool.submit(barrier.wait) for _ in range(parties)]
+        assert sorted(future.result() for future in arrivals) == list(range(parties))
+        assert pool.stats().pool_size == parties

@@ -20,6 +20,10 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
     return ready(context);
 }
 
+void pwq_spin_pause(pwq_spin *spin) {
+    (void)spin;
+}
+
 void pwq_histogram_record(pwq_histogram *histogram, uint64_t duration, uint32_t weight) {
     (void)histogram, (void)weight;
     if (duration > simulated_time - TIME_AT_START)
