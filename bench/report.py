@@ -85,12 +85,14 @@ def main(paths):
         f"Measured with `make bench` on {cpu['brand_raw']}, {cpu['count']} CPUs, "
         f"{first.machine['system']} on {first.machine['machine']}, Python {first.python}."
     ]
-    sections += [f"## {name}\n\n{results_table(first.table(name))}" for name in first.table_names()]
+    sections += [
+        f"### {name}\n\n{results_table(first.table(name))}" for name in first.table_names()
+    ]
     if others:
-        sections.insert(2, f"## Python versions\n\n{versions_table(runs)}")
+        sections.insert(2, f"### Python versions\n\n{versions_table(runs)}")
     for run in others:
         if rows := [row for row in run.rows if row["table"] != HEADLINE]:
-            sections.append(f"## More on Python {run.python}\n\n{results_table(rows)}")
+            sections.append(f"### More on Python {run.python}\n\n{results_table(rows)}")
 
     page = DOCS / "benchmarks.md"
     before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import importlib
+import threading
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -45,3 +46,20 @@ def on_each(pools, work, count, **kwargs):
 def with_each_module(work, count):
     """Sides that time `work(module, count)`."""
     return on_each(MODULES, work, count)
+
+
+@contextmanager
+def busy_neighbour():
+    stop = threading.Event()
+
+    def keep_busy():
+        while not stop.is_set():
+            pass
+
+    thread = threading.Thread(target=keep_busy)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

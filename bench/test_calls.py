@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from pyworkq._command.workloads import burst, check_total, identity
+from pyworkq._command.workloads import burst, check_total, identity, round_trips
 
 from .sides import LEVEL, MODULES, WORKERS, both_pools, on_each, optional, timed
 
@@ -182,7 +182,8 @@ def test_subclass(compare):
         compare("a subclass that overrides `submit`", sides, targets=LEVEL, rounds=5)
 
 
-def test_telemetry(compare):
+@pytest.mark.parametrize(("shape", "work"), [("burst", burst), ("round trips", round_trips)])
+def test_telemetry(compare, shape, work):
     instrumentation = optional("opentelemetry.instrumentation.threading")
     if instrumentation is None:
         pytest.skip("OpenTelemetry's threading instrumentation is not installed")
@@ -191,7 +192,7 @@ def test_telemetry(compare):
     try:
         assert hasattr(concurrent.futures.ThreadPoolExecutor.submit, "__wrapped__")
         with both_pools() as pools:
-            sides = on_each(pools, burst, TASKS)
-            compare("OpenTelemetry patched in", sides, targets=LEVEL, rounds=5)
+            sides = on_each(pools, work, TASKS // 2)
+            compare(f"OpenTelemetry patched in, {shape}", sides, targets=LEVEL, rounds=5)
     finally:
         instrumentor.uninstrument()

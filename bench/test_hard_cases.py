@@ -3,16 +3,14 @@
 import hashlib
 import os
 import statistics
-import threading
 import time
-from contextlib import contextmanager
 from functools import partial
 
 import pytest
 
 from pyworkq._command.workloads import burst, check_total, identity, round_trips, sleeps
 
-from .sides import LEVEL, both_pools, on_each, with_each_module
+from .sides import LEVEL, both_pools, busy_neighbour, on_each, with_each_module
 
 both_shapes = pytest.mark.parametrize(
     ("shape", "work"), [("burst", burst), ("round trips", round_trips)]
@@ -29,23 +27,6 @@ def test_one_cpu(compare, shape, work):
             compare(f"pinned to one CPU, {shape}", on_each(pools, work, 10_000), targets=LEVEL)
     finally:
         os.sched_setaffinity(0, allowed)
-
-
-@contextmanager
-def busy_neighbour():
-    stop = threading.Event()
-
-    def keep_busy():
-        while not stop.is_set():
-            pass
-
-    thread = threading.Thread(target=keep_busy)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 @both_shapes

@@ -7,10 +7,8 @@ import ctypes
 import os
 import subprocess
 import sysconfig
-import threading
 import time
 from array import array
-from contextlib import contextmanager
 from ctypes import c_double, c_int, c_int64, c_void_p
 from functools import partial
 from pathlib import Path
@@ -20,7 +18,7 @@ import pytest
 import pyworkq
 from pyworkq._command.workloads import check_total, nanoseconds_each
 
-from .sides import both_pools, optional, timed
+from .sides import both_pools, busy_neighbour, optional, timed
 
 SOURCES = Path(__file__).parent / "native"
 CORES = os.cpu_count()
@@ -71,29 +69,12 @@ def test_tiny_task(compare, work):
         compare("tiny C function, submitted from Python", sides, targets={"stdlib": 25})
 
 
-@contextmanager
-def busy_python_thread():
-    stop = threading.Event()
-
-    def spin():
-        while not stop.is_set():
-            pass
-
-    thread = threading.Thread(target=spin)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
 def test_beside_a_busy_thread(compare, work, steps_in_50_microseconds):
     count, functions = 1_000, {"pyworkq": pyworkq.native(work.churn), "stdlib": work.churn}
     has_gil = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
     def side(pool, function):
-        with busy_python_thread():
+        with busy_neighbour():
             return timed(churns, count, pool, function, steps_in_50_microseconds, count)()
 
     with both_pools() as pools:

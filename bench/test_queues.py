@@ -1,7 +1,4 @@
-"""Queues.
-
-nblf-queue has no free-threaded wheel, so it is not in the `bench` extra: install it by hand.
-"""
+"""Queues."""
 
 import queue
 import sys
@@ -104,7 +101,12 @@ def test_bounded(compare, pairs):
     compare(
         f"`Queue({CAPACITY})`, {pairs} to {pairs} threads",
         passing(queues, pairs, 400_000),
-        targets={"stdlib": 12, "aiologic": 1, "ft-utils": 1, "nblf-queue": 1},
+        targets={
+            "stdlib": 1 if FREE_THREADED else 12,
+            "aiologic": 1,
+            "ft-utils": 1,
+            "nblf-queue": 1,
+        },
         unit="ns an item",
         rounds=5,
     )

@@ -30,7 +30,7 @@ def test_workers(compare, workers):
             burst(pool, count)
 
     compare(
-        f"40,000 tasks on {workers} workers, thread starts included",
+        f"40,000 tasks on a new pool of {workers}, thread starts included",
         with_each_module(on_a_new_pool, 40_000),
         targets={"stdlib": 10},
         rounds=5,
