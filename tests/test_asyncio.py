@@ -590,3 +590,21 @@ def test_the_pool_serves_as_the_default_executor(make_pool, drive):
 
 def test_importing_the_package_does_not_import_asyncio():
     assert run_python("import sys, pyworkq; print('asyncio' in sys.modules)").stdout == "False\n"
+
+
+def test_ctrl_c_as_the_loop_is_being_woken_loses_no_later_result(make_pool, gate):
+    pool = make_pool(1)
+
+    def interrupt(*_arguments):
+        del asyncio.get_running_loop().call_soon_threadsafe
+        raise KeyboardInterrupt
+
+    async def main():
+        _running, queued = pool.run(gate), pool.run(int)
+        asyncio.get_running_loop().call_soon_threadsafe = interrupt
+        with pytest.raises(KeyboardInterrupt):
+            queued.cancel()
+        gate.open()
+        assert await asyncio.wait_for(pool.run(int), PATIENCE) == 0
+
+    asyncio.run(main())

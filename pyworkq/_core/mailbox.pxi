@@ -88,6 +88,9 @@ cdef class Mailbox:
             self.loop.call_soon_threadsafe(self.deliver)
         except RuntimeError:  # the loop is closed, and nobody is left to tell
             self.take_batch()
+        except BaseException:  # Ctrl-C. Every later call counts on this wake-up; two do no harm.
+            self.loop.call_soon_threadsafe(self.deliver)
+            raise
 
 
 @cython.final
