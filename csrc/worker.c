@@ -45,7 +45,7 @@ static void assume(pwq_worker *worker, uint64_t role) {
     worker->role = role;
 }
 
-static void stop_searching(pwq_worker *worker) {
+void pwq_worker_stop_searching(pwq_worker *worker) {
     if (worker->role != NOT_SEARCHING) {
         assume(worker, NOT_SEARCHING);
         pwq_pool_ensure_searcher(worker->pool, worker->hazards);
@@ -120,7 +120,7 @@ static pwq_step start(pwq_worker *worker, pwq_task *task) {
 static bool retire(pwq_worker *worker, bool idle) {
     if (!pwq_pool_retire_worker(worker->pool, idle))
         return false;
-    stop_searching(worker);
+    pwq_worker_stop_searching(worker);
     return true;
 }
 
@@ -171,7 +171,7 @@ void pwq_worker_complete(pwq_worker *worker, bool failed) {
 
 void pwq_worker_linger(pwq_worker *worker) {
     pwq_add(&worker->pool->lingering, 1);
-    stop_searching(worker);
+    pwq_worker_stop_searching(worker);
 }
 
 void pwq_worker_resume(pwq_worker *worker) {
@@ -217,7 +217,7 @@ static bool run_job(pwq_worker *worker, pwq_task *task) {
     if (job->release)
         job->release(task);
     else if (watched)
-        stop_searching(worker);
+        pwq_worker_stop_searching(worker);
     else if (pwq_worker_let_go(worker))
         list_as_spent(worker->pool, task);
     return watched;
@@ -276,7 +276,7 @@ static pwq_step rest(pwq_worker *worker) {
     if (pwq_load(&pool->spent)) {
         uint64_t collect_at = worker->idle_since + COLLECT_DELAY;
         if (now >= collect_at) {
-            stop_searching(worker);
+            pwq_worker_stop_searching(worker);
             return PWQ_STEP_COLLECT;
         }
         deadline = collect_at < deadline ? collect_at : deadline;

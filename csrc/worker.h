@@ -60,8 +60,10 @@ void pwq_worker_init(pwq_worker *worker, pwq_pool *pool, pwq_hazards *mine);
 pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task);
 pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task);
 
-/* Counts the current task and frees its room. Call it before the task is seen to end. */
+/* Counts the current task and frees its room. Call it before the task is seen to end. The worker
+ * may be a searcher from here on, so it must stop searching, or linger, before it can block. */
 void pwq_worker_complete(pwq_worker *worker, bool failed);
+void pwq_worker_stop_searching(pwq_worker *worker);
 
 /* Bracket whatever may block between tasks, such as callbacks: the worker is not free meanwhile. */
 void pwq_worker_linger(pwq_worker *worker);

@@ -111,6 +111,7 @@ cdef extern from "worker.h" nogil:
     pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task)
     pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task)
     void pwq_worker_complete(pwq_worker *worker, cbool failed)
+    void pwq_worker_stop_searching(pwq_worker *worker)
     void pwq_worker_linger(pwq_worker *worker)
     void pwq_worker_resume(pwq_worker *worker)
     cbool pwq_worker_let_go(pwq_worker *worker)

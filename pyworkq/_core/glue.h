@@ -81,4 +81,10 @@ static inline int may_hold_references(PyObject *object) {
     return PyType_IS_GC(Py_TYPE(object));
 }
 
+/* The collector does not know a NumPy array, for one, but a weak reference to it has a callback. */
+static inline int freeing_may_run_code(PyObject *object) {
+    PyTypeObject *type = Py_TYPE(object);
+    return may_hold_references(object) || type->tp_weaklistoffset || type->tp_finalize;
+}
+
 #endif

@@ -52,3 +52,4 @@ cdef extern from "glue.h":
     void defer_dict(object instance, object kind)
     void share_reference(object obj)
     bint may_hold_references(object obj)
+    bint freeing_may_run_code(object obj)

@@ -216,12 +216,13 @@ cdef serve(Worker worker):
 
 
 cdef inline int run_task(Worker worker, pwq_task *task) except -1:
-    cdef bint failed, is_bytecode, lingers = False
+    cdef bint failed, lingers = False
     cdef uint32_t before
     future = <FutureBase>future_around(task)
     try:
-        is_bytecode = PyFunction_Check(future.fn)
         outcome = make_call(future, &failed)
+        if not PyFunction_Check(future.fn):
+            breathe_within_task()
         if worker.generation == fork_generation:
             pwq_worker_complete(&worker.state, failed)
         before = record_finish(future, outcome, failed)
@@ -230,31 +231,49 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
             linger(worker)
             conclude(worker.pool, future, outcome, failed, before)
         else:
+            if is_unwanted(future):  # it may have a finalizer of its own
+                pwq_worker_stop_searching(&worker.state)
             forget_call(future)
     finally:
         let_go(worker, future)
         future = outcome = None
         if lingers:
             pwq_worker_resume(&worker.state)
-    if not is_bytecode:
-        let_interpreter_breathe()
     return 0
 
 
+cdef void breathe_within_task() noexcept:
+    """A collection may be due, and run finalizers: the worker must not yet count as free."""
+    let_interpreter_breathe()
+
+
+cdef inline bint is_unwanted(FutureBase future) noexcept:
+    """The pool and run_task each hold the future."""
+    return Py_REFCNT(future) <= 2
+
+
 cdef inline bint letting_go_may_run_code(FutureBase future, outcome) noexcept:
-    """Whether a finalizer could run. The pool and the caller each hold the future."""
+    """Whether a finalizer could run."""
     return (
-        is_last_hold_on_code(<PyObject *>future.fn)
-        or is_last_hold_on_code(<PyObject *>future.arg0)
-        or is_last_hold_on_code(<PyObject *>future.arg1)
-        or is_last_hold_on_code(<PyObject *>future.arg2)
-        or is_last_hold_on_code(<PyObject *>future.context)
-        or (may_hold_references(outcome) and Py_REFCNT(future) <= 2)
+        is_last_hold_on_code(future, <PyObject *>future.fn)
+        or is_last_hold_on_code(future, <PyObject *>future.arg0)
+        or is_last_hold_on_code(future, <PyObject *>future.arg1)
+        or is_last_hold_on_code(future, <PyObject *>future.arg2)
+        or is_last_hold_on_code(future, <PyObject *>future.context)
+        or (freeing_may_run_code(outcome) and is_unwanted(future))
     )
 
 
-cdef inline bint is_last_hold_on_code(PyObject *held) noexcept:
-    return Py_REFCNT(<object>held) == 1 and may_hold_references(<object>held)
+cdef inline bint is_last_hold_on_code(FutureBase future, PyObject *held) noexcept:
+    if not freeing_may_run_code(<object>held):
+        return False
+    # One object may be several arguments.
+    cdef Py_ssize_t holds = (
+        (held == <PyObject *>future.fn) + (held == <PyObject *>future.context)
+        + (held == <PyObject *>future.arg0) + (held == <PyObject *>future.arg1)
+        + (held == <PyObject *>future.arg2)
+    )
+    return Py_REFCNT(<object>held) == holds
 
 
 cdef inline void let_go(Worker worker, FutureBase current) noexcept:
