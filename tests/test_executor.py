@@ -185,7 +185,7 @@ class TestThreads:
     def test_one_task_at_a_time_leaves_one_thread(self, make_pool):
         # The stdlib means to, but its worker says that it is idle only after the result is out.
         pool = make_pool(8)
-        for _ in range(3):
+        for _ in range(20_000):
             pool.submit(echo).result()
         assert len(pool._threads) == 1
 

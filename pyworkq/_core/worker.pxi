@@ -216,7 +216,7 @@ cdef serve(Worker worker):
 
 
 cdef inline int run_task(Worker worker, pwq_task *task) except -1:
-    cdef bint failed, lingers = False
+    cdef bint failed, frees_outcome, lingers = False
     cdef uint32_t before
     future = <FutureBase>future_around(task)
     try:
@@ -225,8 +225,10 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
             breathe_within_task()
         if worker.generation == fork_generation:
             pwq_worker_complete(&worker.state, failed)
+        # Asked first: a caller that takes the result at once and submits again needs no new thread.
+        frees_outcome = freeing_may_run_code(outcome) and is_unwanted(future)
         before = record_finish(future, outcome, failed)
-        lingers = before & PWQ_WATCHED or failed or letting_go_may_run_code(future, outcome)
+        lingers = before & PWQ_WATCHED or failed or frees_outcome or forgetting_may_run_code(future)
         if lingers:
             linger(worker)
             conclude(worker.pool, future, outcome, failed, before)
@@ -252,7 +254,7 @@ cdef inline bint is_unwanted(FutureBase future) noexcept:
     return Py_REFCNT(future) <= 2
 
 
-cdef inline bint letting_go_may_run_code(FutureBase future, outcome) noexcept:
+cdef inline bint forgetting_may_run_code(FutureBase future) noexcept:
     """Whether a finalizer could run."""
     return (
         is_last_hold_on_code(future, <PyObject *>future.fn)
@@ -260,7 +262,6 @@ cdef inline bint letting_go_may_run_code(FutureBase future, outcome) noexcept:
         or is_last_hold_on_code(future, <PyObject *>future.arg1)
         or is_last_hold_on_code(future, <PyObject *>future.arg2)
         or is_last_hold_on_code(future, <PyObject *>future.context)
-        or (freeing_may_run_code(outcome) and is_unwanted(future))
     )
 
 
