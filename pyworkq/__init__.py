@@ -19,6 +19,7 @@ except ModuleNotFoundError:
     # Started in a source checkout, this folder hides the installed one, which has the extension.
     __path__ = import_module("pkgutil").extend_path(__path__, __name__)
 
+from pyworkq import _process_hooks  # noqa: F401
 from pyworkq._engine import Future, HandoffQueue, Queue, ShutDown, Task, as_completed, wait
 from pyworkq._errors import RejectedExecutionError
 from pyworkq._executor import ThreadPoolExecutor

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import time
@@ -215,21 +214,3 @@ def _seconds_until(deadline: float | None) -> float | None:
     if deadline is None:
         return None
     return min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
-
-
-def _drain_at_exit() -> None:
-    _engine.begin_exit()
-    cores = _engine.live_cores()
-    for core in cores:
-        core.close()
-    for core in cores:
-        if core.thread_factory is None or not all(each.daemon for each in core.threads.copy()):
-            core.join()
-        elif (stats := core.stats()).active or stats.queued:
-            logger.warning("exiting without the unfinished tasks of daemon workers; %s", stats)
-
-
-# Runs before non-daemon threads are joined, which `atexit` would not.
-threading._register_atexit(_drain_at_exit)  # type: ignore[attr-defined]
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_engine.after_fork_in_child)

@@ -1,0 +1,25 @@
+"""What becomes of every pool at exit and at a fork. Importing this registers the hooks."""
+
+import os
+import threading
+
+from pyworkq import _engine
+from pyworkq._log import logger
+
+
+def _drain_at_exit() -> None:
+    _engine.begin_exit()
+    cores = _engine.live_cores()
+    for core in cores:
+        core.close()
+    for core in cores:
+        if core.thread_factory is None or not all(each.daemon for each in core.threads.copy()):
+            core.join()
+        elif (stats := core.stats()).active or stats.queued:
+            logger.warning("exiting without the unfinished tasks of daemon workers; %s", stats)
+
+
+# Runs before non-daemon threads are joined, which `atexit` would not.
+threading._register_atexit(_drain_at_exit)  # type: ignore[attr-defined]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_engine.after_fork_in_child)
