@@ -479,3 +479,14 @@ def test_concurrent_submitters_share_a_synced_commit(pool, journal, monkeypatch)
     assert sum(sizes) == 8
     assert len(sizes) <= 2
     assert all(synced)
+
+
+def test_a_wrapped_async_function_is_kept_as_dead_and_not_taken_for_done(path, pool):
+    async def send():
+        pass
+
+    with Journal(path, pool, max_attempts=1) as journal:
+        journal.register("send", lambda: send())
+        with pytest.raises(TypeError, match="'send' returned a coroutine"):
+            journal.submit("send").result(PATIENCE)
+        assert [task.name for task in journal.dead()] == ["send"]

@@ -5,6 +5,7 @@ fate: a worker that starts it, a cancellation, a refusal, or a stop that leaves 
 is involved, because a drain in a signal handler may interrupt any of them.
 """
 
+import inspect
 import random
 import threading
 import time
@@ -227,9 +228,13 @@ class Runner:
         nested = self.called_by_task()
         self._in_task.active = True
         try:
-            return self.functions[row.name](*args, **kwargs)
+            result = self.functions[row.name](*args, **kwargs)
         finally:
             self._in_task.active = nested
+        if inspect.iscoroutine(result):  # from a wrapper, which `register` cannot see through
+            result.close()
+            raise TypeError(f"task {row.name!r} returned a coroutine, which nothing would await")
+        return result
 
     def _failed(self, row: Row, future: Future[Any], error: BaseException) -> None:
         row = row._replace(state="waiting", error=_describe(error))
