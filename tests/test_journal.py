@@ -490,3 +490,18 @@ def test_a_wrapped_async_function_is_kept_as_dead_and_not_taken_for_done(path, p
         with pytest.raises(TypeError, match="'send' returned a coroutine"):
             journal.submit("send").result(PATIENCE)
         assert [task.name for task in journal.dead()] == ["send"]
+
+
+@pytest.mark.parametrize(("task_id", "error"), [(True, TypeError), (2**63, KeyError)])
+def test_what_cannot_be_an_id_discards_nothing(path, pool, task_id, error):
+    with Journal(path, pool, max_attempts=1) as journal:
+        journal.register("broken", broken)
+        journal.submit("broken").exception(PATIENCE)
+        with pytest.raises(error):
+            journal.discard(task_id)
+        assert [task.id for task in journal.dead()] == [1]
+
+
+def test_a_backoff_of_none_is_refused(path, pool):
+    with pytest.raises(TypeError, match="backoff"):
+        Journal(path, pool, backoff=None)

@@ -38,9 +38,12 @@ class Journal:
         backoff: float = 0.25,
         max_backoff: float | None = 60.0,
     ) -> None:
+        first_pause = _checks.seconds("backoff", backoff)
+        if first_pause is None:
+            raise TypeError("backoff must be a number of seconds, not None")
         retries = Retries(
             _checks.count("max_attempts", max_attempts),
-            _checks.seconds("backoff", backoff) or 0.0,
+            first_pause,
             time_limit("max_backoff", max_backoff),
         )
         if retries.max_attempts == 0:
@@ -167,7 +170,7 @@ class Journal:
             raise ValueError(f"no task is registered as {name!r}; call register() first")
 
     def _find_dead(self, store: Store, task_id: int) -> Row:
-        if not isinstance(task_id, int):
+        if not isinstance(task_id, int) or isinstance(task_id, bool):
             raise TypeError(f"task_id must be the id of a dead task, not {task_id!r}")
         row = store.dead_row(task_id)
         if row is None:

@@ -128,6 +128,8 @@ class Store:
         return sum(row.id for row in self._select("ORDER BY id DESC LIMIT ?", 1))
 
     def dead_row(self, task_id: int) -> Row | None:
+        if task_id.bit_length() > 63:  # SQLite could not bind it
+            return None
         return next(iter(self._select("WHERE state = 'dead' AND id = ?", task_id)), None)
 
     def close(self) -> None:
