@@ -208,3 +208,8 @@ def test_only_yaml_needs_pyyaml(tmp_path, monkeypatch):
     assert load(tmp_path, "a.toml", TOML).processors == 6
     with pytest.raises(ImportError, match=r"pyworkq\[yaml\]"):
         load(tmp_path, "a.yaml", YAML)
+
+
+def test_a_queue_timeout_of_zero_is_refused_before_the_pool_is_used():
+    with pytest.raises(ValueError, match=r"'thread_pool\.search\.queue_timeout'.*above zero"):
+        Registry({"thread_pool.search.queue_timeout": "0s"})

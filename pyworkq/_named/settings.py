@@ -13,6 +13,7 @@ from pyworkq._named.settings_values import (
     read_duration,
     read_policy,
     read_queue_size,
+    read_queue_timeout,
     suggest,
 )
 from pyworkq._processors import processor_count
@@ -29,7 +30,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "queue_size": read_queue_size,
     "keep_alive": read_duration,
     "wait_time": read_duration,
-    "queue_timeout": read_duration,
+    "queue_timeout": read_queue_timeout,
     "policy": read_policy,
 }
 _ALIASES = {"queue": "queue_size", "reject_policy": "policy"}

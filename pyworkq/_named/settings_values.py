@@ -70,6 +70,13 @@ def read_duration(value: object) -> float:
     )
 
 
+def read_queue_timeout(value: object) -> float:
+    seconds = read_duration(value)
+    if seconds == 0:
+        raise ValueError("expected a duration above zero; for no queue, set 'queue_size' to 0")
+    return seconds
+
+
 def _text(value: object) -> str:
     """Spell a scalar one way, so that quotes and letter case make no difference."""
     return value.strip().lower() if isinstance(value, str) else reprlib.repr(value).lower()
