@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def seconds(name: str, value: Any) -> float | None:
         return None
     if isinstance(value, bool) or not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a number of seconds or None, not {value!r}")
-    if not value >= 0:
+    if value != value or value < 0:
         raise ValueError(f"{name} must not be negative or NaN, but is {value!r}")
     return float(value) if value < 1e300 else float("inf")
 
@@ -40,5 +41,12 @@ def optional_callable(name: str, value: object) -> None:
 
 def optional_handler(name: str, value: object) -> None:
     optional_callable(name, value)
-    if getattr(getattr(value, "__code__", None), "co_flags", 0) & _CO_COROUTINE:
-        raise TypeError(f"{name} must not be an async function: nothing would await it")
+    not_async(name, value)
+
+
+def not_async(name: str, value: object) -> None:
+    while isinstance(value, partial):
+        value = value.func
+    for function in value, type(value).__call__:
+        if getattr(getattr(function, "__code__", None), "co_flags", 0) & _CO_COROUTINE:
+            raise TypeError(f"{name} must not be an async function: nothing would await it")

@@ -145,4 +145,5 @@ def resolve(policy: PolicyName | Policy) -> Policy:
         raise TypeError(
             f"policy must be a name, Block(...), Overflow(...) or a callable, not {policy!r}"
         )
+    _checks.not_async("policy", policy)
     return Custom(policy)

@@ -204,3 +204,11 @@ for queue_size in (None, 1):
     print("pyworkq._observe.diagnosis" in sys.modules)
 """
     assert run_python(program).stdout.split() == ["False", "True"]
+
+
+def test_an_async_listener_is_refused():
+    async def alert(diagnosis):
+        pass
+
+    with pytest.raises(TypeError, match="listener must not be an async function"):
+        pyworkq.add_refusal_listener(alert)

@@ -50,6 +50,7 @@ def add_refusal_listener(listener: Listener) -> Listener:
     """
     if not callable(listener):
         raise TypeError(f"listener must be a callable, not {type(listener).__name__}")
+    _checks.not_async("listener", listener)
     _listeners.append(listener)
     return listener
 

@@ -1,6 +1,8 @@
 """Bad arguments are refused at construction, by name."""
 
+from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 import pytest
 
@@ -19,7 +21,7 @@ async def never_awaited(task, error):
 BAD_COUNTS = [(-1, ValueError), (NAN, ValueError)] + [
     (value, TypeError) for value in (1.5, INF, "1", True)
 ]
-BAD_TIMES = [(value, ValueError) for value in (-1, -0.001, NAN, -INF)] + [
+BAD_TIMES = [(value, ValueError) for value in (-1, -0.001, NAN, -INF, Decimal("NaN"))] + [
     (value, TypeError) for value in ("1", True, [])
 ]
 BAD = {
@@ -104,3 +106,15 @@ def test_values_at_the_edge_work(make_pool, options):
 def test_a_kind_names_the_argument_as_its_caller_wrote_it(kind, args, name):
     with pytest.raises(ValueError, match=f"^{name} "):
         kind(*args)
+
+
+class AsyncHandler:
+    async def __call__(self, task, error):
+        pass
+
+
+@pytest.mark.parametrize("name", ["policy", "on_error"])
+@pytest.mark.parametrize("handler", [never_awaited, partial(never_awaited), AsyncHandler()])
+def test_an_async_handler_is_refused_in_any_form(name, handler):
+    with pytest.raises(TypeError, match=f"{name} must not be an async function"):
+        ThreadPoolExecutor(**{name: handler})
