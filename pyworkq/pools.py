@@ -19,8 +19,15 @@ def _check_bounds(low_name: str, low: int, high_name: str, high: int) -> None:
         raise ValueError(f"{low_name} ({low}) must not exceed {high_name} ({high})")
 
 
+def _check_options(kind: str, options: dict[str, Any], *decided: str) -> None:
+    for name in ("max_workers", "core_workers", *decided):
+        if name in options:
+            raise TypeError(f"{kind}() sets {name} itself; to choose it, use ThreadPoolExecutor")
+
+
 def fixed(size: int, queue_size: int | None = 0, **options: Any) -> ThreadPoolExecutor:
     """Up to `size` workers, which never retire."""
+    _check_options("fixed", options)
     _check_bounds("size", size, "size", size)
     return ThreadPoolExecutor(size, queue_size=queue_size, **options)
 
@@ -29,6 +36,7 @@ def cached(
     core: int = 0, max: int | None = None, keep_alive: float | None = 60, **options: Any
 ) -> ThreadPoolExecutor:
     """A worker for every task, with no queue. `max=None` means 4,096 workers."""
+    _check_options("cached", options, "queue_size")
     return eager(core, CACHED_MAX_WORKERS if max is None else max, 0, keep_alive, **options)
 
 
@@ -36,6 +44,7 @@ def limited(
     max: int, core: int = 0, queue_size: int | None = 0, **options: Any
 ) -> ThreadPoolExecutor:
     """Grows to `max` workers, and never shrinks."""
+    _check_options("limited", options, "keep_alive")
     return eager(core, max, queue_size, None, **options)
 
 
@@ -43,6 +52,7 @@ def eager(
     core: int, max: int, queue_size: int | None, keep_alive: float | None = 60, **options: Any
 ) -> ThreadPoolExecutor:
     """Grows to `max` workers, then queues, then refuses. Shrinks back to `core`."""
+    _check_options("eager", options)
     _check_bounds("core", core, "max", max)
     return ThreadPoolExecutor(
         max, core_workers=core, queue_size=queue_size, keep_alive=keep_alive, **options
@@ -53,6 +63,7 @@ def scaling(
     core: int, max: int, keep_alive: float | None = 300, **options: Any
 ) -> ThreadPoolExecutor:
     """Grows to `max` workers, then queues without bound. Shrinks back to `core`."""
+    _check_options("scaling", options, "queue_size")
     return eager(core, max, None, keep_alive, **options)
 
 
@@ -64,6 +75,7 @@ def blocking(
     **options: Any,
 ) -> ThreadPoolExecutor:
     """Grows to `size` workers, then queues, then makes `submit` wait up to `wait_time` seconds."""
+    _check_options("blocking", options, "policy")
     _check_bounds("min", min, "size", size)
     return eager(
         min, size, queue_size, policy=Block(_checks.seconds("wait_time", wait_time)), **options

@@ -66,3 +66,19 @@ def test_blocking_makes_the_submitter_wait_for_wait_time(gate):
         error = refusal(pool)
         gate.open()
     assert error.reason == "timeout"
+
+
+@pytest.mark.parametrize(
+    ("kind", "args", "name"),
+    [
+        (pools.fixed, (3,), "core_workers"),
+        (pools.cached, (), "queue_size"),
+        (pools.limited, (3,), "keep_alive"),
+        (pools.eager, (1, 3, 5), "max_workers"),
+        (pools.scaling, (1, 3), "queue_size"),
+        (pools.blocking, (1, 3), "policy"),
+    ],
+)
+def test_a_keyword_that_the_kind_sets_is_refused_in_the_kinds_name(kind, args, name):
+    with pytest.raises(TypeError, match=rf"{kind.__name__}\(\) sets {name} itself"):
+        kind(*args, **{name: 1})
