@@ -21,7 +21,9 @@ def native(obj: object, signature: str | None = None) -> NativeFunction:
     """
     if signature is not None and not isinstance(signature, str):
         raise TypeError(f"signature must be a str or None, not {type(signature).__name__}")
-    if isinstance(obj, NativeFunction) and signature is None:
+    if isinstance(obj, NativeFunction):
+        if signature is not None:
+            raise TypeError(f"{obj!r} is wrapped already: give the signature with the C function")
         return obj
     source = source_of(obj)
     described, defaults = _signature_for(source, signature)

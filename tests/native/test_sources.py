@@ -205,3 +205,9 @@ def test_a_low_level_callables_user_data_is_its_last_argument(pool, kernels_path
     function = native(scipy.LowLevelCallable(same, c_void_p(64)))
     assert pool.submit(function).result() == 64
     assert pool.submit(function, 128).result() == 128
+
+
+def test_a_wrapped_function_takes_no_second_signature():
+    wrapped = native(ctypes.CFUNCTYPE(ctypes.c_int)(int))
+    with pytest.raises(TypeError, match="wrapped already"):
+        native(wrapped, "int (void)")
