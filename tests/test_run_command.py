@@ -98,3 +98,8 @@ def test_a_missing_program_is_a_usage_error(words, complaint, python):
     status, output, errors = python("-m", "pyworkq", "run", *words)
     assert (status, output) == (2, "")
     assert complaint in errors and "Traceback" not in errors
+
+
+def test_a_module_may_be_joined_to_its_option(python, tmp_path):
+    (tmp_path / "program.py").write_text(DESCRIBE)
+    assert python("-m", "pyworkq", "run", "-mprogram", "-x") == python("-mprogram", "-x")

@@ -22,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     ours = len(words)
     if words[:1] == ["run"]:
+        if words[1:] and words[1].startswith("-m") and words[1] != "-m":
+            words[1:2] = "-m", words[1].removeprefix("-m")  # as in `python -mjson.tool`
         ours = 3 if words[1:2] in (["-m"], ["--"]) else 2
     options = parser.parse_args(words[:ours])
 
