@@ -19,6 +19,7 @@ EAGER_MODULES = {
     "pyworkq._policies",
     "pyworkq._pool",
     "pyworkq._private_attributes",
+    "pyworkq._process_hooks",
     "pyworkq._sizing",
     "pyworkq._threads",
     "pyworkq._wrapped_submit",
