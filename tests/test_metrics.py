@@ -187,3 +187,10 @@ def test_a_missing_library_names_its_extra(monkeypatch, extra, library):
     monkeypatch.delitem(sys.modules, f"pyworkq.{extra}")
     with pytest.raises(ImportError, match=rf"pyworkq\[{extra}\]"):
         importlib.import_module(f"pyworkq.{extra}")
+
+
+def test_a_name_that_is_not_unicode_does_not_fail_the_scrape():
+    registry = CollectorRegistry()
+    pyworkq.prometheus.register(registry)
+    with pyworkq.ThreadPoolExecutor(1, "disk\udc80"):
+        assert rb'pool="disk\\udc80"' in generate_latest(registry)

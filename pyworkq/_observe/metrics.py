@@ -72,9 +72,11 @@ class Reader:
             for pool in live_pools():
                 stats, previous = pool.stats(), self._previous.get(pool)
                 self._previous[pool] = stats
-                namesakes.setdefault(stats.name, []).append(stats)
+                # A lone surrogate, as from a file name, would fail the export of every metric.
+                name = stats.name.encode(errors="backslashreplace").decode()
+                namesakes.setdefault(name, []).append(stats)
                 # Add increases, since a plain sum would fall when one of two namesakes is freed.
-                totals = self._totals.setdefault(stats.name, Counter())
+                totals = self._totals.setdefault(name, Counter())
                 for field in COUNTERS:
                     totals[field] += getattr(stats, field) - getattr(previous, field, 0)
             self._totals = {name: self._totals[name] for name in namesakes}
