@@ -157,13 +157,20 @@ pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task) {
     return PWQ_STEP_SERVE;
 }
 
+/* Whether the current task keeps the interpreter's other threads from running. */
+static bool excludes_others(const pwq_worker *worker) {
+    return worker->lock_is_exclusive && !worker->in_job;
+}
+
 void pwq_worker_complete(pwq_worker *worker, bool failed) {
     stop_timing(worker);
     /* Whoever waits for this task may submit again at once, and should find a searcher. */
-    if (!pwq_pool_first_kind(worker->pool, worker->hazards))
-        assume(worker, worker->in_job ? DETACHED : ATTACHING);
-    else
-        worker->in_stream = true;
+    if (!excludes_others(worker)) {
+        if (pwq_pool_first_kind(worker->pool, worker->hazards))
+            worker->in_stream = true;
+        else
+            assume(worker, worker->in_job ? DETACHED : ATTACHING);
+    }
     pwq_pool_free_room(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
     if (failed)
         pwq_add(&worker->pool->failed, 1);
@@ -180,6 +187,10 @@ void pwq_worker_resume(pwq_worker *worker) {
 }
 
 bool pwq_worker_let_go(pwq_worker *worker) {
+    if (excludes_others(worker)) {
+        pwq_store_relaxed(&worker->current, 0); /* a borrower holds that lock throughout */
+        return true;
+    }
     return !(pwq_exchange(&worker->current, 0) & BORROWED);
 }
 

@@ -28,9 +28,10 @@ typedef struct {
     pwq_hazards *hazards;
     uint64_t role; /* its share of the pool's `searchers` */
     uint32_t alerts_seen;
-    bool in_job;         /* the current task is a job */
-    bool in_stream;      /* since it last rested, a task has been waiting as another ended */
-    uint64_t idle_since; /* zero while it has work */
+    bool lock_is_exclusive; /* for the owner to set: the interpreter runs one thread at a time */
+    bool in_job;            /* the current task is a job */
+    bool in_stream;         /* since it last rested, a task has been waiting as another ended */
+    uint64_t idle_since;    /* zero while it has work */
     pwq_waiter waiter;
 
     /* Timing. Past the first few tasks in a tick of the coarse clock, only a sample is timed. */

@@ -7,8 +7,6 @@ import pytest
 
 import pyworkq
 
-NOT_CALLED_BY_USERS = (pyworkq.Future, pyworkq.NativeFunction, pyworkq.Task)
-
 
 def is_ours(owner):
     return owner.__module__.partition(".")[0] == "pyworkq"
@@ -39,6 +37,6 @@ def test_help_shows_a_docstring_and_a_signature(value):
     assert not value.__doc__.startswith(f"{value.__name__}("), "a generated docstring"
     assert value.__doc__.strip().splitlines()[0] in shown
     is_error = inspect.isclass(value) and issubclass(value, BaseException)
-    if not is_error and value not in NOT_CALLED_BY_USERS:
+    if not is_error and value is not pyworkq.NativeFunction:  # only native() makes one
         inspect.signature(value)  # raises if there is none
         assert f"{value.__name__}(...)" not in shown.splitlines()[0]

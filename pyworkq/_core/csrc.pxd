@@ -104,6 +104,7 @@ cdef extern from "worker.h" nogil:
     # worker.h
     ctypedef struct pwq_worker:
         pwq_pool *pool
+        cbool lock_is_exclusive
     ctypedef enum pwq_step:
         PWQ_STEP_RUN, PWQ_STEP_EXPIRED, PWQ_STEP_BROKEN, PWQ_STEP_WITHDRAWN, PWQ_STEP_ANNOUNCE
         PWQ_STEP_SERVE, PWQ_STEP_TAKE, PWQ_STEP_COLLECT, PWQ_STEP_EXIT

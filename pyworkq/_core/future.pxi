@@ -42,9 +42,6 @@ cdef class FutureBase:
     cdef uint8_t failed  # `outcome` is an exception
     cdef uint8_t unobserved  # from execute(): nobody will look at the outcome
 
-    def __init__(self):
-        pass  # hides the stdlib's, which builds a Condition and two lists
-
     def result(self, timeout=None):
         """Wait for the task, and return its result or raise its exception.
 
@@ -181,6 +178,9 @@ class Future(FutureBase, stdlib_base.Future):
     """The result of a task, to come. A subclass of `concurrent.futures.Future`."""
 
     __module__ = "pyworkq"
+
+    def __init__(self):
+        pass  # hides the stdlib's, which builds a Condition and two lists
 
     def __setattr__(self, name, value):
         show_to_collector(self)

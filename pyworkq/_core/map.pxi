@@ -13,6 +13,7 @@ cdef class Feeder:
     cdef object fn, override
     cdef object items  # of arguments if `single`, otherwise of tuples of them
     cdef bint single
+    cdef list errors  # what ended the refills, to be raised after the results before it
 
     cdef submit(self, item):
         cdef PyObject *argument = <PyObject *>item
@@ -32,6 +33,15 @@ cdef class Feeder:
             if count % SUBMITS_BETWEEN_BREATHS == 0:
                 let_interpreter_breathe()
         return False
+
+    cdef int refill(self, list futures) except -1:
+        try:
+            if self.items is None or self.feed(futures, 1):
+                return 0
+        except Exception as error:
+            self.errors = [error]
+        self.executor = self.fn = self.override = self.items = None
+        return 0
 
 
 def map_tasks(Submitter executor not None, fn, tuple iterables not None, timeout, buffersize):
@@ -53,29 +63,27 @@ def map_tasks(Submitter executor not None, fn, tuple iterables not None, timeout
 
 def results_in_order(list due, Feeder feeder, uint64_t deadline):
     # `due` is a stack, so that nothing keeps a result that has been yielded.
-    cdef list later = [], result = []
-    refill_error = None
+    cdef list later = []
     due.reverse()
     try:
         while due:
-            result.append(await_result(due[-1], deadline))
-            due.pop()
-            if feeder is not None:
-                # Only now, so that a buffer which fits the pool's room is never refused.
-                try:
-                    if not feeder.feed(later, 1):
-                        feeder = None
-                except Exception as error:
-                    feeder, refill_error = None, [error]
-            yield result.pop()
+            yield next_result(due, later, feeder, deadline)
             if not due:
                 due, later = later, due
                 due.reverse()
-        if refill_error:
-            raise refill_error.pop()
+        if feeder is not None and feeder.errors:
+            raise feeder.errors.pop()
     finally:
         cancel_all(due[::-1] + later)
         due = later = feeder = None
+
+
+cdef inline next_result(list due, list later, Feeder feeder, uint64_t deadline):
+    result = await_result(due[-1], deadline)
+    due.pop()
+    if feeder is not None:
+        feeder.refill(later)  # only now, so that a buffer which fits the room is never refused
+    return result
 
 
 cdef inline await_result(future, uint64_t deadline):

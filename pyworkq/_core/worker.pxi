@@ -94,6 +94,7 @@ cdef class Worker:
                 pwq_pool_unreserve_worker(self.pool.shared)
                 return fail_stranded(self.pool, MemoryError())
             pwq_worker_init(&self.state, self.pool.shared, mine)
+            self.state.lock_is_exclusive = THREADS_TAKE_TURNS
             while self.generation == fork_generation:
                 try:
                     return serve(self)
