@@ -2,10 +2,11 @@
 
 import gc
 import statistics
-import sysconfig
+import sys
 
 import pytest
 
+from .sides import FREE_THREADED
 from .tables import format_row
 
 OURS = "pyworkq"
@@ -38,6 +39,7 @@ def compare(benchmark, request):
             gc.collect()
 
         benchmark.pedantic(lambda: turn(OURS), setup=peers_take_their_turns, rounds=rounds)
+        assert not (FREE_THREADED and sys._is_gil_enabled()), "a peer has turned the GIL on"
         several = isinstance(costs[OURS][0], dict)
         recorded = benchmark.extra_info["rows"] = [
             {
@@ -59,7 +61,7 @@ def compare(benchmark, request):
 
 
 def pytest_benchmark_update_machine_info(machine_info):
-    machine_info["free_threaded"] = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    machine_info["free_threaded"] = FREE_THREADED
 
 
 def pytest_terminal_summary(terminalreporter):

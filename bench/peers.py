@@ -3,12 +3,13 @@
 import multiprocessing.pool
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pyworkq._command.workloads import check_total, identity
 
-from .sides import WORKERS, optional
+from .sides import FREE_THREADED, WORKERS, optional
 
 
 @contextmanager
@@ -37,6 +38,11 @@ def multiprocessing_round_trips(pool, count):
 
 def multiprocessing_map(pool, count, chunksize):
     check_total(sum(pool.map(identity, range(count), chunksize)), count)
+
+
+def fastthreadpool():
+    """Its import turns a free-threaded build's GIL on, and on 3.15 it aborts the process."""
+    return None if FREE_THREADED or sys.version_info >= (3, 15) else optional("fastthreadpool")
 
 
 def fastthreadpool_burst(module, count):

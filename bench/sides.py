@@ -2,6 +2,8 @@
 
 import concurrent.futures
 import importlib
+import sys
+import sysconfig
 import threading
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,8 +14,15 @@ from pyworkq._command.workloads import nanoseconds_each
 WORKERS = 4
 MODULES = {"pyworkq": pyworkq, "stdlib": concurrent.futures}
 
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
 # "No worse than the stdlib", allowing for this much noise.
 LEVEL = {"stdlib": 0.95}
+
+
+def goals(on_3_11, free_threaded=None):
+    """The project sets its goals on Python 3.11, and a few on free-threaded builds."""
+    return free_threaded if FREE_THREADED else on_3_11 if sys.version_info < (3, 12) else None
 
 
 def optional(name):

@@ -1,7 +1,6 @@
 """Small tasks."""
 
 import concurrent.futures
-import sysconfig
 import threading
 import tracemalloc
 from functools import partial
@@ -12,14 +11,14 @@ import pyworkq
 from pyworkq._command import workloads as work
 
 from . import peers
-from .sides import MODULES, WORKERS, both_pools, on_each, optional, timed
+from .sides import MODULES, WORKERS, both_pools, goals, on_each, timed
 
 TASKS = 40_000
 TRIPS = 5_000
 
 
 def target(with_gil, free_threaded=1):
-    return {"stdlib": free_threaded if sysconfig.get_config_var("Py_GIL_DISABLED") else with_gil}
+    return goals({"stdlib": with_gil}, {"stdlib": free_threaded})
 
 
 @pytest.fixture
@@ -35,14 +34,14 @@ def jdk():
 
 
 def test_burst(compare, pools, jdk):
-    fast = optional("fastthreadpool")
+    fast = peers.fastthreadpool()
     with peers.executor_peers() as others, peers.multiprocessing_pool() as thread_pool:
         sides = on_each(pools | others, work.burst, TASKS) | {
             "multiprocessing": timed(peers.multiprocessing_burst, TASKS, thread_pool, TASKS),
             "fastthreadpool": fast and timed(peers.fastthreadpool_burst, TASKS, fast, TASKS),
             "JDK": jdk and partial(jdk, "burst", TASKS),
         }
-        targets = target(40, 12) | {"fastthreadpool": 4, "JDK": 1.5}
+        targets = goals({"stdlib": 40, "fastthreadpool": 4, "JDK": 1.5}, {"stdlib": 12})
         compare("40,000 submits, then their results", sides, targets=targets)
 
 

@@ -18,7 +18,7 @@ import pytest
 import pyworkq
 from pyworkq._command.workloads import check_total, nanoseconds_each
 
-from .sides import both_pools, busy_neighbour, optional, timed
+from .sides import both_pools, busy_neighbour, goals, optional, timed
 
 SOURCES = Path(__file__).parent / "native"
 CORES = os.cpu_count()
@@ -71,7 +71,6 @@ def test_tiny_task(compare, work):
 
 def test_beside_a_busy_thread(compare, work, steps_in_50_microseconds):
     count, functions = 1_000, {"pyworkq": pyworkq.native(work.churn), "stdlib": work.churn}
-    has_gil = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
     def side(pool, function):
         with busy_neighbour():
@@ -79,7 +78,7 @@ def test_beside_a_busy_thread(compare, work, steps_in_50_microseconds):
 
     with both_pools() as pools:
         sides = {name: partial(side, pools[name], functions[name]) for name in pools}
-        targets = {"stdlib": 10 if has_gil else 1}
+        targets = goals({"stdlib": 10})
         compare("50 µs tasks beside a busy Python thread", sides, targets=targets, rounds=3)
 
 

@@ -1,7 +1,6 @@
 """Queues."""
 
 import queue
-import sys
 import threading
 import time
 from functools import partial
@@ -11,12 +10,11 @@ import pytest
 import pyworkq
 from pyworkq._command.workloads import check_total
 
-from .sides import optional, timed
+from .sides import goals, optional, timed
 
 CAPACITY = 1024
 # These get fewer items, so that every side runs for about as long.
 SLOWNESS = {"stdlib": 10, "ft-utils": 10, "aiologic": 100}
-FREE_THREADED = not getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 def ends_of(make):
@@ -101,12 +99,7 @@ def test_bounded(compare, pairs):
     compare(
         f"`Queue({CAPACITY})`, {pairs} to {pairs} threads",
         passing(queues, pairs, 400_000),
-        targets={
-            "stdlib": 1 if FREE_THREADED else 12,
-            "aiologic": 1,
-            "ft-utils": 1,
-            "nblf-queue": 1,
-        },
+        targets=(goals({"stdlib": 12}) or {}) | {"aiologic": 1, "ft-utils": 1, "nblf-queue": 1},
         unit="ns an item",
         rounds=5,
     )
@@ -121,7 +114,7 @@ def test_unbounded(compare, pairs):
     compare(
         f"`Queue()`, {pairs} to {pairs} threads",
         passing(queues, pairs, 400_000),
-        targets={"SimpleQueue": 2 if FREE_THREADED and pairs == 4 else 0.95},
+        targets=goals({"SimpleQueue": 0.95}, {"SimpleQueue": 2 if pairs == 4 else 0.95}),
         unit="ns an item",
     )
 
