@@ -112,8 +112,12 @@ def allocating(stop):
 
 @pytest.fixture
 def large_heap():
+    # Hypothesis leaves a callback written in Python. A thread that loses the GIL in it is still
+    # collecting, so the others' collections are skipped and they only contend for the GIL.
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
     heap = [[] for _ in range(300_000)]
     yield
+    gc.callbacks[:0] = callbacks
     heap.clear()
 
 

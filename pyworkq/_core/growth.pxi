@@ -1,0 +1,84 @@
+# Starting workers, and what becomes of the tasks when one cannot be started.
+
+cdef uint32_t IDLE_RESERVE = 16
+cdef bint threads_can_start_at_exit = Py_Version >> 16 != 0x030C
+
+
+cdef inline bint must_grow_now(pwq_pool *shared) noexcept:
+    """A burst of short tasks outruns idle workers that have yet to get the GIL, and would start
+    hundreds of threads for nothing. So while many are idle, it is they who ask, as they wake."""
+    return pwq_pool_short_of_workers(shared) and not (
+        threads_can_start_at_exit and pwq_pool_has_idle_reserve(shared, IDLE_RESERVE)
+    )
+
+
+cdef int grow(Pool pool, bint up_to_core) except -1:
+    cdef int started = 0
+    cdef Worker worker
+    while up_to_core or pwq_pool_short_of_workers(pool.shared):
+        worker = Worker.__new__(Worker)
+        worker.pool, worker.generation = pool, fork_generation
+        worker.starter = PyThread_get_thread_ident()
+        if not pwq_pool_reserve_worker(pool.shared, up_to_core):
+            break
+        try:
+            enlist(pool)  # again: the collector clears weak references before a finalizer submits
+            pool.crew.add(worker)
+            pool.start_thread(worker)
+        except BaseException:
+            worker.abandon()
+            raise
+        worker.starter = 0
+        started += 1
+    return started
+
+
+cdef int grow_for(Pool pool, FutureBase future) except -1:
+    """Grow after admitting `future`, which may be None. Raises only if its task is not accepted,
+    or on an interrupt."""
+    try:
+        grow(pool, False)
+    except BaseException as error:
+        if not is_failure_to_start(pool, error):
+            recover_from_interruption(pool, future, error)
+            raise
+        if pwq_load_u32(&pool.shared.workers) > 0:
+            return note_failure_to_start(pool, error)
+        refused = future is not None and withdraw(future) and cancel_future(future)
+        fail_stranded(pool, error)
+        if refused:
+            raise
+    return 0
+
+
+cdef bint is_failure_to_start(Pool pool, error) except -1:
+    """Anything else has come from a signal handler, and is the caller's to see."""
+    if pool.thread_factory is None:
+        return isinstance(error, (RuntimeError, MemoryError))
+    return isinstance(error, Exception)
+
+
+cdef int note_failure_to_start(Pool pool, error) except -1:
+    try:
+        pool.thread_not_started(error)
+    except MemoryError:
+        pass  # the task is accepted, so submit must not raise for want of a log line
+    return 0
+
+
+cdef int recover_from_interruption(Pool pool, FutureBase future, interruption) except -1:
+    if future is not None:
+        cancel_future(future)
+    try:
+        grow(pool, False)  # other submitters may have counted on the worker
+    except BaseException:
+        fail_stranded(pool, interruption)
+    return 0
+
+
+cdef fail_stranded(Pool pool, error):
+    while pwq_load_u32(&pool.shared.workers) == 0:
+        future = evict(pool, PWQ_AS_DROPPED, False)
+        if future is None:
+            break
+        drop(pool, future, error)
