@@ -176,7 +176,7 @@ cdef int collect_spent(Pool pool) except -1:
 
 @cython.final
 cdef class Task:
-    """Task(fn, args, kwargs, future)\n--\n\nA submitted call: `fn`, `args`, `kwargs`, and its `future`."""
+    """Task(fn, args, kwargs, future)\n--\n\nA submitted call, and its future."""
 
     cdef readonly object fn, args, kwargs, future
 
