@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import contextlib
 import gc
+import itertools
 import logging
 import mmap
 import sys
@@ -79,9 +80,11 @@ def exception_path():
             assert future.exception().args == (token,)
 
     with ThreadPoolExecutor(2, on_error=work) as pool:
-        while True:
+        for number in itertools.count(1):
             yield
             batch()
+            if number % 20 == 0:
+                gc.collect()  # a free-threaded collector lets megabytes of cycles gather first
 
 
 def cancel_path():
