@@ -37,14 +37,10 @@ struct pwq_loop {
 
 static pwq_spin opening_spin, ending_spin;
 
-static uint64_t smaller(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
-
 pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *arguments, uint64_t size,
                           uint64_t chunk, uint32_t team) {
     uint64_t most_chunks = chunk ? (size + chunk - 1) / chunk : size;
-    team = most_chunks ? (uint32_t)smaller(team, most_chunks) : 1;
+    team = most_chunks ? (uint32_t)pwq_smaller(team, most_chunks) : 1;
     pwq_loop *loop = (pwq_loop *)calloc(1, sizeof *loop + (team - 1) * sizeof(helper));
     if (!loop)
         return NULL;
@@ -66,8 +62,8 @@ void pwq_loop_release(pwq_loop *loop) {
 /* Small at the start, where the cost may be piled up, and at the end, so that all finish together.
  * At least one, and never past the end. */
 static uint64_t chunk_at(const pwq_loop *loop, uint64_t start) {
-    uint64_t from_an_end = smaller(start, loop->size - start);
-    return 1 + smaller(from_an_end / 2, loop->size / CHUNKS_PER_THREAD) / loop->team;
+    uint64_t from_an_end = pwq_smaller(start, loop->size - start);
+    return 1 + pwq_smaller(from_an_end / 2, loop->size / CHUNKS_PER_THREAD) / loop->team;
 }
 
 static bool claim(pwq_loop *loop, uint64_t *start, uint64_t *stop) {
@@ -76,7 +72,7 @@ static bool claim(pwq_loop *loop, uint64_t *start, uint64_t *stop) {
         uint64_t number = pwq_add(&loop->next, 1);
         if (number > loop->size / loop->chunk || (first = number * loop->chunk) == loop->size)
             return false;
-        *stop = smaller(first + loop->chunk, loop->size);
+        *stop = pwq_smaller(first + loop->chunk, loop->size);
     } else {
         first = pwq_load(&loop->next);
         do {

@@ -3,10 +3,6 @@
 
 #include <stdlib.h>
 
-static uint64_t smaller(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
-
 static void set_limits(pwq_pool *pool, const pwq_limits *limits) {
     pwq_store(&pool->max_workers, limits->max_workers);
     pwq_store(&pool->core_workers, limits->core_workers);
@@ -80,10 +76,10 @@ uint64_t pwq_pool_workers_wanted(pwq_pool *pool) {
     demand += pwq_pool_in_flight(pool);
     demand += pwq_load(&pool->lingering);
     uint64_t core = pwq_load(&pool->core_workers), held = pwq_load(&pool->queue_before_growth);
-    uint64_t wanted = smaller(demand, core > 0 ? core : 1);
+    uint64_t wanted = pwq_smaller(demand, core > 0 ? core : 1);
     if (demand > wanted + held)
         wanted = demand - held;
-    return smaller(wanted, pwq_load(&pool->max_workers));
+    return pwq_smaller(wanted, pwq_load(&pool->max_workers));
 }
 
 bool pwq_pool_short_of_workers(pwq_pool *pool) {
@@ -151,8 +147,9 @@ pwq_counts pwq_pool_count(pwq_pool *pool) {
     uint64_t in_flight = pwq_pool_in_flight(pool);
     uint64_t coming = pool->start_failed ? 0 : pwq_pool_workers_wanted(pool);
     pwq_mutex_unlock(&pool->lock);
-    counts.active = smaller(in_flight, counts.workers);
-    counts.queued = in_flight - smaller(in_flight, coming > counts.active ? coming : counts.active);
+    counts.active = pwq_smaller(in_flight, counts.workers);
+    counts.queued =
+        in_flight - pwq_smaller(in_flight, coming > counts.active ? coming : counts.active);
 
     /* Each part is read before the whole that it must not exceed. */
     counts.failed = pwq_load(&pool->failed);

@@ -9,6 +9,10 @@
 /* A queued item carries its task's kind, so a worker can tell without touching the task. */
 enum { PWQ_KIND_JOB = 1, PWQ_KIND_INTERPRETED = 2 };
 
+static inline uint64_t pwq_smaller(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
 static inline uintptr_t pwq_item_of(pwq_task *task) {
     return (uintptr_t)task | (task->job ? PWQ_KIND_JOB : PWQ_KIND_INTERPRETED);
 }

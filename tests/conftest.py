@@ -27,31 +27,26 @@ def gate():
     gate.open()
 
 
-@pytest.fixture
-def make_pool(gate):
-    """Makes pyworkq pools that are shut down after the test, once `gate` has been opened."""
+def pools_for_one_test(module, gate):
     pools = []
 
     def make(*args, **kwargs):
-        pools.append(pyworkq.ThreadPoolExecutor(*args, **kwargs))
+        pools.append(module.ThreadPoolExecutor(*args, **kwargs))
         return pools[-1]
 
     yield make
     gate.open()
     for pool in pools:
         pool.shutdown(cancel_futures=True)
+
+
+@pytest.fixture
+def make_pool(gate):
+    """Makes pyworkq pools that are shut down after the test, once `gate` has been opened."""
+    yield from pools_for_one_test(pyworkq, gate)
 
 
 @pytest.fixture
 def new_pool(futures, gate):
     """As `make_pool`, but of each module's executor in turn."""
-    pools = []
-
-    def make(*args, **kwargs):
-        pools.append(futures.ThreadPoolExecutor(*args, **kwargs))
-        return pools[-1]
-
-    yield make
-    gate.open()
-    for pool in pools:
-        pool.shutdown(cancel_futures=True)
+    yield from pools_for_one_test(futures, gate)

@@ -1,6 +1,7 @@
 # Starting workers, and what becomes of the tasks when one cannot be started.
 
 cdef uint32_t IDLE_RESERVE = 16
+# 3.12 refuses new threads once exit has begun, which would strand growth that was put off.
 cdef bint threads_can_start_at_exit = Py_Version >> 16 != 0x030C
 
 

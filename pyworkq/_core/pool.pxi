@@ -1,6 +1,5 @@
 # A pool's core: what its executor and its workers share. pyworkq._pool.Core adds the slow paths,
-# which this code calls by name: start_thread, no_room, closed_error, drop, task_failed,
-# thread_not_started.
+# which the engine calls by name.
 
 # More threads than any system will start, and small enough for the C counters.
 cdef uint32_t MOST_WORKERS = 1 << 30
