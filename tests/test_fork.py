@@ -6,7 +6,7 @@ import pytest
 
 import pyworkq
 
-from .support import run_with
+from .support import FREE_THREADED, run_with
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -214,14 +214,16 @@ def test_multiprocessing_children_can_use_the_pool():
 
 def test_under_load_every_child_finds_a_working_pool_and_no_pending_future():
     assert output_of("""
-        pool, parent, recent = futures.ThreadPoolExecutor(4), os.getpid(), []
+        pool, parent = futures.ThreadPoolExecutor(4), os.getpid()
+        # A list each: without a GIL, a child can inherit a contended list with its mutex held.
+        latest = [], [], []
 
         def task(number):
             if os.getpid() != parent:
                 os._exit(2)
             return number
 
-        def load(module):
+        def load(module, recent):
             while not finish.is_set():
                 recent[:] = tasks = [pool.submit(task, number) for number in range(50)]
                 tasks[-1].cancel()
@@ -231,6 +233,7 @@ def test_under_load_every_child_finds_a_working_pool_and_no_pending_future():
                     short_lived.submit(int)
 
         def child():
+            recent = [each for batch in latest for each in batch]
             assert list(pool.map(abs, range(100))) == list(range(100))
             assert all(each.done() for each in recent)
             assert not futures.wait(recent).not_done
@@ -239,7 +242,10 @@ def test_under_load_every_child_finds_a_working_pool_and_no_pending_future():
 
         sys.setswitchinterval(1e-4)
         with futures.ThreadPoolExecutor(3) as loaders:
-            loads = [loaders.submit(load, each) for each in (futures, futures, concurrent.futures)]
+            loads = [
+                loaders.submit(load, *each)
+                for each in zip((futures, futures, concurrent.futures), latest)
+            ]
             try:
                 for _ in range(40):
                     in_child(child)
@@ -247,3 +253,28 @@ def test_under_load_every_child_finds_a_working_pool_and_no_pending_future():
                 finish.set()
         print([each.result() for each in loads])
     """) == ["[None, None, None]"]
+
+
+@pytest.mark.skipif(not FREE_THREADED, reason="objects have a mutex only without a GIL")
+def test_a_child_frees_the_mutexes_that_a_vanished_thread_was_handed():
+    assert output_of("""
+        import ctypes
+
+        def set_mutex(owner, locked):
+            ctypes.c_uint8.from_address(id(owner) + 10).value = locked  # PyObject.ob_mutex
+
+        def child():
+            print(type(queued.exception()).__name__, pool.submit(abs, -1).result())
+
+        pool, running = busy_pool()
+        queued = pool.submit(int)
+        held = queued, pool._core
+        for each in held:
+            set_mutex(each, True)
+        try:
+            in_child(child)
+        finally:
+            for each in held:
+                set_mutex(each, False)
+            finish.set()
+    """) == ["BrokenExecutor 1"]

@@ -13,6 +13,7 @@ cdef inline bint announcement_is_due(uint32_t state) noexcept:
 
 
 cdef inline bint holds_lock(FutureBase future) noexcept:
+    make_lockable(future)
     with cython.critical_section(future):
         return future.lock_owner == this_threads_number()
 

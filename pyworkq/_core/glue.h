@@ -77,6 +77,14 @@ static inline void share_reference(PyObject *object) {
 #endif
 }
 
+/* In a forked child. Without the GIL, an object's mutex can be handed to a sleeping thread while
+ * the world is stopped for the fork, and that thread is not there to release it. */
+static inline void free_inherited_mutex(PyObject *object) {
+#ifdef Py_GIL_DISABLED
+    object->ob_mutex = (PyMutex){0};
+#endif
+}
+
 static inline int may_hold_references(PyObject *object) {
     return PyType_IS_GC(Py_TYPE(object));
 }

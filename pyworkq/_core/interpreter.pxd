@@ -51,5 +51,6 @@ cdef extern from "glue.h":
     void show_to_collector(object obj)
     void defer_dict(object instance, object kind)
     void share_reference(object obj)
+    void free_inherited_mutex(object obj)
     bint may_hold_references(object obj)
     bint freeing_may_run_code(object obj)

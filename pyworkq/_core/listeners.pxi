@@ -23,6 +23,7 @@ cdef inline bint watch(FutureBase future) noexcept:
 
 cdef list listener_list(FutureBase future, Listeners kind):
     """The live list."""
+    make_lockable(future)
     with cython.critical_section(future):
         present = listeners_of(future, kind)
     if type(present) is list:

@@ -6,6 +6,7 @@ cdef uint64_t processors = stdlib_processor_count()
 
 cdef inline uint32_t phase_of(FutureBase future) except? 0xFF:
     """The phase, once the Python fields have caught up with a finished job or a fork."""
+    make_lockable(future)
     cdef uint32_t state = pwq_task_state(&future.task)
     if state & PWQ_JOB_RAN:
         settle_job(future)

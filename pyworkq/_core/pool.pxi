@@ -66,6 +66,9 @@ cdef class Pool:
         """In a forked child. The old state is leaked: threads that are gone may hold its locks, and
         freeing its tasks would run finalizers that belong to the parent."""
         cdef bint closed = pwq_pool_closed(self.shared)
+        free_inherited_mutex(self)
+        free_inherited_mutex(self.crew)
+        free_inherited_mutex(self.threads)
         self.shared = create_shared(self.current_sizing, self.shared.queue_timeout)
         if closed:
             pwq_pool_close(self.shared)

@@ -7,6 +7,10 @@ cdef pwq_atomic_u32 interpreter_exiting
 cdef uint32_t fork_generation = 1
 cdef uint32_t forking_thread
 
+# The top bits of an inherited future's state say in which generation its mutexes were last freed.
+cdef uint32_t FREED_IN_SHIFT = 24
+cdef object mutex_freeing = object()  # its critical section makes that happen once
+
 
 cdef int enlist(Pool pool) except -1:
     pool_references.add(weakref.ref(pool, pool_references.discard))
@@ -39,6 +43,8 @@ def is_exiting():
 
 def after_fork_in_child():
     global fork_generation, forking_thread, main_thread
+    free_inherited_mutex(pool_references)
+    free_inherited_mutex(mutex_freeing)
     forking_thread = this_threads_number()
     fork_generation += 1
     main_thread = PyThread_get_thread_ident()
@@ -48,6 +54,24 @@ def after_fork_in_child():
 
 cdef inline bint is_inherited(FutureBase future) noexcept:
     return future.task.generation != fork_generation and future.task.generation != 0
+
+
+cdef inline void make_lockable(FutureBase future) noexcept:
+    """Before a critical section on a future that may have been inherited."""
+    if not THREADS_TAKE_TURNS and is_inherited(future):
+        free_future_mutexes(future)
+
+
+cdef void free_future_mutexes(FutureBase future) noexcept:
+    cdef uint32_t mark = fork_generation % 255 + 1
+    with cython.critical_section(mutex_freeing):
+        if pwq_task_state(&future.task) >> FREED_IN_SHIFT != mark:
+            free_inherited_mutex(future)
+            if type(future.waiters) is list:
+                free_inherited_mutex(future.waiters)
+            pwq_task_change(
+                &future.task, 0, 0, <uint32_t>0xFF << FREED_IN_SHIFT, mark << FREED_IN_SHIFT
+            )
 
 
 cdef inherited_error():
