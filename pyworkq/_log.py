@@ -1,7 +1,8 @@
 """The `pyworkq` logger, and a way to write to it at a limited rate."""
 
 import logging
-import time
+
+from pyworkq._engine import monotonic
 
 logger = logging.getLogger("pyworkq")
 
@@ -18,7 +19,7 @@ class Throttle:
         self._quiet_until: dict[str, float] = {}
 
     def allows(self, kind: str) -> bool:
-        now = time.monotonic()
+        now = monotonic()
         if now < self._quiet_until.get(kind, now):
             return False
         self._quiet_until[kind] = now + SECONDS_BETWEEN_WARNINGS

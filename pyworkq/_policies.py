@@ -8,9 +8,9 @@ from __future__ import annotations
 import contextvars
 from concurrent.futures import Executor, Future
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
-from time import monotonic
 
 from pyworkq import _checks
+from pyworkq._engine import monotonic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count
 
 from pyworkq import _engine
+from pyworkq._engine import monotonic
 from pyworkq._errors import RejectedExecutionError
 from pyworkq._green_threads import refuse_green_threads
 from pyworkq._log import Throttle, logger
@@ -119,7 +120,7 @@ class Core(_engine.Pool):
         """Wait until a closed pool has no task and no thread left, or for `timeout`."""
         if sys.is_finalizing():
             return  # the daemon workers that are left can never run again
-        deadline = None if timeout is None else time.monotonic() + timeout
+        deadline = None if timeout is None else monotonic() + timeout
         self.restart_interrupted_starts()
         while True:
             terminated = self.terminated
@@ -213,4 +214,4 @@ class Core(_engine.Pool):
 def _seconds_until(deadline: float | None) -> float | None:
     if deadline is None:
         return None
-    return min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
+    return min(max(deadline - monotonic(), 0), threading.TIMEOUT_MAX)

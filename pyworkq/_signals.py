@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +13,7 @@ from typing import NoReturn
 
 from pyworkq import _checks
 from pyworkq._drain import Drained, drain
-from pyworkq._engine import Task, live_cores
+from pyworkq._engine import Task, live_cores, monotonic
 from pyworkq._log import logger
 from pyworkq._timer import time_limit
 
@@ -62,12 +61,12 @@ class _Handler:
 
 
 def _drain_all(timeout: float) -> Drained:
-    deadline = time.monotonic() + timeout
+    deadline = monotonic() + timeout
     cores = live_cores()  # a pool whose executor was dropped still has tasks to account for
     for core in cores:
         core.stop_intake()
     # Logging comes last: a slow log must not let a later pool start tasks past the deadline.
-    drains = [(core, drain(core, max(0.0, deadline - time.monotonic()))) for core in cores]
+    drains = [(core, drain(core, max(0.0, deadline - monotonic()))) for core in cores]
     unstarted: list[Task] = []
     running: list[Task] = []
     for core, left in drains:

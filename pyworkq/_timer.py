@@ -8,7 +8,6 @@ import heapq
 import itertools
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from queue import Empty, SimpleQueue
 
 from pyworkq import _checks
 from pyworkq._after_fork import repair_in_forked_child
+from pyworkq._engine import monotonic
 from pyworkq._log import logger
 
 # How long a thread with nothing to do stays, so that a trickle of calls does not start one each.
@@ -67,7 +67,7 @@ class Timer:
     def call_later(self, delay: float, action: Callable[[], object]) -> Alarm:
         """Call `action` after `delay` seconds. Raises RuntimeError if no thread can start."""
         alarm = Alarm(action)
-        deadline = time.monotonic() + delay
+        deadline = monotonic() + delay
         # Publish, then look. The thread does the same from its side, so one sees the other.
         self._new.append((deadline, next(self._order), alarm))
         if self._staffed.acquire(blocking=False):
@@ -90,9 +90,9 @@ class Timer:
             self._collect()
             self._make_due_calls()
             if self._heap:
-                self._sleep_until(min(self._heap[0][0], time.monotonic() + _LONGEST_SLEEP))
+                self._sleep_until(min(self._heap[0][0], monotonic() + _LONGEST_SLEEP))
                 continue
-            self._sleep_until(time.monotonic() + _LINGER)
+            self._sleep_until(monotonic() + _LINGER)
             if not self._new:
                 self._staffed.release()
                 if not (self._new and self._staffed.acquire(blocking=False)):
@@ -111,7 +111,7 @@ class Timer:
         while self._heap:
             deadline, _, alarm = self._heap[0]
             action = alarm.action
-            if action is not None and deadline > time.monotonic():
+            if action is not None and deadline > monotonic():
                 return
             heapq.heappop(self._heap)
             if action is not None:
@@ -125,4 +125,4 @@ class Timer:
         self._wakes_at = deadline
         if not self._new:
             with suppress(Empty):
-                self._bell.get(timeout=max(0.0, deadline - time.monotonic()))
+                self._bell.get(timeout=max(0.0, deadline - monotonic()))

@@ -15,6 +15,11 @@ ctypedef cbool (*ready_test)(void *context) noexcept nogil
 ctypedef cbool (*parker)(void *context, uint64_t deadline) noexcept nogil
 
 
+def monotonic():
+    """Seconds on the clock of every deadline. Tests that freeze `time` do not reach it."""
+    return pwq_os_now() / 1e9
+
+
 cdef uint64_t as_nanoseconds(seconds) except? 0:
     """None means for ever. Negative and NaN mean no time at all, as they do in the stdlib."""
     if seconds is None:

@@ -126,7 +126,7 @@ cdef class CollectorTimer:
     cdef bint collecting
 
     def __call__(self, phase, info):
-        cdef double now = time.perf_counter(), now_cpu = time.thread_time()
+        cdef double now = monotonic(), now_cpu = time.thread_time()
         if phase == "start":
             self.started, self.started_cpu, self.collecting = now, now_cpu, True
         elif self.collecting:

@@ -8,7 +8,6 @@ is involved, because a drain in a signal handler may interrupt any of them.
 import inspect
 import random
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterable
 from concurrent import futures
@@ -16,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from pyworkq._engine import Future
+from pyworkq._engine import Future, monotonic
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._feeder import Feeder, Job
 from pyworkq._journal.store import Change, removal, update
@@ -136,7 +135,7 @@ class Runner:
         """Wait up to `patience` seconds for every task, and leave the rest on disk."""
         self._closing = True
         try:
-            self._wait_until_settled(time.monotonic() + patience)
+            self._wait_until_settled(monotonic() + patience)
         finally:
             self._closed = True
             for attempt in self._waiting.copy():
@@ -276,7 +275,7 @@ class Runner:
         while unsettled := [each for each in self._unsettled.copy() if not each.done()]:
             for future in unsettled:
                 while not future.done():
-                    remaining = deadline - time.monotonic()
+                    remaining = deadline - monotonic()
                     if remaining <= 0:
                         return
                     with suppress(TimeoutError, futures.CancelledError):

@@ -8,13 +8,12 @@ import atexit
 import math
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
 from pyworkq import _checks
-from pyworkq._engine import live_cores
+from pyworkq._engine import live_cores, monotonic
 from pyworkq._log import logger
 from pyworkq._observe.diagnosis import Diagnosis, diagnose
 from pyworkq._pool import Core
@@ -65,7 +64,7 @@ def remove_refusal_listener(listener: Callable[[Diagnosis], object]) -> None:
 
 def report_refusal(core: Core) -> None:
     """Start a report if one is due, and move `core.report_due` on. Never waits."""
-    now = time.monotonic()
+    now = monotonic()
     if not _is_due(core, now) or len(_in_progress) >= _MOST_REPORTS_AT_ONCE:
         return
     logged = threading.Event()
@@ -143,9 +142,9 @@ def wait_for_report(core: Core) -> None:
 @atexit.register
 def wait_for_reports(timeout: float = _SECONDS_TO_WAIT_FOR_LOG) -> None:
     """Let reports in progress reach the log: a refusal is often what ends the program."""
-    deadline = time.monotonic() + timeout
+    deadline = monotonic() + timeout
     for logged in _in_progress.copy().values():
-        logged.wait(deadline - time.monotonic())
+        logged.wait(deadline - monotonic())
 
 
 if hasattr(os, "register_at_fork"):

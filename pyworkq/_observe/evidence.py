@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyworkq._engine import CollectorTimer, WorkerView
+from pyworkq._engine import CollectorTimer, WorkerView, monotonic
 from pyworkq._observe.deadlock import is_deadlocked
 from pyworkq._observe.stacks import Frame, positions, started_workers
 from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
@@ -86,9 +86,9 @@ def collect_evidence(core: Core, interval: float) -> Evidence:
     watch = _Watch(core)
     gc.callbacks.append(timer)
     try:
-        started, cpu_before = time.perf_counter(), _cpu_of_other_threads()
+        started, cpu_before = monotonic(), _cpu_of_other_threads()
         watch.run(interval)
-        elapsed, cpu = time.perf_counter() - started, _cpu_of_other_threads() - cpu_before
+        elapsed, cpu = monotonic() - started, _cpu_of_other_threads() - cpu_before
     finally:
         gc.callbacks.remove(timer)
 
@@ -140,8 +140,8 @@ class _Watch:
         self._delays: list[float] = []
 
     def run(self, interval: float) -> None:
-        deadline = time.perf_counter() + interval
-        while len(self._delays) < _FEWEST_NAPS or time.perf_counter() < deadline:
+        deadline = monotonic() + interval
+        while len(self._delays) < _FEWEST_NAPS or monotonic() < deadline:
             if len(self._delays) % _NAPS_PER_SAMPLE == 0:
                 self._sample(last=False)
             self._nap(interval / _NAPS)
@@ -158,9 +158,9 @@ class _Watch:
     def _nap(self, seconds: float) -> None:
         """A nap ends late by the wait for a processor, which Linux reports, and for the GIL."""
         me = threading.get_native_id()
-        cpu_wait, started = cpu_wait_seconds(me), time.perf_counter()
+        cpu_wait, started = cpu_wait_seconds(me), monotonic()
         time.sleep(seconds)
-        late = time.perf_counter() - started - seconds
+        late = monotonic() - started - seconds
         self._delays.append(max(late - (cpu_wait_seconds(me) - cpu_wait), 0.0))
 
     def _sample(self, last: bool) -> None:

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from pyworkq._engine import read_kernel_file, read_kernel_files
+from pyworkq._engine import monotonic, read_kernel_file, read_kernel_files
 
 _SLEEPS = re.compile(rb"\nvoluntary_ctxt_switches:\s+(\d+)")
 # The files of a thread that we read, and how many of their bytes.
@@ -60,7 +60,7 @@ def _parse(native_id: int, files: dict[bytes, bytes]) -> ThreadReading | None:
     sleeps = _SLEEPS.search(files.get(b"status", b""))
     function = files.get(b"wchan", b"").decode("ascii")
     return ThreadReading(
-        taken_at=time.perf_counter(),
+        taken_at=monotonic(),
         state=state,
         cpu_seconds=cpu_seconds,
         cpu_wait_seconds=_cpu_wait(files.get(b"schedstat", b"")),
