@@ -7,6 +7,9 @@
  *
  * Reader: store the slot, then check that the block is still reachable. Reclaimer: unlink the
  * block, then scan the slots. Both are sequentially consistent, so one of them sees the other.
+ *
+ * The record also says when its thread is in transit: between two steps on a structure that others
+ * may need to see both of. The mark costs no fence, because the first step, a CAS, publishes it.
  */
 #ifndef PWQ_HAZARD_H
 #define PWQ_HAZARD_H
@@ -17,6 +20,7 @@ enum { PWQ_HAZARD_SLOTS = 2 };
 
 typedef struct pwq_hazards {
     pwq_atomic_word slots[PWQ_HAZARD_SLOTS]; /* written by the owner alone */
+    pwq_atomic_word transit;                 /* likewise */
     pwq_atomic_u32 owned;
     struct pwq_hazards *next; /* fixed once the record is listed */
     char apart[PWQ_CACHE_LINE];
@@ -44,5 +48,18 @@ void pwq_hazards_clear(pwq_hazards *mine);
 
 /* Whether any thread may still be reading an unlinked block. */
 bool pwq_hazards_cover(uintptr_t block);
+
+/* A transit is short and runs no user code. */
+static inline void pwq_transit_begin(pwq_hazards *mine, const void *structure) {
+    pwq_store_release(&mine->transit, (uintptr_t)structure);
+}
+
+/* Release: pairs with the load in pwq_transit_await. */
+static inline void pwq_transit_end(pwq_hazards *mine) {
+    pwq_store_release(&mine->transit, 0);
+}
+
+/* Waits for each transit of `structure` whose first step the caller has seen. */
+void pwq_transit_await(const void *structure);
 
 #endif

@@ -13,6 +13,9 @@
  * demand and then reads `workers`; a retiring worker lowers `workers` and then reads demand. So one
  * of them notices, and no task is left without a worker.
  *
+ * Transit. A task is in transit (hazard.h) from taking room until it is queued, and from leaving
+ * the queue until it is running. Whoever empties a closed pool waits for transits before and after.
+ *
  * References. A submit that succeeds gives the pool one reference to the task. It passes to whoever
  * takes the task out of the queue or the line.
  *

@@ -53,17 +53,20 @@ static bool enqueue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
 }
 
 static pwq_status admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, bool regardless) {
+    pwq_transit_begin(mine, pool);
     pwq_status status = take_room(pool, task, regardless);
-    if (status != PWQ_OK)
-        return status;
-    /* Relaxed: the push publishes it. */
-    uint32_t state = pwq_load_relaxed(&task->state);
-    pwq_store_relaxed(&task->state, state | PWQ_QUEUED);
-    if (enqueue(pool, mine, task))
-        return PWQ_OK;
-    pwq_store_relaxed(&task->state, state);
-    pwq_pool_free_room(pool, mine, PWQ_AS_DROPPED);
-    return PWQ_NO_MEMORY;
+    if (status == PWQ_OK) {
+        /* Relaxed: the push publishes it. */
+        uint32_t state = pwq_load_relaxed(&task->state);
+        pwq_store_relaxed(&task->state, state | PWQ_QUEUED);
+        if (!enqueue(pool, mine, task)) {
+            pwq_store_relaxed(&task->state, state);
+            pwq_pool_free_room(pool, mine, PWQ_AS_DROPPED);
+            status = PWQ_NO_MEMORY;
+        }
+    }
+    pwq_transit_end(mine);
+    return status;
 }
 
 pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {

@@ -45,8 +45,8 @@ typedef struct pwq_job {
 
 typedef struct pwq_task {
     pwq_atomic_u32 state;
-    uint32_t generation; /* for the owner's use */
-    pwq_job *job;        /* NULL if the interpreter runs the task */
+    pwq_atomic_u32 generation; /* for the owner's use */
+    pwq_job *job;              /* NULL if the interpreter runs the task */
     uint64_t queued_at;
     pwq_place place;
 } pwq_task;

@@ -129,29 +129,38 @@ static bool retire_if_surplus(pwq_worker *worker) {
     return pwq_load(&pool->workers) > pwq_load(&pool->max_workers) && retire(worker, false);
 }
 
-static pwq_status take(pwq_worker *worker, uintptr_t kind, pwq_task **task) {
+static bool is_helper(pwq_task *task) {
+    return pwq_task_state(task) & PWQ_HELPER;
+}
+
+/* On PWQ_OK, *step says what became of the task. */
+static pwq_status take(pwq_worker *worker, uintptr_t kind, pwq_task **task, pwq_step *step) {
     pwq_pool *pool = worker->pool;
     uintptr_t item;
+    pwq_transit_begin(worker->hazards, pool);
     pwq_pool_guard_ages(pool);
     pwq_status status = pwq_queue_pop(&pool->queue, worker->hazards, kind, &item);
     pwq_pool_unguard_ages(pool);
-    if (status != PWQ_OK)
-        return status;
-    *task = pwq_task_of(item);
-    if (worker->role != NOT_SEARCHING || worker->idle_since) {
-        assume(worker, NOT_SEARCHING);
-        worker->idle_since = 0;
-        restart_clock(worker);
+    if (status == PWQ_OK) {
+        *task = pwq_task_of(item);
+        if (worker->role != NOT_SEARCHING || worker->idle_since) {
+            assume(worker, NOT_SEARCHING);
+            worker->idle_since = 0;
+            restart_clock(worker);
+        }
+        pwq_pool_ensure_searcher(pool, worker->hazards);
+        *step = kind == PWQ_KIND_JOB && is_helper(*task) ? PWQ_STEP_RUN : start(worker, *task);
     }
-    pwq_pool_ensure_searcher(pool, worker->hazards);
-    return PWQ_OK;
+    pwq_transit_end(worker->hazards);
+    return status;
 }
 
 pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task) {
     if (retire_if_surplus(worker))
         return PWQ_STEP_EXIT;
-    if (take(worker, PWQ_KIND_INTERPRETED, task) == PWQ_OK)
-        return start(worker, *task);
+    pwq_step step;
+    if (take(worker, PWQ_KIND_INTERPRETED, task, &step) == PWQ_OK)
+        return step;
     /* Now, while the lock is still held, so that the next submit already sees a searcher. */
     assume(worker, DETACHED);
     return PWQ_STEP_SERVE;
@@ -304,13 +313,13 @@ pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {
         worker->alerts_seen = pwq_load(&pool->alerts);
         if (retire_if_surplus(worker))
             return PWQ_STEP_EXIT;
-        pwq_status status = take(worker, PWQ_KIND_JOB, task);
-        if (status == PWQ_OK && pwq_task_state(*task) & PWQ_HELPER) {
+        pwq_status status = take(worker, PWQ_KIND_JOB, task, &step);
+        if (status == PWQ_OK && is_helper(*task)) {
+            step = PWQ_STEP_SERVE;
             (*task)->job->run((*task)->job);
             (*task)->job->release(*task);
             restart_clock(worker);
         } else if (status == PWQ_OK) {
-            step = start(worker, *task);
             if (step == PWQ_STEP_RUN)
                 step = run_job(worker, *task) ? PWQ_STEP_ANNOUNCE : PWQ_STEP_SERVE;
         } else if (status == PWQ_DECLINED) {

@@ -7,10 +7,12 @@ from functools import cache, partial
 from importlib import import_module
 
 from pyworkq import _checks, _engine, _policies
+from pyworkq._engine import Submitter
 from pyworkq._green_threads import threads_are_green
-from pyworkq._pool import Core
+from pyworkq._pool import Core, Handle
 from pyworkq._private_attributes import PrivateAttributes
 from pyworkq._sizing import Sizing, default_max_workers
+from pyworkq._stdlib_patches import yields_to_patch
 from pyworkq._threads import setup_for
 
 TYPE_CHECKING = False
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine, Iterable, Iterator
     from threading import Thread
     from types import EllipsisType
-    from typing import Any, ParamSpec, TypeVar
+    from typing import Any, ParamSpec, Self, TypeVar
 
     from pyworkq._drain import Drained
     from pyworkq._engine import Future, NativeFunction, Task
@@ -86,19 +88,29 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
         if queue_timeout == 0:
             raise ValueError("queue_timeout must be greater than 0; for no queue, use queue_size=0")
         self._policy = _policies.resolve(policy)
-        self._initializer: Any = initializer
-        self._initargs = initargs
         core = Core(
             self,
             Sizing(max_workers, core_workers, queue_size, keep_alive, growth),
             _checks.seconds("queue_timeout", queue_timeout),
             name=str(thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}"),  # type: ignore[attr-defined]
-            setup=setup_for(type(self), initializer, initargs, ctxkwargs),
-            thread_factory=thread_factory,
-            copy_context=copy_context,
-            on_error=on_error,
         )
-        self._attach(core)
+        setup = setup_for(type(self), initializer, initargs, ctxkwargs)
+        handle = Handle(core, setup, thread_factory, on_error)
+        core.open(
+            copy_context=copy_context,
+            reports_errors=on_error is not None,
+            adapts_tasks=setup.adapts_tasks,
+            has_thread_factory=thread_factory is not None,
+        )
+        self._attach(handle)
+
+    def __copy__(self) -> Self:
+        """Another executor for the same pool."""
+        duplicate = Submitter.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        if self._core is not None:
+            duplicate._attach(self._handle, self)
+        return duplicate
 
     if TYPE_CHECKING:  # add_native_methods supplies these
 
@@ -117,6 +129,7 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
         """
         return _asyncio().run(self, fn, args, kwargs)  # type: ignore[no-any-return]
 
+    @yields_to_patch
     def map(
         self,
         fn: Callable[..., T],
@@ -147,6 +160,7 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
             raise ValueError("chunk must be None or > 0")
         return _engine.parallel_for(self, native_fn, (_checks.count("n", n), *args), chunk or 0)
 
+    @yields_to_patch
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse new tasks. Queued ones still run, unless `cancel_futures` is true.
 
@@ -193,7 +207,7 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
 
     def prestart(self) -> int:
         """Start the core workers now, and return how many that was."""
-        return self._core.prestart()
+        return self._core.prestart(self._handle)
 
     def stats(self) -> PoolStats:
         """Return the pool's sizes, counters and timings at this moment."""

@@ -14,7 +14,7 @@ from pyworkq._engine import monotonic
 from pyworkq._errors import RejectedExecutionError
 from pyworkq._green_threads import refuse_green_threads
 from pyworkq._log import Throttle, logger
-from pyworkq._threads import watch_for_early_end, work
+from pyworkq._threads import WorkerSetup, watch_for_early_end, work
 from pyworkq._wrapped_submit import submit_through_wrappers
 
 TYPE_CHECKING = False
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from pyworkq._executor import ThreadPoolExecutor
     from pyworkq._sizing import Sizing
     from pyworkq._stats import PoolStats, Snapshot, State
-    from pyworkq._threads import WorkerSetup
 
 
 class Core(_engine.Pool):
@@ -41,15 +40,8 @@ class Core(_engine.Pool):
         queue_timeout: float | None,
         *,
         name: str,
-        setup: WorkerSetup,
-        thread_factory: Callable[..., threading.Thread] | None,
-        copy_context: bool,
-        on_error: Callable[[Task, BaseException], object] | None,
     ) -> None:
         self.name = name
-        self.setup = setup
-        self.thread_factory = thread_factory
-        self.on_error = on_error
         self.shut_down = False
         self.broken: str | None = None
         self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
@@ -59,11 +51,6 @@ class Core(_engine.Pool):
         if sizing.queue_size is not None:
             # Now, since in an overloaded process the first refusal could wait seconds for it.
             import pyworkq._observe.alerts  # noqa: F401
-        self.open(
-            copy_context=copy_context,
-            reports_errors=on_error is not None,
-            adapts_tasks=setup.adapts_tasks,
-        )
 
     # State.
 
@@ -99,15 +86,16 @@ class Core(_engine.Pool):
 
     # Threads.
 
-    def start_thread(self, worker: Worker) -> None:
+    def start_thread(self, worker: Worker, handle: Handle | None) -> None:
         refuse_green_threads()
-        thread = (self.thread_factory or threading.Thread)(
-            target=partial(work, self, worker),
+        factory = None if handle is None else handle.thread_factory
+        thread = (threading.Thread if factory is None else factory)(
+            target=partial(work, self, worker, [WorkerSetup() if handle is None else handle.setup]),
             name=f"{self.name}_{next(self._thread_numbers)}",
         )
         if not isinstance(thread, threading.Thread):
             raise TypeError(f"thread_factory must return a Thread, not {type(thread).__name__}")
-        if self.thread_factory is not None:
+        if factory is not None:
             watch_for_early_end(thread, worker)
         worker.assign(thread)
         thread.start()
@@ -163,17 +151,6 @@ class Core(_engine.Pool):
         if self._throttle.allows(kind):
             logger.warning("task %r %s; %s", task.name, what, self.stats())
 
-    def task_failed(self, task: Task, error: BaseException) -> None:
-        if self.on_error is None:
-            logger.error("task %r raised in pool %r", task.name, self.name, exc_info=error)
-            return
-        try:
-            self.on_error(task, error)
-        except Exception as handler_error:
-            if handler_error is not error and handler_error.__context__ is None:
-                handler_error.__context__ = error  # so that the log shows the task's error too
-            logger.exception("on_error raised for task %r in pool %r", task.name, self.name)
-
     # Ways in that the engine does not take itself.
 
     def submit_wrapped(
@@ -185,8 +162,43 @@ class Core(_engine.Pool):
     ) -> Future[Any]:
         return submit_through_wrappers(executor, fn, args, kwargs)
 
+
+class Handle(_engine.PoolHandle):
+    """The user's callables, and the slow paths that need them."""
+
+    pool: Core
+
+    def __init__(
+        self,
+        pool: Core,
+        setup: WorkerSetup,
+        thread_factory: Callable[..., threading.Thread] | None,
+        on_error: Callable[[Task, BaseException], object] | None,
+    ) -> None:
+        self.thread_factory = thread_factory
+        self.on_error = on_error
+        pool.has_user_code = thread_factory is not None
+        self.set_up_with(setup)
+
+    def set_up_with(self, setup: WorkerSetup) -> None:
+        self.setup = setup
+        self.pool.has_user_code |= setup.has_user_code
+
+    def task_failed(self, task: Task, error: BaseException) -> None:
+        if self.on_error is None:
+            logger.error("task %r raised in pool %r", task.name, self.pool.name, exc_info=error)
+            return
+        if self.pool.owns(task.future):
+            task.future._reported_in = self.pool  # type: ignore[attr-defined]
+        try:
+            self.on_error(task, error)
+        except Exception as handler_error:
+            if handler_error is not error and handler_error.__context__ is None:
+                handler_error.__context__ = error  # so that the log shows the task's error too
+            logger.exception("on_error raised for task %r in pool %r", task.name, self.pool.name)
+
     def no_room_to_execute(self, executor: ThreadPoolExecutor, task: Task) -> None:
-        future = self.no_room(executor, task)
+        future = self.pool.no_room(executor, task)
         if future is not task.future:
             future.add_done_callback(partial(self._report_unobserved, task))
 
@@ -198,7 +210,10 @@ class Core(_engine.Pool):
         kwargs: dict[str, Any],
     ) -> None:
         future = executor.submit(fn, *args, **kwargs)
-        if self.on_error is None or not isinstance(future, _engine.Future):
+        # A future that the pool has let go of has been reported and marked by now, if it is ours.
+        if self.on_error is None or not (
+            self.pool.owns(future) or getattr(future, "_reported_in", None) is self.pool
+        ):
             task = _engine.Task(fn, args, kwargs, future)
             future.add_done_callback(partial(self._report_unobserved, task))
 

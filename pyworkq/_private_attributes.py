@@ -7,6 +7,7 @@ import threading
 from concurrent.futures.thread import _WorkItem
 
 from pyworkq._engine import Submitter
+from pyworkq._threads import WorkerSetup
 from pyworkq._wrapped_submit import accept_work_item, passage_of
 
 TYPE_CHECKING = False
@@ -70,8 +71,29 @@ class PrivateAttributes(Submitter):
         self._core.name = name
 
     @property
+    def _initializer(self) -> Any:
+        return self._handle.setup.initializer
+
+    @_initializer.setter
+    def _initializer(self, initializer: Any) -> None:
+        self._set_initializer(initializer, self._initargs)
+
+    @property
+    def _initargs(self) -> Any:
+        return self._handle.setup.initargs
+
+    @_initargs.setter
+    def _initargs(self, initargs: Any) -> None:
+        self._set_initializer(self._initializer, initargs)
+
+    def _set_initializer(self, initializer: Any, initargs: Any) -> None:
+        # As in the stdlib, the constructor has the last word, and `prepare_context` hides both.
+        if self._core is not None and not self._handle.setup.adapts_tasks:
+            self._handle.set_up_with(WorkerSetup(initializer, initargs))
+
+    @property
     def _threads(self) -> set[threading.Thread]:
-        return self._core.threads
+        return self._core.threads.copy()  # the stdlib's shutdown iterates, while workers may add
 
     @property
     def _broken(self) -> str | bool:

@@ -13,7 +13,7 @@ def _drain_at_exit() -> None:
     for core in cores:
         core.close()
     for core in cores:
-        if core.thread_factory is None or not all(each.daemon for each in core.threads.copy()):
+        if not core.has_thread_factory or not all(each.daemon for each in core.threads.copy()):
             core.join()
         elif (stats := core.stats()).active or stats.queued:
             logger.warning("exiting without the unfinished tasks of daemon workers; %s", stats)

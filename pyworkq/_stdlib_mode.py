@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._green_threads import threads_are_green
 from pyworkq._private_attributes import PrivateAttributes
+from pyworkq._stdlib_patches import stdlib_method
 
 _STDLIB_PARAMETERS = ("max_workers", "thread_name_prefix", "initializer", "initargs")
 _OUR_DEFAULTS = dict(ThreadPoolExecutor.__init__.__kwdefaults__ or {})
@@ -34,13 +35,13 @@ class StdlibMode(ThreadPoolExecutor):
         StdlibExecutor.__init__(self, *args, **kwargs)
 
     def _submit_without_core(self, fn: Any, args: Any, kwargs: Any) -> Future[Any]:
-        return StdlibExecutor.submit(self, fn, *args, **kwargs)
+        return stdlib_method(self, "submit")(fn, *args, **kwargs)  # type: ignore[no-any-return]
 
     def _adjust_thread_count(self) -> None:
         StdlibExecutor._adjust_thread_count(self)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        StdlibExecutor.shutdown(self, wait, cancel_futures=cancel_futures)
+        stdlib_method(self, "shutdown")(wait, cancel_futures=cancel_futures)
 
 
 def _unsupported(name: str) -> Any:

@@ -17,12 +17,15 @@ if TYPE_CHECKING:
     from pyworkq._pool import Core
 
 
-def work(core: Core, worker: Worker) -> None:
-    """The thread's target: the Python frame that profilers and debuggers see under every task."""
+def work(core: Core, worker: Worker, setup: list[WorkerSetup]) -> None:
+    """The thread's target: the Python frame that profilers and debuggers see under every task.
+
+    `setup` is emptied, since the thread keeps its arguments and one may lead to the executor.
+    """
     if not worker.claim():
         return
     try:
-        core.setup.initialize()
+        finalize = setup.pop().initialize()
     except BaseException:
         try:
             LOGGER.critical("Exception in initializer:", exc_info=True)
@@ -33,7 +36,8 @@ def work(core: Core, worker: Worker) -> None:
     try:
         worker.serve()
     finally:
-        core.setup.finalize()
+        if finalize is not None:
+            finalize()
 
 
 def watch_for_early_end(thread: threading.Thread, worker: Worker) -> None:
@@ -55,17 +59,17 @@ class WorkerSetup:
 
     adapts_tasks = False
 
-    def __init__(self, initializer: Callable[..., object] | None, initargs: Any) -> None:
+    def __init__(self, initializer: Any = None, initargs: Any = ()) -> None:
         _checks.optional_callable("initializer", initializer)
-        self._initializer = initializer
-        self._initargs = initargs
+        self.initializer = initializer
+        self.initargs = initargs
+        self.has_user_code = initializer is not None
 
-    def initialize(self) -> None:
-        if self._initializer is not None:
-            self._initializer(*self._initargs)
-
-    def finalize(self) -> None:
-        pass
+    def initialize(self) -> Callable[[], object] | None:
+        """Returns what to call as the thread ends, if anything."""
+        if self.initializer is not None:
+            self.initializer(*self.initargs)
+        return None
 
     def adapt(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -79,16 +83,16 @@ class _ContextSetup(WorkerSetup):
     adapts_tasks = True
 
     def __init__(self, create_context: Callable[[], Any], resolve_task: Callable[..., Any]) -> None:
+        super().__init__()
+        self.has_user_code = True
         self._create_context = create_context
         self._resolve_task = resolve_task
         self._this_thread = threading.local()
 
-    def initialize(self) -> None:
+    def initialize(self) -> Callable[[], object]:
         self._this_thread.context = context = self._create_context()
         context.initialize()
-
-    def finalize(self) -> None:
-        self._this_thread.context.finalize()
+        return context.finalize  # type: ignore[no-any-return]
 
     def adapt(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]

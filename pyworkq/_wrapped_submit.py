@@ -12,6 +12,8 @@ import threading
 from concurrent.futures import Future
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 
+from pyworkq._stdlib_patches import stdlib_method
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -100,7 +102,7 @@ def submit_through_wrappers(
     outer = _this_thread.passage
     try:
         _this_thread.passage = Passage(executor)
-        future = StdlibExecutor.submit(executor, fn, *args, **kwargs)
+        future = stdlib_method(executor, "submit")(fn, *args, **kwargs)
     finally:
         _this_thread.passage = outer
     return _real(future) if type(future) is _Alias else future

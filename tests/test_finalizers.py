@@ -5,6 +5,8 @@ import weakref
 
 import pytest
 
+import pyworkq
+
 from .support import FREE_THREADED, PATIENCE, Payload, run_python
 
 
@@ -80,3 +82,25 @@ def test_a_collection_that_a_builtin_task_has_made_due():
         finally:
             served.set()
     """)
+
+
+@pytest.mark.parametrize("of", ["argument", "future"])
+def test_a_finalizer_whose_object_the_submitter_lets_go_of_as_the_task_ends(pool, of):
+    """Either thread may drop the last reference, so a look at the count would not tell."""
+    me, served = threading.get_ident(), []
+
+    def serve_meanwhile():
+        if threading.get_ident() != me and turn.acquire(blocking=False):
+            served.append(not pyworkq.wait([pool.submit(int)], PATIENCE).not_done)
+            turn.release()
+
+    turn = threading.Lock()
+    for delay in list(range(40)) * 50:
+        argument = Payload()
+        future = pool.submit(id, argument)
+        weakref.finalize(argument if of == "argument" else future, serve_meanwhile)
+        sum(range(delay))
+        del argument, future
+        assert pool.submit(int).result(PATIENCE) == 0
+    with turn:
+        assert all(served)

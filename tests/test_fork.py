@@ -278,3 +278,37 @@ def test_a_child_frees_the_mutexes_that_a_vanished_thread_was_handed():
                 set_mutex(each, False)
             finish.set()
     """) == ["BrokenExecutor 1"]
+
+
+@pytest.mark.skipif(not FREE_THREADED, reason="objects have a mutex only without a GIL")
+@pytest.mark.parametrize(
+    ("made", "use"),
+    [
+        ("Future()", "owner.set_result(1) or owner.result()"),
+        ("Queue(10**6)", "owner.put(1) or owner.get()"),
+        ("HandoffQueue()", "threading.Thread(target=owner.put, args=[1]).start() or owner.get()"),
+    ],
+)
+def test_so_it_does_for_hand_made_futures_and_queues(made, use):
+    assert output_of(f"""
+        import ctypes
+        owner = futures.{made}
+        mutex = ctypes.c_uint8.from_address(id(owner) + 10)
+        mutex.value = True
+        in_child(lambda: print({use}))
+        mutex.value = False
+    """) == ["1"]
+
+
+def test_a_hand_made_future_whose_condition_another_thread_held_works_in_the_child():
+    assert output_of("""
+        future = futures.Future()
+        future.add_done_callback(lambda _: print("callback"))
+        futures.ThreadPoolExecutor(1).submit(future._condition.acquire).result()
+
+        @in_child
+        def child():
+            print(len(concurrent.futures.wait([future], 0).done))
+            future.set_result(None)
+            print(len(concurrent.futures.wait([future]).done))
+    """) == ["0", "callback", "1"]

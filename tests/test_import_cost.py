@@ -21,6 +21,7 @@ EAGER_MODULES = {
     "pyworkq._private_attributes",
     "pyworkq._process_hooks",
     "pyworkq._sizing",
+    "pyworkq._stdlib_patches",
     "pyworkq._threads",
     "pyworkq._wrapped_submit",
 }

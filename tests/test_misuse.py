@@ -93,7 +93,7 @@ def test_abusing_futures_from_several_threads_costs_the_pool_nothing(seed):
 def test_abusing_the_executor_loses_no_task():
     program = """
         chance, pool, tasks = random.Random(1), futures.ThreadPoolExecutor(2), []
-        POOL_NAMES = ["_threads", "_work_queue", "_shutdown_lock", "_initializer", "_core"]
+        POOL_NAMES = ["_threads", "_work_queue", "_shutdown_lock", "_handle", "_core"]
         POOL_ABUSES = [
             lambda pool, junk: setattr(pool, chance.choice(POOL_NAMES), junk),
             lambda pool, junk: delattr(pool, chance.choice(POOL_NAMES)),

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import operator
 import random
 import threading
 import weakref
@@ -239,3 +240,26 @@ def test_waiters_of_every_kind_racing_on_the_same_futures_all_finish(make_pool):
             task.cancel()
         for watcher in watching:
             assert sorted(watcher.result(), key=id) == sorted(tasks, key=id)
+
+
+@pytest.mark.parametrize("held", ["lock", "event._cond"])
+@pytest.mark.parametrize("how", ["cancel", "shutdown", "evict"])
+def test_a_future_ended_by_a_thread_that_holds_its_waiters_lock_is_still_heard_of(
+    make_pool, gate, held, how
+):
+    """As when a signal handler or a finalizer interrupts the stdlib's as_completed."""
+    pool, done = make_pool(1, queue_size=1, policy="discard_oldest"), pyworkq.Future()
+    done.cancel()
+    gate.occupy(pool)
+    future = pool.submit(int)
+    ended = concurrent.futures.as_completed([done, future], PATIENCE)
+    next(ended)
+    with operator.attrgetter(held)(future._waiters[0]):
+        if how == "cancel":
+            future.cancel()
+        elif how == "shutdown":
+            pool.shutdown(wait=False, cancel_futures=True)
+        else:
+            pool.submit(int)
+        assert future.done()
+    assert list(ended) == [future]

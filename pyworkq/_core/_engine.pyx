@@ -16,6 +16,7 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from csrc cimport *
 from interpreter cimport *
 
+import _thread
 import collections
 import concurrent.futures._base as stdlib_base
 import concurrent.futures.thread as stdlib_thread
@@ -29,10 +30,12 @@ from pyworkq._green_threads import refuse_green_queue
 from pyworkq._sizing import stdlib_processor_count
 
 include "blocking.pxi"
+include "stdlib_patches.pxi"
 include "future.pxi"
 include "outcome.pxi"
 include "listeners.pxi"
 include "condition.pxi"
+include "stdlib_waiters.pxi"
 include "call.pxi"
 include "wait.pxi"
 include "process.pxi"

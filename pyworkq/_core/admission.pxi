@@ -3,16 +3,16 @@
 cdef pwq_spin room_spin
 
 
-cdef FutureBase prepare_task(Pool pool, fn, tuple args, dict kwargs):
-    if pool.adapts_tasks:
-        fn, args, kwargs = pool.setup.adapt(fn, args, kwargs)
-    return create_task_from(pool, fn, args, kwargs)
+cdef FutureBase prepare_task(PoolHandle handle, fn, tuple args, dict kwargs):
+    if handle.pool.adapts_tasks:
+        fn, args, kwargs = handle.setup.adapt(fn, args, kwargs)
+    return create_task_from(handle, fn, args, kwargs)
 
 
 cdef inline bint check_admission(Pool pool, FutureBase future, pwq_status status) except -1:
     """Follow up an attempt that was given a reference. Returns False if there was no room."""
     if status == PWQ_OK:
-        if must_grow_now(pool.shared):
+        if must_grow_now(pool):
             grow_for(pool, future)
         return True
     Py_DECREF(future)
@@ -52,7 +52,7 @@ cdef FutureBase refused_future(Pool pool, Task task):
     future = <FutureBase?>task.future
     if (
         future is None
-        or future.pool is not pool
+        or not pool.owns(future)
         or phase_of(future) != PWQ_PENDING
         or pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_WAITING)
     ):
@@ -193,12 +193,14 @@ cdef int cancel_queued(Pool pool, list described) except -1:
     # All are taken out first: a callback may let a worker in, which would start the next one.
     cdef list futures = []
     future = interruption = None
+    pwq_transit_await(pool.shared)
     try:
         while (future := evict(pool, PWQ_AS_CANCELLED, False)) is not None:
             futures.append(future)
             if described is not None and (task := describe(future)) is not None:
                 described.append(task)
     finally:
+        pwq_transit_await(pool.shared)
         if future is not None:  # the loop failed while it held this one
             cancel_future(future)
         for each in futures:

@@ -2,6 +2,7 @@
 
 cdef enum:
     SUBMITS_BETWEEN_COLLECTIONS = 64
+    REFERENCES_OF_A_CALL = 7
 
 
 cdef class NativeCall:
@@ -27,7 +28,7 @@ cdef class NativeCallable:
 
 
 cdef inline FutureBase create_task(
-    Pool pool, fn, PyObject **arguments, Py_ssize_t positional, keywords
+    PoolHandle handle, fn, PyObject **arguments, Py_ssize_t positional, keywords
 ):
     """`arguments` and `keywords` are as in a vectorcall, but `keywords` is None for none."""
     cdef FutureBase future = <FutureBase>allocate(future_type, ())
@@ -36,6 +37,7 @@ cdef inline FutureBase create_task(
     if keywords is not None:
         count += PyTuple_GET_SIZE(keywords)
         future.keywords = keywords
+        share_reference(keywords)
     if count > INLINE_ARGUMENTS:
         future.arg0 = tuple_of(arguments, count)
         future.inline_arguments = INLINE_ARGUMENTS + 1
@@ -52,25 +54,28 @@ cdef inline FutureBase create_task(
     share_reference(future.arg2)
     future.fn = fn
     share_reference(fn)
-    future.pool = pool
-    future.task.generation = fork_generation
+    future.handle = handle
+    share_reference(handle)
+    future.origin = SUBMITTED
+    if handle.pool.has_user_code:
+        handle.stay_known()
     if not PyFunction_Check(fn) and isinstance(fn, NativeCallable):
         future.context = (<NativeCallable>fn).prepare(arguments, positional, keywords)
         future.task.job = (<NativeCall>future.context).job
         # In batches, to keep off the workers' cache line, unless much memory may be waiting.
         if (
             (<NativeCallable>fn).takes_pointers
-            or pwq_load_u64(&pool.shared.accepted) % SUBMITS_BETWEEN_COLLECTIONS == 0
+            or pwq_load_u64(&handle.pool.shared.accepted) % SUBMITS_BETWEEN_COLLECTIONS == 0
         ):
-            collect_spent(pool)
-    elif pool.copy_context or submits_for_awaiter():
+            collect_spent(handle.pool)
+    elif handle.pool.copy_context or submits_for_awaiter():
         future.context = PyContext_CopyCurrent()
     return future
 
 
-cdef FutureBase create_task_from(Pool pool, fn, tuple args, dict kwargs):
+cdef FutureBase create_task_from(PoolHandle handle, fn, tuple args, dict kwargs):
     values = args + tuple(kwargs.values()) if kwargs else args
-    return create_task(pool, fn, items_of(values), len(args), tuple(kwargs) if kwargs else None)
+    return create_task(handle, fn, items_of(values), len(args), tuple(kwargs) if kwargs else None)
 
 
 cdef tuple tuple_of(PyObject **items, Py_ssize_t count):
@@ -115,27 +120,36 @@ cdef inline make_call(FutureBase future, bint *failed):
     return take_raised_exception() if returned == NULL else take_over(returned)
 
 
-cdef inline int forget_call(FutureBase future) except -1:
-    """Let go of the function, its arguments and the pool."""
+cdef inline int take_call(FutureBase future, PyObject **held) noexcept:
+    """Move the references of the call into `held`, and return how many there are."""
+    cdef PyObject **fields = <PyObject **>(&future.task + 1)
+    cdef int i, count = 0
     with cython.critical_section(future):
-        if future.pool is None:
+        if future.handle is None:
             return 0
-        # The locals keep them alive until the section is over.
-        _pool, future.pool = future.pool, None
-        _fn, future.fn = future.fn, None
-        _arg0, future.arg0 = future.arg0, None
-        if future.inline_arguments > 1:
-            _arg1, future.arg1 = future.arg1, None
-            _arg2, future.arg2 = future.arg2, None
-        if future.keywords is not None:
-            _keywords, future.keywords = future.keywords, None
-        if future.context is not None and future.task.job == NULL:
-            _context, future.context = future.context, None
+        for i in range(REFERENCES_OF_A_CALL - (future.task.job != NULL)):
+            if fields[i] != <PyObject *>None:
+                Py_INCREF(None)
+                held[count], fields[i] = fields[i], <PyObject *>None
+                count += 1
         if future.task.job != NULL:
             # In the section, so that no other thread has the result while a buffer is still held.
             call = <NativeCall>future.context
             call.release()
+    return count
+
+
+cdef inline int forget_call(FutureBase future) except -1:
+    """Let go of the function, its arguments and the pool."""
+    cdef PyObject *held[REFERENCES_OF_A_CALL]
+    release_all(held, take_call(future, held))
     return 0
+
+
+cdef inline void release_all(PyObject **held, int count) noexcept:
+    cdef int i
+    for i in range(count):
+        Py_DECREF(<object>held[i])
 
 
 cdef inline int take_job_result(FutureBase future) except -1:
@@ -150,11 +164,11 @@ cdef inline int take_job_result(FutureBase future) except -1:
 cdef int settle_job(FutureBase future) except -1:
     """Let go of a finished job's arguments, and turn its result into the future's."""
     with cython.critical_section(future):
-        pool = future.pool
+        handle = future.handle
     forget_call(future)
     take_job_result(future)
     # Spares a worker the wait for the GIL.
-    return 0 if pool is None else collect_spent(pool)
+    return 0 if handle is None else collect_spent(handle.pool)
 
 
 cdef int collect_spent(Pool pool) except -1:
@@ -202,7 +216,7 @@ cdef class Task:
 cdef Task describe(FutureBase future):
     """None if the future has let go of its call."""
     with cython.critical_section(future):
-        if future.pool is None:
+        if future.handle is None:
             return None
         fn, keywords = future.fn, future.keywords
         arg0, arg1, arg2 = future.arg0, future.arg1, future.arg2

@@ -12,8 +12,8 @@ cdef inline bint announcement_is_due(uint32_t state) noexcept:
     return state & (PWQ_DONE | ANNOUNCED | UNTOLD) == PWQ_DONE
 
 
-cdef inline bint holds_lock(FutureBase future) noexcept:
-    make_lockable(future)
+cdef inline bint holds_lock(FutureBase future) except -1:
+    catch_up_with_fork(future)
     with cython.critical_section(future):
         return future.lock_owner == this_threads_number()
 
@@ -54,18 +54,9 @@ cdef int announce_if_due(FutureBase future) except -1:
 
 
 cdef int tell(waiter, FutureBase future, uint32_t phase) except -1:
-    try:
-        if type(waiter) is Collector:
-            (<Collector>waiter).add(future)
-        elif phase == PWQ_CANCELLED:
-            waiter.add_cancelled(future)
-        elif future.failed:
-            waiter.add_exception(future)
-        else:
-            waiter.add_result(future)
-    except Exception:
-        stdlib_logger.exception("exception telling a waiter of %r", future)
-    return 0
+    if type(waiter) is Collector:
+        return (<Collector>waiter).add(future)
+    return tell_stdlib_waiter(waiter, future, phase)
 
 
 cdef int unlock(FutureBase future) except -1:
@@ -82,8 +73,6 @@ cdef int unlock(FutureBase future) except -1:
 
 cdef int lock(FutureBase future, uint64_t deadline) except -1:
     phase_of(future)
-    if is_inherited(future):
-        reset_inherited_lock(future)
     if holds_lock(future):
         if future.lock_depth == 0xFF:
             raise OverflowError("the future's condition has been acquired too many times")
@@ -136,13 +125,15 @@ cdef int assign_state(FutureBase future, name) except -1:
     if name not in assignable_states:
         raise ValueError(f"{name!r} is not the state of a future")
     cdef uint32_t bits = assignable_states[name]
-    if future.task.generation and bits & PWQ_PHASE == PWQ_PENDING:
-        # It could then be cancelled, which would free the arguments under a running task.
-        raise InvalidStateError("a submitted future cannot be made pending")
+    if future.origin != HAND_MADE:
+        if bits & PWQ_PHASE == PWQ_PENDING:
+            # It could then be cancelled, which would free the arguments under a running task.
+            raise InvalidStateError("a submitted future cannot be made pending")
+        bits &= ~UNTOLD  # no worker will come to tell them
     if withdraw(future):
         forget_call(future)
     pwq_task_change(&future.task, 0, 0, PWQ_PHASE | ANNOUNCED | NOTIFIED | UNTOLD, bits)
-    return 0
+    return tell_waiters(future)
 
 
 @cython.final

@@ -29,6 +29,7 @@ cdef extern from "worker.h" nogil:
     ctypedef struct pwq_hazards:
         pass
     pwq_hazards *pwq_hazards_mine()
+    void pwq_transit_await(const void *structure)
 
     # histogram.h
     ctypedef struct pwq_histogram:
@@ -47,7 +48,7 @@ cdef extern from "worker.h" nogil:
         void (*release)(pwq_task *task) noexcept nogil
         pwq_task *next_spent
     ctypedef struct pwq_task:
-        uint32_t generation
+        pwq_atomic_u32 generation
         pwq_job *job
     uint32_t pwq_task_state(pwq_task *task)
     cbool pwq_task_done(void *task)
@@ -124,6 +125,7 @@ cdef extern from "handoff.h" nogil:
     # atomic.h
     uint64_t pwq_load_u64 "pwq_load" (pwq_atomic_u64 *at)
     void pwq_store_u32 "pwq_store" (pwq_atomic_u32 *at, uint32_t value)
+    void pwq_store_relaxed_u32 "pwq_store_relaxed" (pwq_atomic_u32 *at, uint32_t value)
     void pwq_cpu_relax()
     void pwq_store_u64 "pwq_store" (pwq_atomic_u64 *at, uint64_t value)
     cbool pwq_cas_u64 "pwq_cas" (pwq_atomic_u64 *at, uint64_t *expected, uint64_t desired)

@@ -16,6 +16,11 @@ cdef extern from *:
 cdef enum:
     INLINE_ARGUMENTS = 3
 
+cdef enum:
+    HAND_MADE
+    SUBMITTED
+    EXECUTED  # nobody will look at the outcome
+
 cdef object CancelledError = stdlib_base.CancelledError
 cdef object InvalidStateError = stdlib_base.InvalidStateError
 cdef object stdlib_logger = stdlib_base.LOGGER
@@ -28,9 +33,9 @@ cdef class FutureBase:
     """
 
     cdef pwq_task task
-    cdef Pool pool  # until the future ends
-    # The call, until it has run. More arguments than fit here are a tuple in `arg0`.
-    cdef object fn, arg0, arg1, arg2
+    # The call, until it has run: take_call relies on the place and order of these fields.
+    cdef PoolHandle handle
+    cdef object fn, arg0, arg1, arg2  # more arguments than fit are a tuple in `arg0`
     cdef object keywords  # the names of the last arguments, as in a vectorcall
     cdef object context  # the contextvars.Context to run in or, for a job, its NativeCall
     cdef object outcome
@@ -40,51 +45,74 @@ cdef class FutureBase:
     cdef uint8_t lock_depth
     cdef uint8_t inline_arguments
     cdef uint8_t failed  # `outcome` is an exception
-    cdef uint8_t unobserved  # from execute(): nobody will look at the outcome
+    cdef uint8_t origin
 
-    def result(self, timeout=None):
-        """Wait for the task, and return its result or raise its exception.
+    def __cinit__(self):
+        pwq_store_relaxed_u32(&self.task.generation, fork_generation)
+
+    @cython.embedsignature(False)
+    def result(self, positional=NOT_GIVEN, /, *, timeout=NOT_GIVEN):
+        """result($self, /, timeout=None)\n--\n
+        Wait for the task, and return its result or raise its exception.
 
         Raises `TimeoutError` after `timeout` seconds, and `CancelledError` if it was cancelled.
         """
-        if not pwq_task_done(&self.task) and not await_future(self, deadline_after(timeout)):
-            raise TimeoutError()
+        if is_patched("result"):
+            return call_patch_with_timeout(self, "result", positional, timeout)
+        if not pwq_task_done(&self.task):
+            await_or_raise(self, deadline_after(timeout_given(positional, timeout)))
         return result_of(self)
 
-    def exception(self, timeout=None):
-        """Wait for the task, and return the exception that it raised, or None.
+    @cython.embedsignature(False)
+    def exception(self, positional=NOT_GIVEN, /, *, timeout=NOT_GIVEN):
+        """exception($self, /, timeout=None)\n--\n
+        Wait for the task, and return the exception that it raised, or None.
 
         Raises `TimeoutError` after `timeout` seconds, and `CancelledError` if it was cancelled.
         """
-        if not pwq_task_done(&self.task) and not await_future(self, deadline_after(timeout)):
-            raise TimeoutError()
+        if is_patched("exception"):
+            return call_patch_with_timeout(self, "exception", positional, timeout)
+        if not pwq_task_done(&self.task):
+            await_or_raise(self, deadline_after(timeout_given(positional, timeout)))
         if phase_of(self) == PWQ_CANCELLED:
             raise CancelledError()
         return exception_of(self)
 
     def cancel(self):
         """Cancel the task unless it has started. Returns whether the future is now cancelled."""
+        if is_patched("cancel"):
+            return patch_of(self, "cancel")()
         return cancel_future(self)
 
     def cancelled(self):
         """Return whether the future was cancelled."""
+        if is_patched("cancelled"):
+            return patch_of(self, "cancelled")()
         return phase_of(self) == PWQ_CANCELLED
 
     def running(self):
         """Return whether the task is running now."""
+        if is_patched("running"):
+            return patch_of(self, "running")()
         return phase_of(self) == PWQ_RUNNING
 
     def done(self):
         """Return whether the future has finished or was cancelled."""
+        if is_patched("done"):
+            return patch_of(self, "done")()
         return phase_of(self) & PWQ_DONE != 0
 
     def add_done_callback(self, fn):
         """Have `fn(future)` called when the future ends, or now if it has."""
+        if is_patched("add_done_callback"):
+            return patch_of(self, "add_done_callback")(fn)
         if not listen(self, CALLBACKS, fn):
             run_callback(self, fn)
 
     def set_running_or_notify_cancel(self):
         """For executors: mark the future running, or return False if it was cancelled."""
+        if is_patched("set_running_or_notify_cancel"):
+            return patch_of(self, "set_running_or_notify_cancel")()
         if withdraw(self):
             forget_call(self)
         cdef uint32_t before = pwq_task_change(&self.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_RUNNING)
@@ -99,10 +127,14 @@ cdef class FutureBase:
 
     def set_result(self, result):
         """For executors: finish the future with a result. A queued task will then not run."""
+        if is_patched("set_result"):
+            return patch_of(self, "set_result")(result)
         finish_by_hand(self, result, False)
 
     def set_exception(self, exception):
         """For executors: finish the future with an exception. A queued task will then not run."""
+        if is_patched("set_exception"):
+            return patch_of(self, "set_exception")(exception)
         finish_by_hand(self, exception, exception is not None)
 
     def __repr__(self):

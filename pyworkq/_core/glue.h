@@ -85,6 +85,33 @@ static inline void free_inherited_mutex(PyObject *object) {
 #endif
 }
 
+/* Changes whenever the class or a base of it does. Zero is no version. */
+static inline unsigned int version_of(PyObject *type) {
+    return pwq_load_relaxed((pwq_atomic_u32 *)&((PyTypeObject *)type)->tp_version_tag);
+}
+
+/* Drops a reference and returns true, unless that might free the object. Without the GIL, a look at
+ * the count would not do: another thread can drop its own reference just afterwards. */
+static inline bool release_unless_last(PyObject *object) {
+#ifdef Py_GIL_DISABLED
+    if (!_Py_IsImmortal(object) && !_Py_IsOwnedByCurrentThread(object)) {
+        /* Unless the counts have been merged, the object's owner has the last word. */
+        Py_ssize_t one = 1 << _Py_REF_SHARED_SHIFT;
+        Py_ssize_t shared = _Py_atomic_load_ssize_relaxed(&object->ob_ref_shared);
+        while (shared >= one && shared != one + _Py_REF_MERGED)
+            if (_Py_atomic_compare_exchange_ssize(&object->ob_ref_shared, &shared, shared - one))
+                return true;
+        return false;
+    }
+    bool last = object->ob_ref_local == 1;
+#else
+    bool last = Py_REFCNT(object) == 1;
+#endif
+    if (!last)
+        Py_DECREF(object);
+    return !last;
+}
+
 static inline int may_hold_references(PyObject *object) {
     return PyType_IS_GC(Py_TYPE(object));
 }

@@ -5,18 +5,30 @@ cdef uint32_t IDLE_RESERVE = 16
 cdef bint threads_can_start_at_exit = Py_Version >> 16 != 0x030C
 
 
-cdef inline bint must_grow_now(pwq_pool *shared) noexcept:
+cdef inline bint may_put_off_growth(Pool pool) noexcept:
+    """Not with a user's factory: if that blocked, so would the worker that tasks wait for."""
+    return threads_can_start_at_exit and not pool.has_thread_factory
+
+
+cdef inline bint must_grow_now(Pool pool) noexcept:
     """A burst of short tasks outruns idle workers that have yet to get the GIL, and would start
     hundreds of threads for nothing. So while many are idle, it is they who ask, as they wake."""
-    return pwq_pool_short_of_workers(shared) and not (
-        threads_can_start_at_exit and pwq_pool_has_idle_reserve(shared, IDLE_RESERVE)
+    return pwq_pool_short_of_workers(pool.shared) and not (
+        may_put_off_growth(pool) and pwq_pool_has_idle_reserve(pool.shared, IDLE_RESERVE)
     )
+
+
+cdef inline bint growth_was_put_off(Pool pool) noexcept:
+    return may_put_off_growth(pool) and must_grow_now(pool)
 
 
 cdef int grow(Pool pool, bint up_to_core) except -1:
     cdef int started = 0
     cdef Worker worker
     while up_to_core or pwq_pool_short_of_workers(pool.shared):
+        handle = pool.find_handle()
+        if handle is None and pool.has_user_code:
+            break  # no task is left
         worker = Worker.__new__(Worker)
         worker.pool, worker.generation = pool, fork_generation
         worker.starter = PyThread_get_thread_ident()
@@ -25,7 +37,7 @@ cdef int grow(Pool pool, bint up_to_core) except -1:
         try:
             enlist(pool)  # again: the collector clears weak references before a finalizer submits
             pool.crew.add(worker)
-            pool.start_thread(worker)
+            pool.start_thread(worker, handle)
         except BaseException:
             worker.abandon()
             raise
@@ -54,7 +66,7 @@ cdef int grow_for(Pool pool, FutureBase future) except -1:
 
 cdef bint is_failure_to_start(Pool pool, error) except -1:
     """Anything else has come from a signal handler, and is the caller's to see."""
-    if pool.thread_factory is None:
+    if not pool.has_thread_factory:
         return isinstance(error, (RuntimeError, MemoryError))
     return isinstance(error, Exception)
 

@@ -13,11 +13,13 @@ cdef class HandoffQueue:
     cdef pwq_spin giver_spin  # the line's is the takers': the two sides overlap as they swap roles
     cdef pwq_atomic_u32 shut_down
     cdef list strays  # items of gets that were interrupted after the meeting; the next get has them
+    cdef pwq_atomic_u32 generation
     cdef dict __dict__
     cdef object __weakref__
 
     def __cinit__(self):
-        self.line.waiters = &self.handoff.waiters
+        pwq_store_relaxed_u32(&self.generation, fork_generation)
+        open_line(&self.line, &self.handoff.waiters)
         self.strays = []
 
     def __init__(self):
@@ -61,7 +63,7 @@ cdef class HandoffQueue:
         `immediate` is there to match `Queue`, and has no effect.
         """
         pwq_store_u32(&self.shut_down, 1)
-        pwq_waitset_wake_all(waiters_of(self, &self.line))
+        pwq_waitset_wake_all(waiters_of(&self.line))
 
 
 cdef int meet(HandoffQueue queue, uintptr_t *item, uint64_t deadline) except -1:
@@ -70,7 +72,7 @@ cdef int meet(HandoffQueue queue, uintptr_t *item, uint64_t deadline) except -1:
     cdef pwq_spin *spin = &queue.line.spin if item[0] == 0 else &queue.giver_spin
     cdef uint32_t generation = fork_generation
     cdef bint over = False
-    wait.waiters, wait.deadline = waiters_of(queue, &queue.line), deadline
+    wait.waiters, wait.deadline = waiters_of(&queue.line), deadline
     cdef pwq_waiter *waiter = NULL if deadline == 0 else &wait.waiter
     if pwq_handoff_meet(&queue.handoff, item, waiter, PWQ_AT_BACK) or waiter == NULL:
         return 0
@@ -111,6 +113,7 @@ cdef int give(HandoffQueue queue, item, uint64_t deadline) except -1:
 cdef receive(HandoffQueue queue, uint64_t deadline):
     cdef uintptr_t word = 0
     while True:
+        make_lockable(queue, &queue.generation)
         with cython.critical_section(queue):
             if queue.strays:
                 return queue.strays.pop(0)
@@ -121,7 +124,7 @@ cdef receive(HandoffQueue queue, uint64_t deadline):
         except BaseException:
             if word != 0:
                 queue.strays.append(own(word))
-                pwq_waitset_wake_all(waiters_of(queue, &queue.line))
+                pwq_waitset_wake_all(waiters_of(&queue.line))
             raise
         if word != 0:
             return own(word)

@@ -52,5 +52,7 @@ cdef extern from "glue.h":
     void defer_dict(object instance, object kind)
     void share_reference(object obj)
     void free_inherited_mutex(object obj)
+    unsigned int version_of(object kind)
+    bint release_unless_last(PyObject *owned)
     bint may_hold_references(object obj)
     bint freeing_may_run_code(object obj)

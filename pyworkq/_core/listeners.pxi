@@ -23,7 +23,7 @@ cdef inline bint watch(FutureBase future) noexcept:
 
 cdef list listener_list(FutureBase future, Listeners kind):
     """The live list."""
-    make_lockable(future)
+    catch_up_with_fork(future)
     with cython.critical_section(future):
         present = listeners_of(future, kind)
     if type(present) is list:
@@ -66,6 +66,10 @@ cdef int remove_waiter(FutureBase future, waiter) except -1:
         present = future.waiters
         if present is waiter:
             future.waiters = None
+    # The stdlib's set_result, behind a patch, would skip the next waiter in the list.
+    if pwq_task_state(&future.task) & (LOCKED | PWQ_DONE) == LOCKED | PWQ_DONE:
+        if stdlib_future_is_patched():
+            return 0
     if type(present) is list and waiter in <list>present:
         (<list>present).remove(waiter)
     return 0
@@ -106,6 +110,9 @@ cdef int announce(FutureBase future) except -1:
     """Tell the listeners of a watched future that it has ended."""
     try:
         tell_waiters(future)
+        if stdlib_future_is_patched():  # its add_done_callback may be about to append
+            lock(future, PWQ_FOREVER)
+            unlock(future)
     finally:
         run_callbacks(future)
     return 0

@@ -87,13 +87,12 @@ cdef inline next_result(list due, list later, Feeder feeder, uint64_t deadline):
 
 
 cdef inline await_result(future, uint64_t deadline):
-    if type(future) is not future_type:
+    if type(future) is not future_type or stdlib_future_is_patched():
         if deadline == PWQ_FOREVER:
             return future.result()
         return future.result((<double>deadline - <double>pwq_os_now()) / PWQ_SECOND)
     if not pwq_task_done(&(<FutureBase>future).task):
-        if not await_future(<FutureBase>future, deadline):
-            raise TimeoutError()
+        await_or_raise(<FutureBase>future, deadline)
     return result_of(<FutureBase>future)
 
 

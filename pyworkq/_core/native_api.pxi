@@ -14,7 +14,7 @@ cdef struct ApiGroup:
 cdef pyworkq_pool *api_pool_acquire(executor) except NULL:
     if not isinstance(executor, Submitter):
         raise TypeError(f"expected a pyworkq.ThreadPoolExecutor, not {type(executor).__name__}")
-    core_of(<Submitter>executor).prestart()
+    core_of(<Submitter>executor).prestart(executor._handle)
     Py_INCREF(executor)
     return <pyworkq_pool *><PyObject *>executor
 

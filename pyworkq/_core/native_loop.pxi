@@ -93,7 +93,8 @@ def parallel_for(Submitter executor not None, body, tuple args not None, chunk):
     cdef Loop loop = Loop.__new__(Loop, body)
     loop.chunk = min(chunk, <object>LARGEST_LOOP)
     loop.team = min(pwq_load_u32(&pool.shared.max_workers), LARGEST_TEAM)
-    future = offer(pool, executor, create_task(pool, loop, items_of(args), len(args), None))
+    task = create_task(executor._handle, loop, items_of(args), len(args), None)
+    future = offer(pool, executor, task)
     if isinstance(future, FutureBase):
         enlist_helpers(<FutureBase>future, loop)
     return future
@@ -107,6 +108,6 @@ cdef int enlist_helpers(FutureBase future, Loop loop) except -1:
             return 0
         if not pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_RUNNING):
             return 0
-        pool = future.pool
+        pool = future.handle.pool
         pwq_loop_enlist((<LoopCall>future.context).call.loop, pool.shared, mine)
     return grow_for(pool, future)

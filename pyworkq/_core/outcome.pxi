@@ -6,13 +6,10 @@ cdef uint64_t processors = stdlib_processor_count()
 
 cdef inline uint32_t phase_of(FutureBase future) except? 0xFF:
     """The phase, once the Python fields have caught up with a finished job or a fork."""
-    make_lockable(future)
+    catch_up_with_fork(future)
     cdef uint32_t state = pwq_task_state(&future.task)
     if state & PWQ_JOB_RAN:
         settle_job(future)
-    elif not state & PWQ_DONE and is_inherited(future):
-        fail_inherited(future)
-        return PWQ_FINISHED
     return state & PWQ_PHASE
 
 
@@ -44,12 +41,20 @@ cdef int await_future(FutureBase future, uint64_t deadline) except -1:
     return wait_for_end(&future.task, future, spin, deadline)
 
 
+cdef int await_or_raise(FutureBase future, uint64_t deadline) except -1:
+    if not await_future(future, deadline):
+        raise TimeoutError()
+    return 0
+
+
 cdef inline bint jobs_fill_processors(FutureBase future) noexcept:
     """Then polling would take a processor from the very work that is awaited."""
     if future.task.job == NULL:
         return False
     with cython.critical_section(future):
-        return future.pool is not None and pwq_pool_workers_wanted(future.pool.shared) >= processors
+        if future.handle is None:
+            return False
+        return pwq_pool_workers_wanted(future.handle.pool.shared) >= processors
 
 
 cdef inline int wait_for_end(pwq_task *task, awaited, pwq_spin *spin, uint64_t deadline) except -1:
@@ -126,8 +131,8 @@ cdef int withdraw(FutureBase future) except -1:
     cdef pwq_hazards *mine = my_hazards()
     # A second canceller waits here, so it cannot end the future before the room is free.
     with cython.critical_section(future):
-        if future.pool is not None:
-            result = pwq_pool_withdraw(future.pool.shared, mine, &future.task)
+        if future.handle is not None:
+            result = pwq_pool_withdraw(future.handle.pool.shared, mine, &future.task)
     if result == PWQ_WITHDRAWN_AND_OWNED:
         Py_DECREF(future)
     return result != PWQ_NOT_HELD

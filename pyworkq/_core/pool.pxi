@@ -33,12 +33,35 @@ cdef tuple seconds_of(pwq_histogram *histogram):
     return times.p50 / 1e9, times.p99 / 1e9, times.max / 1e9
 
 
+cdef class PoolHandle:
+    """The user's callables of a pool. Its executor and its tasks hold them, but not its workers:
+    one may lead back to the executor, which an idle pool would then keep alive for ever."""
+
+    cdef readonly Pool pool
+    cdef object __weakref__
+
+    def __cinit__(self, Pool pool not None, *_args, **_kwargs):
+        self.pool = pool
+        self.stay_known()
+
+    cdef int stay_known(self) except -1:
+        """The collector clears weak references before it runs a finalizer, which may submit."""
+        if self.pool.find_handle() is None:
+            reference = weakref.ref(self)
+            with cython.critical_section(self.pool):
+                self.pool.weak_handle = reference
+        return 0
+
+
 cdef class Pool:
     cdef pwq_pool *shared
     cdef readonly bint copy_context
     cdef bint reports_errors  # of every task, and not only of those from execute()
     cdef bint adapts_tasks  # submits go through `setup.adapt`
+    cdef public bint has_user_code  # its handle is needed to start a thread
+    cdef readonly bint has_thread_factory
     cdef readonly object executor  # a weak reference
+    cdef object weak_handle  # guarded by a critical section
     cdef readonly set crew  # of Worker, from reservation to exit
     cdef readonly set threads
     cdef object current_sizing  # guarded by a critical section
@@ -55,12 +78,20 @@ cdef class Pool:
         if self.shared != NULL:
             pwq_pool_destroy(self.shared)
 
-    def open(self, *, bint copy_context, bint reports_errors, bint adapts_tasks):
+    def open(
+        self, *, bint copy_context, bint reports_errors, bint adapts_tasks, bint has_thread_factory
+    ):
         """Finish construction, and join the process's list of pools."""
         self.copy_context = copy_context
         self.reports_errors = reports_errors
         self.adapts_tasks = adapts_tasks
+        self.has_thread_factory = has_thread_factory
         enlist(self)
+
+    cdef PoolHandle find_handle(self):
+        with cython.critical_section(self):
+            reference = self.weak_handle
+        return None if reference is None else reference()
 
     cdef int start_afresh(self) except -1:
         """In a forked child. The old state is leaked: threads that are gone may hold its locks, and
@@ -123,13 +154,18 @@ cdef class Pool:
             if not pwq_task_change(&future.task, settled, 0, 0, REJECTED) & settled:
                 pwq_add_u64(&self.shared.rejected, 1)
 
+    cpdef bint owns(self, future) except -1:
+        """Whether the future's task is this pool's, and has yet to be let go of."""
+        if not isinstance(future, FutureBase):
+            return False
+        phase_of(<FutureBase>future)
+        with cython.critical_section(future):
+            handle = (<FutureBase>future).handle
+        return handle is not None and handle.pool is self
+
     def holds(self, FutureBase future not None):
         """Whether the future's task is queued here, or waits for room here."""
-        with cython.critical_section(future):
-            return (
-                future.pool is self
-                and pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_WAITING) != 0
-            )
+        return self.owns(future) and pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_WAITING) != 0
 
     def workers(self):
         """A WorkerView of each worker, taken without its help."""
@@ -145,8 +181,9 @@ cdef class Pool:
         """Start the workers that demand calls for, as far as threads can be started."""
         grow_for(self, None)
 
-    def prestart(self):
+    def prestart(self, PoolHandle handle not None):
         """Start the workers of the core, and return how many."""
+        handle.stay_known()
         try:
             return grow(self, True)
         except BaseException:
@@ -162,13 +199,13 @@ cdef class Pool:
 
     # Ways in.
 
-    def submit(self, executor, fn, tuple args not None, dict kwargs not None):
+    def submit(self, Submitter executor not None, fn, tuple args not None, dict kwargs not None):
         """Submit with the pool's policy, but past any wrapper or override."""
-        return offer(self, executor, prepare_task(self, fn, args, kwargs))
+        return offer(self, executor, prepare_task(executor._handle, fn, args, kwargs))
 
     def submit_in_turn(self, fn):
         """Submit now or when room comes. Does not wait, ask the policy, or end another task."""
-        future = prepare_task(self, fn, (), {})
+        future = prepare_task(self.find_handle(), fn, (), {})
         if not admit(self, future):
             line_up(self, future, False)
         return future
@@ -193,7 +230,7 @@ cdef class Pool:
         """Run a refused task on this thread."""
         future = refused_future(self, task)
         pwq_add_u64(&self.shared.caller_ran, 1)
-        run_here(self, future)
+        run_here(future)
 
     # Ways out, other than through a worker.
 

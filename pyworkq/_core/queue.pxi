@@ -54,14 +54,16 @@ cdef class Queue:
     # A critical section guards these two.
     cdef uint64_t known_room  # so many more fit in a bounded `linked`, at least
     cdef object given_maxsize
+    cdef pwq_atomic_u32 generation
     cdef dict __dict__
     cdef object __weakref__
 
     def __cinit__(self):
+        pwq_store_relaxed_u32(&self.generation, fork_generation)
         defer_dict(self, Queue)
-        self.getters.waiters = &self.waiting_getters
-        self.putters.waiters = &self.waiting_putters
-        self.joiners.waiters = &self.waiting_joiners
+        open_line(&self.getters, &self.waiting_getters)
+        open_line(&self.putters, &self.waiting_putters)
+        open_line(&self.joiners, &self.waiting_joiners)
         self.has_linked = pwq_queue_init(&self.linked)
         if not self.has_linked:
             raise MemoryError()
@@ -94,18 +96,20 @@ cdef class Queue:
     @property
     def maxsize(self):
         """The bound. Assigning a lower one removes no item."""
+        make_lockable(self, &self.generation)
         with cython.critical_section(self):
             return self.given_maxsize
 
     @maxsize.setter
     def maxsize(self, maxsize):
         cdef uint64_t bound = bound_of(maxsize)
+        make_lockable(self, &self.generation)
         with cython.critical_section(self):
             _previous, self.given_maxsize = self.given_maxsize, maxsize
             self.known_room = 0
             pwq_store_u64(&self.bound, bound)
         close_ring(self)
-        pwq_waitset_wake_all(waiters_of(self, &self.putters))
+        pwq_waitset_wake_all(waiters_of(&self.putters))
 
     @property
     def unfinished_tasks(self):
@@ -222,8 +226,8 @@ cdef class Queue:
                 finish_one(self, mine)
                 discarded.append(own(item))
         finally:
-            pwq_waitset_wake_all(waiters_of(self, &self.putters))
-            pwq_waitset_wake_all(waiters_of(self, &self.getters))
+            pwq_waitset_wake_all(waiters_of(&self.putters))
+            pwq_waitset_wake_all(waiters_of(&self.getters))
 
 
 cdef refuse_storage_hooks(subclass):

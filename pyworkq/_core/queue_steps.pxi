@@ -30,16 +30,16 @@ cdef bint finish_one(Queue queue, pwq_hazards *mine) noexcept:
     while finished < pushes(queue, mine):
         if pwq_cas_u64(&queue.finished, &finished, finished + 1):
             if pwq_load_u32(&queue.waiting_joiners.count) and is_finished(queue, mine):
-                pwq_waitset_wake_all(waiters_of(queue, &queue.joiners))
+                pwq_waitset_wake_all(waiters_of(&queue.joiners))
             return True
     return False
 
 
 # One attempt.
 
-cdef inline void wake_one(Queue queue, pwq_waitset *waiters, Line *line) noexcept:
+cdef inline void wake_one(pwq_waitset *waiters, Line *line) noexcept:
     if pwq_load_u32(&waiters.count):
-        wake_searcher(waiters_of(queue, line), line)
+        wake_searcher(waiters_of(line), line)
 
 
 cdef inline bint claim_search(Line *line) noexcept:
@@ -65,7 +65,7 @@ cdef inline bint try_put(Queue queue, item) except -1:
     if status == PWQ_CLOSED:
         status = push_linked(queue, word)
     if status == PWQ_OK:
-        wake_one(queue, &queue.waiting_getters, &queue.getters)
+        wake_one(&queue.waiting_getters, &queue.getters)
         return True
     Py_DECREF(item)
     if status == PWQ_NO_MEMORY:
@@ -85,6 +85,7 @@ cdef inline pwq_status push_linked(Queue queue, uintptr_t item) noexcept:
 cdef pwq_status push_within_bound(Queue queue, pwq_hazards *mine, uintptr_t item) noexcept:
     cdef uint64_t bound
     cdef pwq_status status = PWQ_FULL
+    make_lockable(queue, &queue.generation)
     with cython.critical_section(queue):
         if queue.known_room == 0:
             bound = pwq_load_u64(&queue.bound)
@@ -107,7 +108,7 @@ cdef inline pwq_status pop_item(Queue queue, uintptr_t take, uintptr_t *item) no
 cdef inline pwq_status try_get(Queue queue, uintptr_t *item) noexcept:
     cdef pwq_status status = pop_item(queue, PWQ_TAKE_ANY, item)
     if status == PWQ_OK:
-        wake_one(queue, &queue.waiting_putters, &queue.putters)
+        wake_one(&queue.waiting_putters, &queue.putters)
     return status
 
 
@@ -156,7 +157,7 @@ cdef int wait_in_line(
     cdef pwq_hazards *mine = my_hazards()
     cdef pwq_spin *spin = &line.spin if end == PWQ_AT_BACK else NULL
     cdef Wait wait
-    wait.waiters, wait.deadline = waiters_of(queue, line), deadline
+    wait.waiters, wait.deadline = waiters_of(line), deadline
     if spin != NULL and not THREADS_TAKE_TURNS:
         if poll_outside_line(line, Poll(<PyObject *>queue, is_needless, mine)):
             return 0
@@ -176,7 +177,7 @@ cdef int wait_in_line(
 cdef inline void wake_successor(Queue queue, Line *line, queue_test could_succeed) noexcept:
     # This thread has waited, so it has its hazard record.
     if pwq_load_u32(&line.waiters.count) and could_succeed(queue, pwq_hazards_mine()):
-        wake_searcher(waiters_of(queue, line), line)
+        wake_searcher(waiters_of(line), line)
 
 
 cdef int put_waiting(Queue queue, item, bint block, timeout) except -1:

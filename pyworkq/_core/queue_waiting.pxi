@@ -36,19 +36,33 @@ cdef inline uint64_t queue_deadline(bint block, timeout) except? 1:
     return deadline_after(timeout)
 
 
-cdef inline pwq_waitset *waiters_of(owner, Line *line) noexcept:
+cdef inline pwq_waitset *waiters_of(Line *line) noexcept:
     """After a fork, the set is first rid of the parent's threads, whose stacks it points into."""
     if pwq_load_u32(&line.generation) != fork_generation:
-        forget_parents_threads(owner, line)
+        forget_parents_threads(line)
     return line.waiters
 
 
-cdef void forget_parents_threads(owner, Line *line) noexcept:
-    with cython.critical_section(owner):
+cdef void forget_parents_threads(Line *line) noexcept:
+    with cython.critical_section(fork_repairs):
         if pwq_load_u32(&line.generation) != fork_generation:
             memset(line.waiters, 0, sizeof(pwq_waitset))
             pwq_store_u32(&line.searching, 0)
             pwq_store_u32(&line.generation, fork_generation)
+
+
+cdef inline void open_line(Line *line, pwq_waitset *waiters) noexcept:
+    line.waiters = waiters
+    pwq_store_relaxed_u32(&line.generation, fork_generation)
+
+
+cdef inline void make_lockable(queue, pwq_atomic_u32 *generation) noexcept:
+    """Before a critical section on a queue that may have been inherited."""
+    if not THREADS_TAKE_TURNS and pwq_load_u32(generation) != fork_generation:
+        with cython.critical_section(fork_repairs):
+            if pwq_load_u32(generation) != fork_generation:
+                free_inherited_mutex(queue)
+                pwq_store_u32(generation, fork_generation)
 
 
 cdef cbool park_in_set(void *context, uint64_t until) noexcept nogil:

@@ -13,15 +13,18 @@ cdef class Submitter:
     """The native base of the executor. Workers hold its core and not it, so it can be freed."""
 
     cdef readonly Pool _core
+    cdef readonly PoolHandle _handle
+    cdef Submitter original  # of a copy, which leaves the closing to it
 
-    def _attach(self, Pool core not None):
+    def _attach(self, PoolHandle handle not None, Submitter original=None):
         with cython.critical_section(self):
             if self._core is not None:
                 raise RuntimeError("an executor can be initialized only once")
-            self._core = core
+            self._handle, self.original = handle, original
+            self._core = handle.pool
 
     def __dealloc__(self):
-        if self._core is not None:
+        if self._core is not None and self.original is None:
             close_pool(self._core)
 
 
@@ -81,7 +84,7 @@ cdef inline submit_call(
         return pool.submit_wrapped(executor, fn, *unpack_call(arguments, positional, keywords))
     if pool.adapts_tasks:
         return pool.submit(executor, fn, *unpack_call(arguments, positional, keywords))
-    return offer(pool, executor, create_task(pool, fn, arguments, positional, keywords))
+    return offer(pool, executor, create_task(executor._handle, fn, arguments, positional, keywords))
 
 
 cdef submit_entry(Submitter executor, PyObject **arguments, Py_ssize_t count, PyObject *names):
@@ -98,12 +101,12 @@ cdef execute_entry(Submitter executor, PyObject **arguments, Py_ssize_t count, P
     keywords = None if names == NULL else <object>names
     if pool.adapts_tasks or submit_is_overridden(executor) or stdlib_submit_is_wrapped():
         args, kwargs = unpack_call(arguments + 1, count - 1, keywords)
-        pool.execute_through_submit(executor, fn, args, kwargs)
+        executor._handle.execute_through_submit(executor, fn, args, kwargs)
         return
-    future = create_task(pool, fn, arguments + 1, count - 1, keywords)
-    future.unobserved = True
+    future = create_task(executor._handle, fn, arguments + 1, count - 1, keywords)
+    future.origin = EXECUTED
     if not try_admit(pool, future):
-        pool.no_room_to_execute(executor, describe(future))
+        executor._handle.no_room_to_execute(executor, describe(future))
 
 
 cdef PyMethodDef submit_definition = PyMethodDef(

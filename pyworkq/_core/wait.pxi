@@ -32,7 +32,15 @@ cdef class Collector:
         self.pending.discard(future)
         return remove_waiter(future, self)
 
+    def add_result(self, FutureBase future not None):
+        """For the stdlib's methods, which a patch may call on our futures."""
+        self.add(future)
+
+    add_exception = add_cancelled = add_result
+
     cdef int add(self, FutureBase future) except -1:
+        if self.generation != fork_generation:
+            return 0
         with cython.critical_section(self):
             try:
                 self.ended.append(future)

@@ -16,7 +16,7 @@ cdef serve(Worker worker):
             thread = PyEval_SaveThread()
             step = pwq_worker_serve(state, &task)
             gil_take_politely(thread)
-            if step == PWQ_STEP_TAKE and must_grow_now(state.pool):
+            if step == PWQ_STEP_TAKE and growth_was_put_off(worker.pool):
                 grow_for(worker.pool, None)
         elif step == PWQ_STEP_EXIT:
             return
@@ -26,31 +26,60 @@ cdef serve(Worker worker):
 
 
 cdef inline int run_task(Worker worker, pwq_task *task) except -1:
-    cdef bint failed, frees_outcome, lingers = False
-    cdef uint32_t before
-    future = <FutureBase>future_around(task)
+    cdef PyObject *future = future_around(task)
+    cdef bint lingers = False
     try:
-        outcome = make_call(future, &failed)
-        if not PyFunction_Check(future.fn):
-            breathe_within_task()
-        if worker.generation == fork_generation:
-            pwq_worker_complete(&worker.state, failed)
-        # Asked first: a caller that takes the result at once and submits again needs no new thread.
-        frees_outcome = freeing_may_run_code(outcome) and is_unwanted(future)
-        before = record_finish(future, outcome, failed)
-        lingers = before & PWQ_WATCHED or failed or frees_outcome or forgetting_may_run_code(future)
-        if lingers:
-            linger(worker)
-            conclude(worker.pool, future, outcome, failed, before)
-        else:
-            if is_unwanted(future):  # it may have a finalizer of its own
-                pwq_worker_stop_searching(&worker.state)
-            forget_call(future)
+        run_and_finish(worker, <FutureBase>future, &lingers)
     finally:
-        let_go(worker, future)
-        future = outcome = None
+        if pwq_worker_let_go(&worker.state) and not release_unless_last(future):
+            pwq_worker_stop_searching(&worker.state)  # it may have a finalizer of its own
+            Py_DECREF(<object>future)
         if lingers:
             pwq_worker_resume(&worker.state)
+    return 0
+
+
+cdef inline int run_and_finish(Worker worker, FutureBase future, bint *lingers) except -1:
+    cdef bint failed
+    outcome = make_call(future, &failed)
+    if not PyFunction_Check(future.fn):
+        breathe_within_task()
+    if worker.generation == fork_generation:
+        pwq_worker_complete(&worker.state, failed)
+    # Asked first: a caller that takes the result at once and submits again needs no new thread.
+    cdef bint frees_outcome = freeing_may_run_code(outcome) and is_unwanted(future)
+    cdef bint patched = is_patched("set_exception" if failed else "set_result")
+    cdef uint32_t before = 0 if patched else record_finish(future, outcome, failed)
+    if before & (PWQ_WATCHED | PWQ_DONE) or failed or frees_outcome or patched:
+        lingers[0] = True
+        linger(worker)
+        if patched:
+            finish_through_patch(future, outcome, failed)
+        return conclude(future, outcome, failed, before)
+    outcome = None
+    return forget_call_on_worker(worker, future, lingers)
+
+
+cdef void finish_through_patch(FutureBase future, outcome, bint failed) noexcept:
+    patch_of(future, "set_exception" if failed else "set_result")(outcome)
+
+
+cdef inline int forget_call_on_worker(Worker worker, FutureBase future, bint *lingers) except -1:
+    """As forget_call, but lingers before it frees anything that could have a finalizer."""
+    cdef PyObject *held[REFERENCES_OF_A_CALL]
+    cdef int i, last_holds = 0
+    for i in range(take_call(future, held)):
+        if not freeing_may_run_code(<object>held[i]):
+            Py_DECREF(<object>held[i])
+        elif not release_unless_last(held[i]):
+            held[last_holds] = held[i]
+            last_holds += 1
+    if last_holds:
+        lingers[0] = True
+        try:
+            linger(worker)
+        finally:
+            release_all(held, last_holds)
     return 0
 
 
@@ -60,31 +89,8 @@ cdef void breathe_within_task() noexcept:
 
 
 cdef inline bint is_unwanted(FutureBase future) noexcept:
-    """The pool and run_task each hold the future."""
-    return Py_REFCNT(future) <= 2
-
-
-cdef inline bint forgetting_may_run_code(FutureBase future) noexcept:
-    """Whether a finalizer could run."""
-    return (
-        is_last_hold_on_code(future, <PyObject *>future.fn)
-        or is_last_hold_on_code(future, <PyObject *>future.arg0)
-        or is_last_hold_on_code(future, <PyObject *>future.arg1)
-        or is_last_hold_on_code(future, <PyObject *>future.arg2)
-        or is_last_hold_on_code(future, <PyObject *>future.context)
-    )
-
-
-cdef inline bint is_last_hold_on_code(FutureBase future, PyObject *held) noexcept:
-    if not freeing_may_run_code(<object>held):
-        return False
-    # One object may be several arguments.
-    cdef Py_ssize_t holds = (
-        (held == <PyObject *>future.fn) + (held == <PyObject *>future.context)
-        + (held == <PyObject *>future.arg0) + (held == <PyObject *>future.arg1)
-        + (held == <PyObject *>future.arg2)
-    )
-    return Py_REFCNT(<object>held) == holds
+    """Only the pool holds the future."""
+    return Py_REFCNT(future) == 1
 
 
 cdef inline void let_go(Worker worker, FutureBase current) noexcept:
@@ -99,15 +105,15 @@ cdef inline void linger(Worker worker) noexcept:
         grow_for(worker.pool, None)
 
 
-cdef inline bint is_reported(Pool pool, FutureBase future) noexcept:
-    return pool.reports_errors or future.unobserved
+cdef inline bint is_reported(FutureBase future) noexcept:
+    return future.handle.pool.reports_errors or future.origin == EXECUTED
 
 
-cdef int conclude(Pool pool, FutureBase future, outcome, bint failed, uint32_t before) except -1:
+cdef int conclude(FutureBase future, outcome, bint failed, uint32_t before) except -1:
     """After a task has run and record_finish has returned `before`."""
     try:
-        if failed and is_reported(pool, future):
-            pool.task_failed(describe(future), outcome)
+        if failed and is_reported(future):
+            future.handle.task_failed(describe(future), outcome)
     finally:
         forget_call(future)
         if before & (PWQ_WATCHED | PWQ_DONE) == PWQ_WATCHED:
@@ -138,12 +144,12 @@ cdef int attend_to(Worker worker, pwq_step step, pwq_task *task) except -1:
     return 0
 
 
-cdef int run_here(Pool pool, FutureBase future) except -1:
+cdef int run_here(FutureBase future) except -1:
     cdef bint failed
     if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_RUNNING) & PWQ_PHASE:
         return 0
     outcome = make_call(future, &failed)
-    conclude(pool, future, outcome, failed, record_finish(future, outcome, failed))
+    conclude(future, outcome, failed, record_finish(future, outcome, failed))
     if failed and isinstance(outcome, KeyboardInterrupt):
         raise outcome  # Ctrl-C is meant for the caller
     return 0

@@ -1,15 +1,18 @@
 """thread_factory, copy_context and on_error."""
 
 import contextvars
+import gc
 import logging
 import threading
+import weakref
 from functools import partial
 
 import pytest
 
+import pyworkq
 from pyworkq import Overflow, Tickets
 
-from ..support import PATIENCE
+from ..support import PATIENCE, wait_until
 from .helpers import assert_at_rest, assert_stats, echo, fail, fill, results
 
 request_id = contextvars.ContextVar("request_id", default=None)
@@ -203,3 +206,73 @@ def test_a_failing_factory_loses_no_callback_of_a_ticket(make_pool):
         future.add_done_callback(lambda _: called.set())
         assert tickets.resolve(number, "reply")
         assert called.wait(PATIENCE)
+
+
+class Service:
+    """Owns a pool that calls back into it."""
+
+    def __init__(self, hook, heard):
+        self.heard = heard
+        self.pool = pyworkq.ThreadPoolExecutor(1, **{hook: getattr(self, hook)})
+
+    def on_error(self, task, error):
+        self.heard.append(type(error))
+
+    def thread_factory(self, **options):
+        self.heard.append("thread_factory")
+        return threading.Thread(**options)
+
+    def initializer(self):
+        self.heard.append("initializer")
+
+
+@pytest.mark.parametrize("hook", ["on_error", "thread_factory", "initializer"])
+def test_an_object_that_passes_its_own_method_is_freed_with_its_threads(hook):
+    service = Service(hook, [])
+    thread = service.pool.submit(threading.current_thread).result(PATIENCE)
+    reference = weakref.ref(service)
+    del service
+    wait_until(lambda: gc.collect() is None or reference() is None)
+    thread.join(PATIENCE)
+    assert not thread.is_alive()
+
+
+def test_such_an_object_lives_until_it_has_heard_of_its_last_task(gate):
+    heard = []
+    service = Service("on_error", heard)
+    gate.occupy(service.pool)
+    service.pool.execute(divmod, 1, 0)
+    del service
+    gc.collect()
+    gate.open()
+    wait_until(lambda: heard)
+    assert heard == [ZeroDivisionError]
+
+
+@pytest.mark.parametrize("hook", ["thread_factory", "initializer"])
+def test_such_an_object_can_submit_from_its_finalizer(hook):
+    class Flushing(Service):
+        def __del__(self):
+            self.pool.submit(self.heard.append, "flushed")
+
+    heard = []
+    Flushing(hook, heard)
+    gc.collect()
+    wait_until(lambda: "flushed" in heard)
+    assert heard == [hook, "flushed"]
+
+
+def test_no_worker_calls_a_factory_while_a_task_waits_for_it(make_pool):
+    """It might block, with other workers parked."""
+    callers = set()
+
+    def factory(**options):
+        callers.add(threading.current_thread())
+        return threading.Thread(**options)
+
+    pool = make_pool(60, core_workers=20, thread_factory=factory)
+    pool.prestart()
+    for size in 20, 60:
+        barrier = threading.Barrier(size)
+        assert sorted(pool.map(barrier.wait, [PATIENCE] * size)) == list(range(size))
+    assert callers == {threading.current_thread()}

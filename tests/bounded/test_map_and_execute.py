@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+import pyworkq
 from pyworkq import Block, Overflow, RejectedExecutionError
 
 from ..support import PATIENCE, wait_until
@@ -125,3 +126,31 @@ def test_execute_reports_a_failure_on_the_overflow_executor(make_pool, gate):
     pool.execute(fail)
     wait_until(lambda: errors)
     assert errors == [(fail, KeyError)]
+
+
+class Overriding(pyworkq.ThreadPoolExecutor):
+    def submit(self, fn, /, *args, **kwargs):
+        future = super().submit(fn, *args, **kwargs)
+        if self.waits:
+            pyworkq.wait([future])
+        return future
+
+
+@pytest.mark.parametrize("waits", [False, True], ids=["returns at once", "returns late"])
+@pytest.mark.parametrize("policy", ["has room", "overflow", "caller_runs"])
+def test_execute_through_an_overridden_submit_reports_each_error_once(gate, policy, waits):
+    heard, spare = [], pyworkq.ThreadPoolExecutor(1)
+    pool = Overriding(
+        2 if policy == "has room" else 1,
+        queue_size=None if policy == "has room" else 0,
+        policy=pyworkq.Overflow(spare) if policy == "overflow" else "caller_runs",
+        on_error=lambda task, error: heard.append(task.args),
+    )
+    with pool, spare:
+        pool.waits = False
+        gate.occupy(pool)
+        pool.waits = waits
+        for number in range(100):
+            pool.execute(divmod, number, 0)
+        gate.open()
+    assert sorted(heard) == [(number, 0) for number in range(100)]

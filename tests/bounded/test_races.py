@@ -1,8 +1,10 @@
 """Submit against cancel, resize, retirement and shutdown. Each task ends exactly once."""
 
+import contextlib
 import itertools
 import random
 import sys
+import threading
 import time
 from collections import Counter
 from functools import partial
@@ -138,3 +140,23 @@ def test_handoff_refuses_no_client_while_workers_come_and_go(make_pool):
         return [pool.submit(echo, number).result(PATIENCE) for number in range(200)]
 
     assert race(*[client] * 4) == [list(range(200))] * 4
+
+
+def test_no_task_starts_after_shutdown_with_cancel_futures_has_returned(make_pool):
+    def submit_until_refused(pool, accepted, under_way):
+        with contextlib.suppress(RuntimeError):
+            while len(accepted) < 5000:
+                accepted.append(pool.submit(int))
+                under_way.set()
+
+    clients = make_pool(3)
+    for _ in range(150):
+        pool, accepted, under_way = make_pool(2), [], threading.Event()
+        runs = [clients.submit(submit_until_refused, pool, accepted, under_way) for _ in range(3)]
+        assert under_way.wait(PATIENCE)
+        pool.shutdown(wait=False, cancel_futures=True)
+        stats = pool.stats()
+        unstarted = [each for each in accepted[-20:] if not (each.running() or each.done())]
+        assert [run.result(PATIENCE) for run in runs] == [None] * 3
+        pool.shutdown()
+        assert (unstarted, pool.stats().cancelled) == ([], stats.cancelled)

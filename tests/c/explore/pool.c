@@ -9,6 +9,7 @@
 static owner *home;
 static task *tasks[4];
 static latch *gate;
+static bool was_pending_after_emptying;
 
 static pwq_limits elastic(uint32_t workers, uint64_t queue_size, uint64_t keep_alive) {
     return (pwq_limits){workers, 0, queue_size, keep_alive, false};
@@ -473,6 +474,25 @@ SCENARIO(pool_close_races_with_the_line, .deviations = 1, .seeds = 20000) {
     occupy_the_only_worker(0);
     create(1, INTERPRETED);
     RACE(wait_for_room_1, stop_intake, open_gate);
+    expect_termination();
+}
+
+/* As shutdown(cancel_futures=True). */
+static void close_and_empty(void) {
+    owner_close(home);
+    pwq_transit_await(home->pool);
+    while (owner_evict(home, false)) {
+    }
+    pwq_transit_await(home->pool);
+    was_pending_after_emptying = (pwq_task_state(&tasks[0]->core) & PWQ_PHASE) == PWQ_PENDING;
+}
+
+SCENARIO(pool_that_was_emptied_starts_no_task, .deviations = 2, .seeds = 20000) {
+    open_pool(fixed(1, 4));
+    park_core_workers();
+    create(0, either_kind());
+    RACE(offer_0, close_and_empty);
+    CHECK(!(was_pending_after_emptying && tasks[0]->accepted));
     expect_termination();
 }
 
