@@ -38,7 +38,7 @@ def drain_each(cores: Iterable[Core], timeout: float | None) -> dict[Core, Drain
     for core in left:
         core.join(None if deadline is None else max(0.0, deadline - monotonic()))
     for _ in range(_LOOKS):
-        settled = [_collect(core, tasks) for core, tasks in left.items()]
+        settled = [collect(core, tasks) for core, tasks in left.items()]
         if all(settled):
             break
         time.sleep(0.001)
@@ -53,8 +53,8 @@ def combined(drains: Iterable[Drained]) -> Drained:
     return total
 
 
-def _collect(core: Core, left: Drained) -> bool:
-    """Bring `left` up to date, and say whether it accounts for every task of the pool."""
+def collect(core: Core, left: Drained) -> bool:
+    """Cancel the queue into `left`, and say whether that now accounts for every task."""
     core.cancel_queued(left.unstarted)
     left.running[:] = [worker.task for worker in core.workers() if worker.task is not None]
     stats = core.stats()

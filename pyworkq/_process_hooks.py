@@ -7,7 +7,19 @@ from pyworkq import _engine
 from pyworkq._log import logger
 
 
+def await_sigterm_drain() -> None:
+    """Replaced by `drain_on_signal`."""
+
+
 def _drain_at_exit() -> None:
+    await_sigterm_drain()
+    try:
+        _join_pools()
+    finally:
+        await_sigterm_drain()  # the signal may have come meanwhile
+
+
+def _join_pools() -> None:
     _engine.begin_exit()
     cores = _engine.live_cores()
     for core in cores:

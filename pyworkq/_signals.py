@@ -1,31 +1,40 @@
-"""Drains every pool when the process is told to stop."""
+"""Drains every pool when the process is told to stop.
 
-import os
-import signal
+The signal handler may have interrupted the holder of any lock, so it only sets flags and starts a
+thread. That thread leaves the pools open while the program stops in its own way, then drains them.
+"""
+
+import _thread
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from signal import SIGTERM
 from types import FrameType
-from typing import NoReturn
 
-from pyworkq import _checks
-from pyworkq._drain import Drained, drain
-from pyworkq._engine import Task, live_cores, monotonic
+from pyworkq import _checks, _process_hooks
+from pyworkq._after_fork import repair_in_forked_child
+from pyworkq._drain import Drained, collect, combined, drain_each
+from pyworkq._engine import Task, begin_exit, is_exiting, live_cores, monotonic
 from pyworkq._log import logger
+from pyworkq._pool import Core
+from pyworkq._sigterm import Handler, end_process, intercept
 from pyworkq._timer import time_limit
+
+_SECONDS_BETWEEN_POLLS = 0.005  # of flags: a handler cannot safely set an Event
+_SECONDS_BETWEEN_SWEEPS = 1.0
 
 
 def drain_on_signal(
     timeout: float | None = 25.0, on_unfinished: Callable[[Drained], object] | None = None
 ) -> None:
-    """On SIGTERM, drain every live pool within `timeout` seconds in all, then stop.
+    """Have every accepted task run or be handed over within `timeout` seconds of SIGTERM.
 
-    Tasks that are left are logged by name and passed to `on_unfinished`, as one `Drained` for
-    all pools. Then the handler that was installed before this call runs; without one, the
-    process ends by SIGTERM. A second SIGTERM ends it at once.
+    If the program or its server handles SIGTERM, pools stay open until it has stopped. Otherwise
+    they stop intake at once, and the process ends by SIGTERM after the drain. Tasks that are left
+    are passed to `on_unfinished`, as one `Drained` for all pools, and logged by name.
 
     Call it from the main thread. Calling it again replaces the settings.
     """
@@ -33,69 +42,142 @@ def drain_on_signal(
     _checks.optional_handler("on_unfinished", on_unfinished)
     if threading.current_thread() is not threading.main_thread():
         raise ValueError("drain_on_signal must be called from the main thread")
-    earlier = signal.getsignal(signal.SIGTERM)
-    if isinstance(earlier, _Handler):
-        earlier = earlier.then
-    then = earlier if callable(earlier) else _flush_and_end
-    signal.signal(signal.SIGTERM, _Handler(timeout, on_unfinished, then))
+    _stop.timeout, _stop.on_unfinished = timeout, on_unfinished
+    _process_hooks.await_sigterm_drain = _stop.finish
+    intercept(_stop.on_sigterm)
 
 
-@dataclass(frozen=True)
-class _Handler:
+class _Stop:
+    """The way from the first SIGTERM to the end of the process."""
+
     timeout: float
     on_unfinished: Callable[[Drained], object] | None
-    then: Callable[[int, FrameType | None], object]
 
-    def __call__(self, signum: int, frame: FrameType | None) -> None:
-        # The default action needs no help from the interpreter, but process 1, the first in a
-        # container, is never sent a signal that it does not handle.
-        signal.signal(signum, _end if os.getpid() == 1 else signal.SIG_DFL)
+    def __init__(self) -> None:
+        self._start_afresh()
+        repair_in_forked_child(self, _Stop._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._signalled = threading.Lock()  # a test-and-set, since handlers can nest
+        self._deadline = 0.0
+        self._told: list[Handler] = []
+        self._handler_returned = False
+        self._closing = False  # the program has no more use for its pools
+        self._fatal = False  # the default action is due
+        self._threadless = False
+        self._over = False
+        self._reported_running: set[object] = set()
+
+    # On the main thread.
+
+    def on_sigterm(self, handler: Handler | None, frame: FrameType | None) -> None:
+        first = self._signalled.acquire(blocking=False)
+        if self._closing and not first:
+            return
+        self._fatal |= handler is None
+        self._closing |= self._fatal or is_exiting()
+        if first:
+            self._deadline = monotonic() + self.timeout
+            try:
+                _thread.start_new_thread(self._run, ())  # Thread.start would take locks
+            except RuntimeError:
+                self._threadless = True
+        if handler is None:
+            # uvicorn raises the signal again once it has stopped. That interrupts nothing, and must
+            # not return: asyncio would cancel the awaits of queued tasks, and so the tasks.
+            if self._handler_returned and frame and "raise_signal" in frame.f_code.co_names:
+                self.finish()
+        elif handler not in self._told:
+            self._told.append(handler)
+            handler(SIGTERM, frame)
+            self._handler_returned = True
+        if self._closing and self._threadless:
+            self.finish()
+
+    def finish(self) -> None:
+        """If SIGTERM has come, have the pools drained now, and wait for that."""
+        if self._signalled.locked():
+            self._closing = True
+            if self._threadless:
+                self._threadless = False
+                self._run()
+            while not self._over:
+                time.sleep(_SECONDS_BETWEEN_POLLS)
+
+    # On the thread.
+
+    def _run(self) -> None:
+        stuck = False
         try:
-            left = _drain_all(self.timeout)
-            if self.on_unfinished is not None and (left.unstarted or left.running):
-                self.on_unfinished(left)
+            self._sweep_while_open()
+            drained: dict[Core, Drained] = {}
+            self._drain_new_pools(drained)
+            begin_exit()  # only now, so that tasks and `on_unfinished` can use pools of their own
+            self._drain_new_pools(drained)
+            stuck = any(core.stats().active for core, left in drained.items() if left.running)
+        finally:
+            if self._fatal or stuck:  # an ordinary exit would wait for a stuck task
+                for stream in sys.stdout, sys.stderr:
+                    with suppress(Exception):  # closed or absent
+                        stream.flush()
+                end_process()
+            self._over = True
+
+    def _sweep_while_open(self) -> None:
+        """A server can outlast the deadline. Hand over what the pools hold, since a kill is near,
+        but keep them open for the requests that it still answers."""
+        due = self._deadline
+        while not self._closing:
+            if monotonic() >= due:
+                swept = {core: Drained([], []) for core in live_cores()}
+                for core, left in swept.items():
+                    collect(core, left)
+                self._hand_over(swept)
+                due = monotonic() + _SECONDS_BETWEEN_SWEEPS
+            time.sleep(_SECONDS_BETWEEN_POLLS)
+
+    def _drain_new_pools(self, drained: dict[Core, Drained]) -> None:
+        """Drain the pools that are not yet in `drained`, and those that are made meanwhile."""
+        failed_before: dict[Core, int] = {}
+        while cores := [core for core in live_cores() if core not in drained]:
+            failed_before |= {core: core.stats().failed for core in cores}
+            seconds = max(0.0, self._deadline - monotonic())
+            drained |= drain_each(cores, seconds)
+            if not seconds:
+                break
+        self._hand_over({core: drained[core] for core in failed_before})
+        for core, before in failed_before.items():
+            # A refused follow-up ends in the future of its parent, which nobody may look at now.
+            if failed := core.stats().failed - before:
+                logger.warning(
+                    "%d task(s) raised in pool %r during the drain, which refuses follow-ups",
+                    failed,
+                    core.name,
+                )
+
+    def _hand_over(self, drains: dict[Core, Drained]) -> None:
+        news = {}
+        for core, left in drains.items():
+            running = [task for task in left.running if task.future not in self._reported_running]
+            self._reported_running.update(task.future for task in running)
+            if left.unstarted or running:
+                news[core] = Drained(left.unstarted, running)
+        try:
+            if news and self.on_unfinished is not None:
+                self.on_unfinished(combined(news.values()))
         except BaseException:
             logger.exception("handing over the unfinished tasks failed")
-        finally:
-            self.then(signum, frame)
-
-
-def _drain_all(timeout: float) -> Drained:
-    deadline = monotonic() + timeout
-    cores = live_cores()  # a pool whose executor was dropped still has tasks to account for
-    for core in cores:
-        core.stop_intake()
-    # Logging comes last: a slow log must not let a later pool start tasks past the deadline.
-    drains = [(core, drain(core, max(0.0, deadline - monotonic()))) for core in cores]
-    unstarted: list[Task] = []
-    running: list[Task] = []
-    for core, left in drains:
-        unstarted += left.unstarted
-        running += left.running
-        if left.unstarted or left.running:
-            # Raised if the signal interrupted a write to the log's own stream.
-            with suppress(RuntimeError):
-                logger.warning(
-                    "pool %r stopped with tasks left: not started %r, still running %r",
-                    core.name,
-                    _count_by_name(left.unstarted),
-                    _count_by_name(left.running),
-                )
-    return Drained(unstarted=unstarted, running=running)
+        for core, left in news.items():  # last, because a log can block
+            logger.warning(
+                "pool %r stopped with tasks left: not started %r, still running %r",
+                core.name,
+                _count_by_name(left.unstarted),
+                _count_by_name(left.running),
+            )
 
 
 def _count_by_name(tasks: list[Task]) -> dict[str, int]:
     return dict(Counter(task.name for task in tasks))
 
 
-def _flush_and_end(signum: int, frame: FrameType | None) -> NoReturn:
-    for stream in sys.stdout, sys.stderr:
-        with suppress(Exception):  # closed, absent, or interrupted in mid-write
-            stream.flush()
-    _end(signum, frame)
-
-
-def _end(signum: int, frame: FrameType | None) -> NoReturn:
-    signal.signal(signum, signal.SIG_DFL)
-    signal.raise_signal(signum)
-    os._exit(128 + signum)  # reached by process 1, and where this thread blocks the signal
+_stop = _Stop()

@@ -1,8 +1,12 @@
 import threading
+from functools import partial
 
+import freezegun
 import pytest
+import time_machine
 
 from pyworkq import ThreadPoolExecutor, wait
+from pyworkq._drain import drain_all
 
 from .durable_support import closed_gate, occupied
 from .support import PATIENCE
@@ -88,6 +92,25 @@ def test_callbacks_of_unstarted_tasks_have_run_when_drain_returns():
         future.add_done_callback(heard.append)
         pool.drain(0)
         assert heard == [future]
+
+
+@pytest.mark.parametrize(
+    "freeze", [freezegun.freeze_time, partial(time_machine.travel, tick=False)]
+)
+def test_the_timeout_passes_under_a_frozen_clock(freeze):
+    with ThreadPoolExecutor(1) as pool, occupied(pool), freeze("2020-01-01"):
+        pool.submit(int)
+        left = pool.drain(0.01)
+    assert (len(left.unstarted), len(left.running)) == (1, 1)
+
+
+def test_several_pools_are_drained_into_one_account():
+    one, other = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+    with one, other, occupied(one), occupied(other):
+        futures = [one.submit(int), other.submit(int)]
+        left = drain_all([one._core, other._core], 0)
+    assert [task.future for task in left.unstarted] == futures
+    assert len(left.running) == 2
 
 
 @pytest.mark.parametrize(("timeout", "error"), [(float("nan"), ValueError), ("1", TypeError)])

@@ -1,3 +1,4 @@
+import _signal
 import signal
 import subprocess
 import sys
@@ -51,11 +52,16 @@ def terminated(source):
         return finish(process)
 
 
+def run(source):
+    return run_program(PRELUDE + dedent(source))
+
+
 def test_nothing_installs_a_handler_unasked():
     status, lines, _ = run_program("""
-        import signal, pyworkq
+        from _signal import SIG_DFL, SIGTERM, getsignal
+        import pyworkq
         pyworkq.drain_on_signal, pyworkq.ThreadPoolExecutor().drain(0)
-        print(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL)
+        print(getsignal(SIGTERM) == SIG_DFL)
     """)
     assert (status, lines) == (0, ["True"])
 
@@ -106,13 +112,13 @@ def test_what_is_left_is_logged_by_name_and_handed_over_despite_stuck_workers():
 
 def test_the_pools_share_one_deadline():
     _, lines, _ = terminated("""
-        from pyworkq import _drain, _signals
+        from pyworkq._pool import Core
 
-        def telling_drain(core, timeout):
+        def telling_join(core, timeout, join=Core.join):
             print(timeout)
-            return _drain.drain(core, timeout)
+            join(core, timeout)
 
-        _signals.drain = telling_drain
+        Core.join = telling_join
         pyworkq.drain_on_signal(0.1)
         pools = [stuck_pool("p") for _ in range(3)]
         serve()
@@ -130,7 +136,7 @@ def test_the_tasks_of_a_dropped_pool_are_drained_too():
     assert (status, lines) == (-signal.SIGTERM, ["('a',)"])
 
 
-def test_an_earlier_handler_runs_after_the_drain_and_decides_the_exit():
+def test_the_programs_handler_decides_the_exit_and_the_drain_follows():
     status, lines, _ = terminated("""
         signal.signal(signal.SIGTERM, lambda signum, frame: sys.exit(signum + 1))
         pyworkq.drain_on_signal()
@@ -144,13 +150,13 @@ def test_an_earlier_handler_runs_after_the_drain_and_decides_the_exit():
 
 def test_calling_again_replaces_the_settings_and_keeps_the_earlier_handler():
     status, lines, _ = terminated("""
-        signal.signal(signal.SIGTERM, lambda signum, frame: os._exit(7))
+        signal.signal(signal.SIGTERM, lambda signum, frame: sys.exit(os.write(1, b"handler\\n")))
         pyworkq.drain_on_signal(1000, lambda left: print("first"))
-        pyworkq.drain_on_signal(0, lambda left: print("second"))
+        pyworkq.drain_on_signal(0, lambda left: os.write(1, b"second\\n"))
         pool = stuck_pool("p")
         serve()
     """)
-    assert (status, lines) == (7, ["second"])
+    assert (status, sorted(lines)) == (-signal.SIGTERM, ["handler", "second"])
 
 
 @pytest.mark.parametrize("failure", ["ValueError('broker is down')", "SystemExit(3)"])
@@ -180,61 +186,308 @@ def test_buffered_output_is_not_lost():
     assert (status, lines) == (-signal.SIGTERM, ["saved"])
 
 
-def test_a_second_signal_ends_the_process_at_once():
-    source = """
-        pyworkq.drain_on_signal(1000, print)
-        pool = stuck_pool("p")
-        threading.Thread(target=lambda: (await_stop(pool), print("draining"))).start()
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: sys.exit(3)"])
+def test_a_repeated_signal_changes_nothing(handler):
+    status, lines, errors = terminated(f"""
+        def signal_again():
+            await_stop(pool)
+            for _ in range(20):
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(0.001)
+
+        signal.signal(signal.SIGTERM, {handler})
+        pyworkq.drain_on_signal(1000)
+        pool = pyworkq.ThreadPoolExecutor(1)
+        pool.submit(signal_again)
+        pool.submit(send_mail, "a")
         serve()
-    """
-    with program(PRELUDE + dedent(source)) as process:
-        expect(process, "ready")
-        process.terminate()
-        expect(process, "draining")
-        process.terminate()
-        assert finish(process) == (-signal.SIGTERM, [], "")
+    """)
+    assert (status, lines, errors) == (3 if "exit" in handler else -signal.SIGTERM, ["sent a"], "")
 
 
-@pytest.mark.parametrize("second_signal", [False, True])
-def test_process_1_of_a_container_ends_too(second_signal):
+@pytest.mark.parametrize("order", [1, -1], ids=["handler first", "handler last"])
+def test_the_programs_handler_runs_once_and_finds_the_pools_open(order):
+    assert run(f"""
+        def handler(signum, frame):
+            print("handler", signum)
+
+        steps = [lambda: signal.signal(signal.SIGTERM, handler), pyworkq.drain_on_signal]
+        for step in steps[::{order}]:
+            step()
+        pool = pyworkq.ThreadPoolExecutor(1)
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+        pool.submit(await_stop, pool)
+        pool.submit(send_mail, "a")
+    """) == (0, ["handler 15", "sent a"], "")
+
+
+def test_the_program_sees_its_own_handlers_and_can_ignore_the_signal():
+    assert run("""
+        pyworkq.drain_on_signal(0, print)
+        assert signal.signal(signal.SIGTERM, print) is signal.SIG_DFL
+        assert signal.getsignal(signal.SIGTERM) is print
+        assert signal.signal(signal.SIGTERM, signal.SIG_IGN) is print
+        signal.raise_signal(signal.SIGTERM)
+    """) == (0, [], "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="knows the layout of struct sigaction")
+@pytest.mark.parametrize("interrupts", [False, True])
+def test_system_calls_restart_as_the_program_asked(interrupts):
+    _, lines, _ = run(f"""
+        import ctypes
+        signal.signal(signal.SIGTERM, print)
+        signal.siginterrupt(signal.SIGTERM, {interrupts})
+        pyworkq.drain_on_signal()
+        action = (ctypes.c_int * 64)()
+        ctypes.CDLL(None).sigaction(signal.SIGTERM, None, action)
+        SA_FLAGS, SA_RESTART = 34, 0x10000000
+        print(not action[SA_FLAGS] & SA_RESTART)
+    """)
+    assert lines == [str(interrupts)]
+
+
+def test_a_program_that_outlasts_the_timeout_keeps_its_pools_and_hears_of_each_task_once():
+    status, lines, _ = run("""
+        import queue
+        reports = queue.SimpleQueue()
+
+        def print_report():
+            left = reports.get()
+            print([task.args for task in left.unstarted], len(left.running))
+
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        pyworkq.drain_on_signal(0, reports.put)
+        pool = stuck_pool("p")
+        pool.submit(send_mail, "a")
+        signal.raise_signal(signal.SIGTERM)
+        print_report()
+        pool.submit(send_mail, "b")
+        print_report()
+        pyworkq.drain_on_signal(0, lambda left: print(left.unstarted[0].args, len(left.running)))
+        pool.submit(send_mail, "c")
+    """)
+    assert (status, lines) == (-signal.SIGTERM, ["[('a',)] 1", "[('b',)] 0", "('c',) 0"])
+
+
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: None", "lambda *_: sys.exit()"])
+@pytest.mark.parametrize("threads_start", [True, False])
+def test_a_signal_during_the_exit_ends_the_wait_for_a_stuck_task(handler, threads_start):
+    status, lines, _ = run(f"""
+        import _thread
+
+        def no_thread(*_):
+            raise RuntimeError("can't start new thread")
+
+        def terminate_at_exit():
+            await_stop(pool)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
+        signal.signal(signal.SIGTERM, {handler})
+        pyworkq.drain_on_signal(0, lambda left: print(left.unstarted[0].args))
+        pool = stuck_pool("p")
+        pool.submit(send_mail, "a")
+        threading.Thread(target=terminate_at_exit).start()
+        if not {threads_start}:
+            _thread.start_new_thread = no_thread
+    """)
+    assert (status, lines) == (-signal.SIGTERM, ["('a',)"])
+
+
+def test_an_exit_without_the_signal_ignores_the_timeout():
+    assert run("""
+        pyworkq.drain_on_signal(0, print)
+        pool = pyworkq.ThreadPoolExecutor(1)
+        pool.submit(await_stop, pool)
+        pool.submit(send_mail, "a")
+    """) == (0, ["sent a"], "")
+
+
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "raise_again"])
+def test_a_logging_lock_held_by_the_main_thread_holds_up_no_task(handler):
+    assert run(f"""
+        import logging
+
+        def raise_again(signum, frame):
+            signal.signal(signum, signal.SIG_DFL)
+            signal.raise_signal(signum)
+
+        log = logging.StreamHandler(sys.stdout)
+        logging.root.addHandler(log)
+        signal.signal(signal.SIGTERM, {handler})
+        pyworkq.drain_on_signal(1000)
+        with log.lock:
+            pyworkq.ThreadPoolExecutor(1).submit(logging.warning, "logged")
+            signal.raise_signal(signal.SIGTERM)
+    """) == (-signal.SIGTERM, ["logged"], "")
+
+
+def test_a_pool_made_during_the_drain_is_drained_too():
+    status, lines, _ = terminated("""
+        def nest(outer, depth):
+            await_stop(outer)
+            inner = pyworkq.ThreadPoolExecutor(1)
+            inner.submit(nest, inner, depth - 1) if depth else inner.submit(send_mail, "a")
+
+        pyworkq.drain_on_signal(1000)
+        pool = pyworkq.ThreadPoolExecutor(1)
+        pool.submit(nest, pool, 3)
+        serve()
+    """)
+    assert (status, lines) == (-signal.SIGTERM, ["sent a"])
+
+
+def test_on_unfinished_can_use_a_pool_and_what_it_leaves_there_is_handed_over():
+    status, lines, _ = terminated("""
+        def hand_over(left):
+            print([task.args for task in left.unstarted])
+            if not left.unstarted:
+                stuck_pool("late").submit(send_mail, "a")
+
+        pyworkq.drain_on_signal(0, hand_over)
+        pool = stuck_pool("p")
+        serve()
+    """)
+    assert (status, lines) == (-signal.SIGTERM, ["[]", "[('a',)]"])
+
+
+def test_a_refused_follow_up_reaches_the_log():
+    _, lines, errors = terminated("""
+        pyworkq.drain_on_signal(1000)
+        pool = pyworkq.ThreadPoolExecutor(1, "mail")
+        pool.submit(int, "fails before the drain").exception()
+        pool.submit(lambda: (await_stop(pool), pool.submit(send_mail, "a")))
+        serve()
+    """)
+    assert lines == []
+    assert "1 task(s) raised in pool 'mail' during the drain" in errors
+
+
+@pytest.mark.parametrize("is_busy", [True, False], ids=["busy", "just forked"])
+def test_a_forked_child_does_not_inherit_the_handler(is_busy):
+    _, lines, _ = run(f"""
+        import multiprocessing
+        context = multiprocessing.get_context("fork")
+        busy = context.Event()
+
+        def child():
+            if {is_busy}:
+                stuck_pool("p")
+                busy.set()
+            threading.Event().wait()
+
+        pyworkq.drain_on_signal(1000, print)
+        process = context.Process(target=child)
+        process.start()
+        if {is_busy}:
+            busy.wait()
+        process.terminate()
+        process.join()
+        print(process.exitcode, signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    """)
+    assert lines == ["-15 set()"]
+
+
+def test_a_child_forked_after_the_signal_has_a_stop_of_its_own():
+    _, lines, _ = run("""
+        import multiprocessing
+
+        def child():
+            signal.signal(signal.SIGTERM, handler)
+            stuck_pool("p").submit(send_mail, "a")
+            signal.raise_signal(signal.SIGTERM)
+
+        def handler(signum, frame):
+            pass
+
+        signal.signal(signal.SIGTERM, handler)
+        pyworkq.drain_on_signal(0, lambda left: print(left.unstarted[0].args))
+        signal.raise_signal(signal.SIGTERM)
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+        print(process.exitcode)
+    """)
+    assert lines == ["('a',)", "-15"]
+
+
+@pytest.mark.parametrize(
+    "freeze", ["freezegun.freeze_time(DAY)", "time_machine.travel(DAY, tick=False)"]
+)
+def test_the_deadline_comes_under_a_frozen_clock(freeze):
+    status, lines, _ = terminated(f"""
+        import freezegun, time_machine
+        DAY = "2020-01-01"
+        pyworkq.drain_on_signal(0.01, lambda left: print(len(left.running)))
+        pool = stuck_pool("p")
+        with {freeze}:
+            serve()
+    """)
+    assert (status, lines) == (-signal.SIGTERM, ["1"])
+
+
+def test_process_1_of_a_container_ends_too():
     launcher = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"]
     if subprocess.run(" ".join([*launcher, "true"]), shell=True, capture_output=True).returncode:
         pytest.skip("cannot make a PID namespace here")
-    source = f"""
-        def terminate():
-            os.kill(1, signal.SIGTERM)
-            if {second_signal}:
-                await_stop(pool)
-                os.kill(1, signal.SIGTERM)
-
+    source = """
         assert os.getpid() == 1
-        pyworkq.drain_on_signal({1000 if second_signal else 0})
+        pyworkq.drain_on_signal(0)
         pool = stuck_pool("p")
-        threading.Thread(target=terminate).start()
+        os.kill(1, signal.SIGTERM)
         serve()
     """
     with program(PRELUDE + dedent(source), launcher=launcher) as process:
         assert finish(process)[0] == 128 + signal.SIGTERM
 
 
-def test_an_asyncio_handler_runs_after_the_drain():
-    status, lines, _ = terminated("""
-        import asyncio
+@pytest.mark.parametrize("library", ["asyncio", "uvloop"])
+@pytest.mark.parametrize("order", [1, -1], ids=["handler first", "handler last"])
+def test_an_event_loop_stops_with_open_pools_and_the_drain_follows(library, order):
+    pytest.importorskip(library)
+    status, lines, _ = terminated(f"""
+        import asyncio, {library}
 
         async def main():
-            stop = asyncio.Event()
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-            pyworkq.drain_on_signal()
+            stop, loop = asyncio.Event(), asyncio.get_running_loop()
+            steps = [
+                lambda: loop.add_signal_handler(signal.SIGTERM, stop.set),
+                lambda: pyworkq.drain_on_signal(1000),
+            ]
+            for step in steps[::{order}]:
+                step()
             pool = pyworkq.ThreadPoolExecutor(1)
-            pool.submit(await_stop, pool)
-            future = pool.submit(abs, -5)
             print("ready")
             await stop.wait()
-            print(future.result(0))
+            print(await pool.run(abs, -5))
+            pool.submit(lambda: (await_stop(pool), os.kill(os.getpid(), signal.SIGTERM)))
+            pool.submit(time.sleep, 0.05)
+            pool.submit(send_mail, "a")
 
-        asyncio.run(main())
+        {library}.run(main())
     """)
-    assert (status, lines) == (0, ["5"])
+    assert (status, lines) == (0, ["5", "sent a"])
+
+
+@pytest.mark.parametrize("library", ["asyncio", "uvloop"])
+def test_an_event_loop_without_a_handler_serves_the_tasks_during_the_drain(library):
+    pytest.importorskip(library)
+    status, lines, _ = terminated(f"""
+        import asyncio, {library}
+
+        async def main():
+            pool, loop = pyworkq.ThreadPoolExecutor(1), asyncio.get_running_loop()
+            pool.submit(await_stop, pool)
+            ask = asyncio.run_coroutine_threadsafe
+            pool.submit(lambda: send_mail(ask(asyncio.sleep(0, "a"), loop).result()))
+            print("ready")
+            await asyncio.Event().wait()
+
+        pyworkq.drain_on_signal(1000)
+        {library}.run(main())
+    """)
+    assert (status, lines) == (-signal.SIGTERM, ["sent a"])
 
 
 def test_a_signal_in_the_middle_of_journal_submits_loses_no_task(tmp_path):
@@ -264,10 +517,10 @@ def test_a_signal_in_the_middle_of_journal_submits_loses_no_task(tmp_path):
     ],
 )
 def test_bad_arguments_are_refused_and_install_nothing(arguments, error):
-    before = signal.getsignal(signal.SIGTERM)
+    before = _signal.getsignal
     with pytest.raises(error, match=next(iter(arguments))):
         pyworkq.drain_on_signal(**arguments)
-    assert signal.getsignal(signal.SIGTERM) is before
+    assert _signal.getsignal is before
 
 
 def test_only_the_main_thread_can_install_the_handler():
