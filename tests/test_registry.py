@@ -1,5 +1,8 @@
 import concurrent.futures
+import contextvars
+import gc
 import threading
+import weakref
 
 import pytest
 
@@ -31,6 +34,7 @@ def test_built_in_pools_follow_the_formulas(processors, generic, search, up_to_5
     with Registry({"processors": processors}) as registry:
         assert {name: sizes(pool) for name, pool in registry.items()} == {
             "generic": (4, generic, None),
+            "write": (processors, processors, 10_000),
             "index": (processors, processors, 200),
             "bulk": (processors, processors, 50),
             "search": (search, search, 1000),
@@ -100,7 +104,7 @@ def test_a_pool_is_made_on_first_use_and_only_once():
 
     with Registry(with_pools(lazy={"type": "cached"})) as registry:
         assert "lazy" in registry
-        assert len(registry) == len(list(registry)) == 10
+        assert len(registry) == len(list(registry)) == 11
         assert registry != Registry()
         assert made() == []
         with concurrent.futures.ThreadPoolExecutor(8) as users:
@@ -129,6 +133,91 @@ def test_shutdown_can_cancel_what_is_queued():
         registry.shutdown(wait=False, cancel_futures=True)
         release.set()
     assert queued.cancelled()
+
+
+def test_drain_hands_back_what_every_pool_left_and_starts_no_more():
+    release, started = threading.Event(), threading.Barrier(3)
+    with Registry(with_pools(get={"size": 1}, write={"size": 1})) as registry:
+        pools = registry["get"], registry["write"]
+        running = [pool.submit(lambda: (started.wait(), release.wait())) for pool in pools]
+        queued = [pool.submit(int) for pool in pools]
+        started.wait()
+        try:
+            left = registry.drain(0)
+        finally:
+            release.set()
+        assert [task.future for task in left.running] == running
+        assert [task.future for task in left.unstarted] == queued
+        with pytest.raises(RuntimeError, match="after shutdown"):
+            registry["search"]
+
+
+def test_a_drain_with_a_bad_timeout_stops_nothing():
+    with Registry() as registry:
+        with pytest.raises(ValueError, match="timeout"):
+            registry.drain(-1)
+        assert registry["get"].submit(int).result() == 0
+
+
+def test_a_drain_under_gevent_says_why_it_is_refused(monkeypatch):
+    for module in ("_executor", "_stdlib_mode"):
+        monkeypatch.setattr(f"pyworkq.{module}.threads_are_green", lambda: True)
+    with Registry(with_pools(mail={"type": "fixed"})) as registry:
+        registry["mail"].submit(int)
+        with pytest.raises(RuntimeError, match=r"gevent.*drain"):
+            registry.drain(0)
+
+
+def test_options_reach_every_pool_even_one_that_a_reload_adds(tmp_path):
+    user, errors = contextvars.ContextVar("user"), []
+
+    def fail():
+        raise RuntimeError(user.get())
+
+    path = tmp_path / "pools.toml"
+    path.touch()
+    with Registry.from_file(
+        path, on_error=lambda task, error: errors.append(str(error)), copy_context=True
+    ) as registry:
+        registry.reload(with_pools(mail={"type": "blocking"}))
+        for name in ("get", "mail"):
+            user.set(name)
+            registry[name].execute(fail)
+    assert sorted(errors) == ["get", "mail"]
+
+
+def test_a_bad_on_error_is_refused_before_any_pool_is_used():
+    with pytest.raises(TypeError, match="on_error must be a callable"):
+        Registry(on_error="log")
+
+
+class Service:
+    def __init__(self):
+        self.errors = []
+        self.pools = Registry(on_error=self.note)
+
+    def note(self, task, error):
+        self.errors.append(error)
+
+
+def test_a_registry_does_not_keep_the_owner_of_its_on_error():
+    service = Service()
+    with service.pools:
+        service.pools["get"].execute(int, "x")
+    references = [weakref.ref(service), weakref.ref(service.pools["get"])]
+    del service
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
+
+
+def test_a_registry_keeps_an_on_error_that_nothing_else_holds():
+    service = Service()
+    errors, registry = service.errors, Registry(on_error=service.note)
+    del service
+    gc.collect()
+    with registry:
+        registry["get"].execute(int, "x")
+    assert [type(error) for error in errors] == [ValueError]
 
 
 def test_reload_resizes_a_live_pool_and_starts_its_queued_tasks(tmp_path, monkeypatch):

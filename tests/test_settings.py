@@ -1,7 +1,10 @@
+import json
 import sys
+import tomllib
 from datetime import timedelta
 
 import pytest
+import yaml
 
 from pyworkq import Registry
 
@@ -70,6 +73,22 @@ SAME = {
     "case.yaml": YAML.replace("fixed", "FIXED").replace("caller", "Caller").replace("2m", "2M"),
     "quoted.yaml": YAML.replace(": 30,", ': "30",').replace(": 6", ": ' 6 '"),
     "quoted.toml": TOML.replace("= 30", '= "30"'),
+    "cr.yaml": YAML.replace("\n", "\r"),
+    "cr.toml": TOML.replace("\n", "\r"),
+    "no-break-spaces.yaml": YAML.replace(" ", "\xa0"),
+    "no-break-spaces.toml": TOML.replace(" ", "\xa0"),
+    "space-before-colon.yaml": YAML.replace(":", "\u202f:"),
+    "zero-width.yaml": YAML.replace("size", "\u200bsize"),
+    "tabs-between.yaml": YAML.replace(": ", ":\t").replace("\n", "\t\n"),
+    "markers.yaml": f"---\n{YAML}---\n",
+    "pools.json": json.dumps(tomllib.loads(TOML), indent="\t"),
+    "node.yaml": YAML.replace("processors", "node.processors"),
+    "fraction.yaml": YAML.replace("processors: 6", "node: {name: a, processors: 5.25}"),
+    "constructor.yaml": YAML.replace("size: 30", "max_workers: 30")
+    .replace("max:", "max_workers:")
+    .replace("core:", "core_workers:")
+    .replace("min:", "core_workers:"),
+    "addresses.toml": f"hosts = {['10.0.0.1'] * 100}\n{TOML}",
     "not-octal.yaml": YAML.replace("size: 30", "size: 030"),
     "merged.yaml": YAML.replace("index: {", "index: {<<: &big {size: 30}, ")
     .replace("fixed, size: 30", "fixed")
@@ -109,10 +128,71 @@ def test_a_pool_may_have_a_name_that_yaml_reads_as_a_boolean(tmp_path):
     assert "no" in load(tmp_path, "a.yaml", "thread_pool: {no: {type: cached}}")
 
 
+NODE = """\
+cluster.name: shop
+cluster.thread_pool.snapshot.max: 3
+node:
+  name: ${HOSTNAME}
+  roles: [data, ingest]
+  processors: 16
+discovery.type: single-node
+index.number_of_shards: 1
+search.max_buckets: 20000
+xpack.security.crypto.thread_pool.size: 2
+plugins.security.nodes_dn:
+  - "CN=a.example.com"
+processes: 3
+threads: 4
+thread_pool:
+  write.queue_size: 2000
+  force_merge.queue_size: 10
+  management.max: 7
+  search_coordination: {size: 3}
+"""
+
+
+def test_a_current_node_file_is_read_among_its_other_keys(tmp_path):
+    with load(tmp_path, "elasticsearch.yml", NODE) as registry:
+        stats = {name: registry[name].stats() for name in {*registry} - {*Registry()} | {"write"}}
+    assert {name: (pool.max_workers, pool.queue_size) for name, pool in stats.items()} == {
+        "write": (16, 2000),
+        "force_merge": (2, 10),
+        "management": (7, None),
+        "search_coordination": (3, 1000),
+    }
+
+
+def test_a_pool_with_a_type_takes_nothing_from_a_server_pool_of_its_name():
+    registry = Registry({"processors": 2, "thread_pool.analyze.type": "fixed"})
+    assert arguments(registry, "analyze").items() >= {"size": 10, "queue_size": None}.items()
+
+
+def test_pools_with_the_same_defaults_are_set_apart():
+    registry = Registry({"processors": 2, "thread_pool.warmer.max": 9})
+    assert arguments(registry, "snapshot")["max"] == 1
+
+
+def test_another_programs_keys_need_not_be_text():
+    assert Registry({404: "missing", "pages": {500: "broken"}, "processors": 3}).processors == 3
+
+
 MISTAKES = [
+    ("node.procesors: 2", "'node.procesors'", "did you mean 'node.processors'"),
+    ("nodes: {processors: 2}", "'nodes.processors'", "did you mean 'node.processors'"),
+    ("node_processors: 2", "'node_processors'", "did you mean 'node.processors'"),
+    ("node.thread_pool.get.size: 2", "'node.thread_pool.get.size'", "did you mean 'thread_pool'"),
+    ("thread.pool.get.size: 2", "'thread.pool.get.size'", "did you mean 'threadpool'"),
+    ("Thread-Pool.get.size: 2", "'Thread-Pool.get.size'", "did you mean 'threadpool'"),
+    ("processors: 2\nnode.processors: 2", "'node.processors' at line 2", "duplicate of"),
+    ("node.processors: ${CPUS}", "'node.processors'", "not '${CPUS}'"),
+    ("thread_pool.search.min_queue_size: 5", ".min_queue_size'", "unknown key"),
+    ("thread_pool.estimated_time_interval: 0", ".estimated_time_interval'", "pool settings"),
+    ("thread_pool.get: {size: 1, max_workers: 1}", ".max_workers'", "duplicate of"),
+    ("thread_pool.get.core_workers: 1", ".core_workers'", "fixed has no such setting"),
+    ("thread_pool.get:\n  size:30", "'thread_pool.get'", "a space after the colon"),
     ("procesors: 2", "'procesors'", "did you mean 'processors'"),
-    ("thread_pools: {get: {size: 2}}", "'thread_pools'", "did you mean 'thread_pool'"),
-    ("index: {size: 2}", "'index'", "did you mean 'thread_pool.index.size'"),
+    ("thread_pools: {get: {size: 2}}", "'thread_pools.get'", "did you mean 'thread_pool'"),
+    ("index: {size: 2}", "'index.size'", "did you mean 'thread_pool.index.size'"),
     ("thread_pool.index.sise: 2", "'thread_pool.index.sise'", "did you mean 'size'"),
     ("thread_pool.index.SIZE: 2", "'thread_pool.index.SIZE'", "did you mean 'size'"),
     ("thread_pool.index.kind: fixed", "'thread_pool.index.kind'", "did you mean 'type'"),
@@ -127,10 +207,14 @@ MISTAKES = [
     ("thread_pool.warmer.keep_alive: 30", ".keep_alive'", "needs a unit; did you mean '30s'"),
     ("thread_pool.warmer.keep_alive: -3s", ".keep_alive'", "expected a duration"),
     ("thread_pool.warmer.keep_alive: 1:30", ".keep_alive'", "expected a duration"),
-    ("thread_pool.warmer: {core: 9, max: 2}", ".core' (9)", "above 'thread_pool.warmer.max' (2)"),
-    ("thread_pool.generic.max: 2", "'thread_pool.generic.max' (2)", "the default core (4)"),
-    ("thread_pool.a: {type: blocking, min: 3, size: 2}", ".min' (3)", ".size' (2)"),
-    ("processors: 0", "'processors'", "whole number from 1"),
+    ("thread_pool.warmer: {core: 9, max: 2}", ".core' at line 1 (9)", ".max' at line 1 (2)"),
+    ("thread_pool.generic.max: 2", ".max' at line 1 (2)", "the default core (4)"),
+    (
+        "thread_pool.a: {type: blocking, min: 3, size: 2}",
+        ".min' at line 1 (3)",
+        ".size' at line 1 (2)",
+    ),
+    ("processors: 0", "'processors'", "a number above 0"),
     ("thread_pool.get.size: 0", ".size'", "whole number from 1"),
     ("thread_pool.get.size: 2.5", ".size'", "whole number"),
     ("thread_pool.get.size: true", ".size'", "whole number"),
@@ -142,14 +226,14 @@ MISTAKES = [
     ("thread_pool.get: 5", "'thread_pool.get'", "expected a mapping"),
     ("thread_pool.a.b.size: 5", "'thread_pool.a.b.size'", "no dot in the pool's name"),
     ("thread_pool:\n get: {size: 1, size: 2}", "'thread_pool.get.size'", "duplicate key"),
-    ("thread_pool:\n get: {size: 1}\n get: {queue: 2}", "'thread_pool.get'", "at line 3"),
+    ("thread_pool:\n get: {size: 1}\n get: {queue: 2}", "'thread_pool.get'", "line 3"),
     ("thread_pool.get: {queue: 1, queue_size: 1}", ".queue_size'", "duplicate of"),
     ("thread_pool.get.size: 1\nthreadpool: {get: {size: 1}}", "'threadpool.get.size'", "duplicate"),
     ("processors: !!python/object/apply:os.getpid []", "line 1", "not allowed"),
     ("- processors", "expected a mapping", "['processors']"),
     ("processors: [", "not valid YAML", "line 1"),
     ("processors: " + "[" * 600, "nested", "too deeply"),
-    ("thread_pool: &loop {a: *loop}", "nested", "too deeply"),
+    ("thread_pool: &loop {a: *loop}", "line 1", "no anchor 'loop' ends before"),
 ]
 
 
@@ -164,6 +248,46 @@ def test_a_mistake_names_the_file_the_key_and_the_remedy(tmp_path, text, key, ad
     assert len(message) < 500
 
 
+BLOCK = """\
+cluster.name: shop
+thread_pool:
+  write:
+    size: 30
+
+    queue_size: 500
+  search:
+    size: 12
+"""
+SLIPS = [
+    ("cluster.name: ", "cluster.name:", 1, "a space after the colon"),
+    ("thread_pool:", "thread_pool", 2, "a space after the colon"),
+    ("size: 30", "size:30", 4, "a space after the colon"),
+    ("size: 30", "size = 30", 4, "a space after the colon"),
+    ("size: 30", "size\uff1a30", 4, "a space after the colon"),
+    ("size: 30", "size: '30", 4, "end of stream"),
+    ("size: 30", "size: 30\x1a", 4, "character '.x1a'"),
+    ("size: 30", "size: 3O", 4, "whole number"),
+    ("size: 500", "size:500", 6, "a space after the colon"),
+    ("    queue", "\tqueue", 6, "not tabs"),
+    ("    queue", "     queue", 6, "indentation"),
+    ("    queue", "   queue", 6, "indentation"),
+    ("  search:", "---\nsearch:", 8, "second document"),
+]
+
+
+@pytest.mark.parametrize("libyaml", [True, False])
+@pytest.mark.parametrize(("right", "wrong", "line", "cause"), SLIPS)
+def test_a_slip_is_blamed_on_its_line(tmp_path, monkeypatch, libyaml, right, wrong, line, cause):
+    if not libyaml:
+        monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
+    with pytest.raises(ValueError, match=f"line {line}: .*{cause}"):
+        load(tmp_path, "a.yaml", BLOCK.replace(right, wrong))
+
+
+def numbered(line, count):
+    return "".join(line.format(n) for n in range(count))
+
+
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 BAD_FILES = {
     "twice.toml": ("[thread_pool.get]\nsize = 1\nsize = 2\n", "duplicate key.*'size = 2'"),
@@ -175,8 +299,28 @@ BAD_FILES = {
     "unquoted.toml": ("thread_pool.warmer.keep_alive = 2m\n", "not valid TOML.*keep_alive"),
     "deep.toml": ("a." * 400_000 + "a = 1", "nested too deeply"),
     "laughs.yaml": (LAUGHS, "aliases expand"),
+    # Each of these would be slow or large to parse. Its end shows that it is refused before that.
+    "dotted.toml": (numbered("k{}" + ".a" * 190 + "=1\n", 2500) + "?", "line 1: .*too deeply"),
+    "tables.toml": (numbered("[k{}.a.a.a]\n", 50_000) + "?", "line 4001: .*20,000 keys"),
+    "behind-a-string.toml": ("a = ['''\n#''', {" + "a." * 9000 + "?", "line 2: .*too deeply"),
+    "number.toml": ("\na = 0x" + "f" * 900_000 + "?", "line 2: .*longer than 500"),
+    "number.json": ('{"a":\n' + "9" * 900_000 + "?", "line 2: .*longer than 500"),
+    "deep.json": ("[" * 900_000, "line 1: .*too deeply"),
+    "many.json": ("[" + "{}," * 300_000 + "?", "20,000 keys"),
+    "many.yaml": ("- a\n" * 200_000 + "]", "line 20000: .*20,000 keys"),
+    "long-alias.yaml": (f"a: &a {'x' * 900_000}\nb: [*a, *a]\n]", "line 2: .*aliases expand"),
+    "merges.yaml": (
+        "a: &a\n" + numbered(" k{}: 1\n", 5000) + "b: {<<: [*a, *a]}\n]",
+        "line 5002: .*aliases expand",
+    ),
+    "directives.yaml": (numbered("%TAG !{}! a\n", 50_000), "100 '%' directives"),
+    "twice.json": ('{"processors": 1, "processors": 2}', "duplicate key 'processors'"),
+    "comment.json": ("{\n// none\n}", "line 2: not valid JSON"),
+    "extra-comma.json": ('{\n"a": 1,\n\n}', "line 2: .*comma"),
+    "no-comma.json": ('{\n"a": 1\n"b": 2}', "line 2: .*',' delimiter"),
+    "latin1.toml": (b"processors = 1\r\n# caf\xe9\r\n", "line 2: .*UTF-8"),
     "utf16.yaml": (YAML.encode("utf-16"), "UTF-8"),
-    "pools.ini": ("", r"\.toml, \.yaml or \.yml"),
+    "pools.ini": ("", r"\.toml, \.yaml, \.yml or \.json"),
     "large.toml": ("#" * 1_000_001, "1 MB"),
 }
 
@@ -205,6 +349,7 @@ def test_a_path_in_place_of_a_mapping_points_to_from_file():
 
 def test_only_yaml_needs_pyyaml(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "yaml", None)
+    monkeypatch.delitem(sys.modules, "pyworkq._named.settings_yaml", raising=False)
     assert load(tmp_path, "a.toml", TOML).processors == 6
     with pytest.raises(ImportError, match=r"pyworkq\[yaml\]"):
         load(tmp_path, "a.yaml", YAML)

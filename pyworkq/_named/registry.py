@@ -2,13 +2,16 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pyworkq import pools
+from pyworkq import _checks, pools
+from pyworkq._drain import Drained, drain_all
+from pyworkq._engine import Task
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._named.settings import PoolSettings, Settings, parse_settings
+from pyworkq._named.defaults import PoolSettings
+from pyworkq._named.settings import Settings, parse_settings
 from pyworkq._named.settings_file import read_settings_file
 from pyworkq._named.settings_values import nearest
 
@@ -26,6 +29,7 @@ _SIZES = {
 class Registry(Mapping[str, ThreadPoolExecutor]):
     """The built-in pools and those that `settings` adds, by name. Each is made on first use.
 
+    Every pool gets `on_error` and `copy_context`, which are as for `ThreadPoolExecutor`.
     Raises `ValueError` for any mistake in the settings. Leaving a `with` block shuts all down.
     """
 
@@ -33,7 +37,16 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        on_error: Callable[[Task, BaseException], object] | None = None,
+        copy_context: bool = False,
+    ) -> None:
+        _checks.optional_handler("on_error", on_error)
+        # Never wrapped: a pool must see that a handler is a method, to let its owner be freed.
+        self._options: dict[str, Any] = {"on_error": on_error, "copy_context": copy_context}
         self._source: Mapping[str, Any] | Path = {} if settings is None else _as_mapping(settings)
         self._settings = _load(self._source)
         # Re-entrant, so that a signal handler can reload. Guards every attribute.
@@ -42,9 +55,15 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
         self._shut_down = False
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a .toml, .yaml or .yml file of at most 1 MB. YAML needs the `yaml` extra."""
-        registry = cls()
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        on_error: Callable[[Task, BaseException], object] | None = None,
+        copy_context: bool = False,
+    ) -> Self:
+        """Read a .toml, .yaml, .yml or .json file of at most 1 MB. YAML needs the `yaml` extra."""
+        registry = cls(on_error=on_error, copy_context=copy_context)
         # Absolute, for a reload after chdir(); not resolved, since deploys swap symbolic links.
         registry._apply(Path(path).absolute())
         return registry
@@ -62,7 +81,7 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
                     raise KeyError(f"no pool is named {name!r}; did you mean {meant!r}?")
                 if self._shut_down:
                     raise RuntimeError(f"cannot start the pool {name!r} after shutdown")
-                return self._pools.setdefault(name, _build(name, self._settings.pools[name]))
+                return self._pools.setdefault(name, self._build(name))
             return self._pools[name]
 
     def __contains__(self, name: object) -> bool:
@@ -85,20 +104,40 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Stop every pool's intake, then wait for all. The arguments are as for one pool."""
-        with self._lock:
-            self._shut_down = True
-            started = list(self._pools.values())
+        started = self._stop_making_pools()
         for pool in started:
             pool.shutdown(wait=False, cancel_futures=cancel_futures)
         if wait:
             for pool in started:
                 pool.shutdown()
 
+    def drain(self, timeout: float | None) -> Drained:
+        """Drain every pool, as `ThreadPoolExecutor.drain` does one, within one `timeout`."""
+        timeout = _checks.seconds("timeout", timeout)
+        started = self._stop_making_pools()
+        for pool in started:
+            if pool._core is None:  # under gevent it is the stdlib's, and this says so
+                pool.drain(timeout)
+        return drain_all([pool._core for pool in started], timeout)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.shutdown()
+
+    def _build(self, name: str) -> ThreadPoolExecutor:
+        settings = self._settings.pools[name]
+        pool: ThreadPoolExecutor = getattr(pools, settings.kind)(
+            **settings.arguments, **self._options, thread_name_prefix=name
+        )
+        return pool
+
+    def _stop_making_pools(self) -> list[ThreadPoolExecutor]:
+        """Return those that were made."""
+        with self._lock:
+            self._shut_down = True
+            return list(self._pools.values())
 
     def _apply(self, source: Mapping[str, Any] | Path) -> None:
         settings = _load(source)
@@ -130,13 +169,6 @@ def _load(source: Mapping[str, Any] | Path) -> Settings:
 
 def _label(source: Mapping[str, Any] | Path) -> str:
     return str(source) if isinstance(source, Path) else "settings"
-
-
-def _build(name: str, settings: PoolSettings) -> ThreadPoolExecutor:
-    pool: ThreadPoolExecutor = getattr(pools, settings.kind)(
-        **settings.arguments, thread_name_prefix=name
-    )
-    return pool
 
 
 def _sizes(settings: PoolSettings) -> dict[str, Any]:

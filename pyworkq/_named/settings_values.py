@@ -1,14 +1,27 @@
 """Reads one setting's value. Each reader raises a `ValueError` that says what it expected."""
 
 import difflib
+import math
 import re
 import reprlib
 from collections.abc import Collection
 from datetime import timedelta
+from typing import Self
 
 _MAX_COUNT = 1_000_000_000
 _UNIT_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _POLICIES = ("abort", "caller", "caller_runs", "discard", "discard_oldest", "block")
+
+
+class KeyAtLine(str):
+    """A key that knows its line in the file."""
+
+    line: int
+
+    def __new__(cls, text: str, line: int) -> Self:
+        key = super().__new__(cls, text)
+        key.line = line
+        return key
 
 
 def suggest(word: str, valid: Collection[str]) -> str:
@@ -43,6 +56,14 @@ def read_count(value: object, least: int, hint: str = "") -> int:
     return int(text)
 
 
+def read_processors(value: object) -> int:
+    """Round a fraction up, as for a container's quota."""
+    text = _text(value)
+    if not re.fullmatch(r"\+?[0-9]{1,6}(\.[0-9]{1,20})?", text) or float(text) == 0:
+        raise ValueError(f"expected a number above 0, such as 4 or 1.5, not {reprlib.repr(value)}")
+    return math.ceil(float(text))
+
+
 def read_queue_size(value: object) -> int | None:
     if value is None or _text(value) in ("-1", "unbounded"):
         return None
@@ -64,7 +85,7 @@ def read_duration(value: object) -> float:
     # By its first letters: by likeness, "mins" would be nearest to "ms".
     meant = "ms" if unit.startswith(("ms", "mil")) else unit[:1]
     spelling = number + (meant if meant in _UNIT_MILLISECONDS else "s")
-    problem = f"unknown unit in {value!r}" if unit else f"{value!r} needs a unit"
+    problem = f"unknown unit in {value!r:.80}" if unit else f"{value!r:.80} needs a unit"
     raise ValueError(
         f"{problem}; did you mean {spelling!r}? Valid: {', '.join(_UNIT_MILLISECONDS)}"
     )
