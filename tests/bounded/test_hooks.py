@@ -272,7 +272,8 @@ def test_no_worker_calls_a_factory_while_a_task_waits_for_it(make_pool):
 
     pool = make_pool(60, core_workers=20, thread_factory=factory)
     pool.prestart()
-    for size in 20, 60:
-        barrier = threading.Barrier(size)
-        assert sorted(pool.map(barrier.wait, [PATIENCE] * size)) == list(range(size))
+    meetings = {size: threading.Barrier(size).wait for size in (20, 60)}  # kept from the workers
+    for size, meet in meetings.items():
+        futures = [pool.submit(meet, PATIENCE) for _ in range(size)]
+        assert sorted(future.result() for future in futures) == list(range(size))
     assert callers == {threading.current_thread()}
