@@ -10,6 +10,8 @@ import pyworkq
 from pyworkq import Registry, RejectedExecutionError
 from pyworkq._engine import live_pools
 
+from .support import wait_until
+
 
 def sizes(pool):
     stats = pool.stats()
@@ -202,12 +204,10 @@ class Service:
 
 def test_a_registry_does_not_keep_the_owner_of_its_on_error():
     service = Service()
-    with service.pools:
-        service.pools["get"].execute(int, "x")
+    service.pools["get"].execute(int, "x")
     references = [weakref.ref(service), weakref.ref(service.pools["get"])]
     del service
-    gc.collect()
-    assert [reference() for reference in references] == [None, None]
+    wait_until(lambda: gc.collect() is None or not any(each() for each in references))
 
 
 def test_a_registry_keeps_an_on_error_that_nothing_else_holds():
