@@ -22,6 +22,7 @@ struct pwq_loop {
     uint64_t arguments[PWQ_MAX_ARGUMENTS];
     uint64_t size, chunk;
     uint32_t team;
+    pwq_watch watch;
     pwq_pool *pool; /* published by `enlisted`, and to each helper by its push */
 
     char apart_next[PWQ_CACHE_LINE];
@@ -52,6 +53,10 @@ pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *argument
     pwq_store_relaxed(&loop->unfinished, size);
     pwq_store_relaxed(&loop->references, 1);
     return loop;
+}
+
+void pwq_loop_watch(pwq_loop *loop, pwq_watch watch) {
+    loop->watch = watch;
 }
 
 void pwq_loop_release(pwq_loop *loop) {
@@ -85,13 +90,34 @@ static bool claim(pwq_loop *loop, uint64_t *start, uint64_t *stop) {
     return true;
 }
 
-static void run_chunks(pwq_loop *loop) {
-    uint64_t arguments[PWQ_MAX_ARGUMENTS], finished = 0;
-    memcpy(arguments, loop->arguments, sizeof arguments);
-    while (claim(loop, &arguments[0], &arguments[1])) {
+/* Claims all that is left, and returns how many indices that is. */
+static uint64_t claim_rest(pwq_loop *loop) {
+    uint64_t step = loop->chunk ? loop->chunk : 1, end = (loop->size + step - 1) / step;
+    uint64_t next = pwq_exchange(&loop->next, end);
+    return next < end ? loop->size - next * step : 0;
+}
+
+/* Runs the claimed chunk in `arguments` and any more. Returns how many indices it has dealt with.
+ */
+static uint64_t run_share(pwq_loop *loop, uint64_t *arguments) {
+    pwq_job *job = loop->watch.job;
+    pwq_alarm alarm = job ? loop->watch.begin(job) : NULL;
+    uint64_t finished = 0;
+    do {
         pwq_function_call(&loop->function, arguments);
         finished += arguments[1] - arguments[0];
-    }
+    } while (!(job && (*alarm || pwq_job_failed(job))) &&
+             claim(loop, &arguments[0], &arguments[1]));
+    if (!job)
+        return finished;
+    loop->watch.end(job, alarm);
+    return pwq_job_failed(job) ? finished + claim_rest(loop) : finished;
+}
+
+static void run_chunks(pwq_loop *loop) {
+    uint64_t arguments[PWQ_MAX_ARGUMENTS];
+    memcpy(arguments, loop->arguments, sizeof arguments);
+    uint64_t finished = claim(loop, &arguments[0], &arguments[1]) ? run_share(loop, arguments) : 0;
     /* This chain of subtractions carries every chunk's writes to the leader. */
     if (pwq_sub(&loop->unfinished, finished) == finished)
         pwq_task_end(&loop->progress, PWQ_FINISHED);

@@ -41,7 +41,14 @@ typedef struct pwq_job {
     /* Drops the pool's reference to an ended task. NULL if only the interpreter can do that. */
     void (*release)(struct pwq_task *task);
     struct pwq_task *next_spent;
+    /* Set during `run` if it fails, and only if there is no `release`. The task is then left
+     * running, for the interpreter to complete and end. */
+    pwq_atomic_word error;
 } pwq_job;
+
+static inline bool pwq_job_failed(pwq_job *job) {
+    return pwq_load(&job->error) != 0;
+}
 
 typedef struct pwq_task {
     pwq_atomic_u32 state;

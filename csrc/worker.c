@@ -222,6 +222,8 @@ static void list_as_spent(pwq_pool *pool, pwq_task *task) {
 static bool run_job(pwq_worker *worker, pwq_task *task) {
     pwq_job *job = task->job;
     job->run(job);
+    if (pwq_job_failed(job))
+        return true;
     pwq_worker_complete(worker, false);
     uint32_t before = pwq_task_end(task, PWQ_FINISHED | PWQ_JOB_RAN);
     bool watched = !job->release && (before & (PWQ_WATCHED | PWQ_DONE)) == PWQ_WATCHED;

@@ -14,7 +14,7 @@ cdef class NativeCall:
         raise NotImplementedError
 
     cdef void release(self) noexcept:
-        """Let go of the arguments, once the job has run or never will. Called once at most."""
+        """Let go of the arguments, once the job has run or never will. May be repeated."""
 
 
 cdef class NativeCallable:

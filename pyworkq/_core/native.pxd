@@ -1,7 +1,8 @@
-# Declarations for native tasks: csrc/function.h, loop.h and group.h, which say what each does.
+# Declarations for native tasks: the headers named here say what each does.
+from cpython.object cimport PyObject
 from libc.stdint cimport uint8_t, uint32_t, uint64_t, uintptr_t
 
-from csrc cimport cbool, pwq_atomic_u64, pwq_hazards, pwq_pool, pwq_status
+from csrc cimport cbool, pwq_atomic_u64, pwq_hazards, pwq_job, pwq_pool, pwq_status
 
 cdef extern from "function.h" nogil:
     enum:
@@ -18,9 +19,15 @@ cdef extern from "function.h" nogil:
 
 cdef extern from "loop.h" nogil:
     ctypedef struct pwq_loop
+    ctypedef void **pwq_alarm
+    ctypedef struct pwq_watch:
+        pwq_job *job
+        pwq_alarm (*begin)(pwq_job *job) noexcept nogil
+        void (*end)(pwq_job *job, pwq_alarm alarm) noexcept nogil
     pwq_loop *pwq_loop_create(
         const pwq_function *function, const uint64_t *arguments, uint64_t size, uint64_t chunk,
         uint32_t team)
+    void pwq_loop_watch(pwq_loop *loop, pwq_watch watch)
     void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine)
     void pwq_loop_lead(pwq_loop *loop)
     void pwq_loop_dismiss(pwq_loop *loop)
@@ -35,3 +42,25 @@ cdef extern from "group.h" nogil:
     pwq_status pwq_group_submit(pwq_group *group, pwq_callback function, void *argument)
     cbool pwq_group_wait(pwq_group *group, uint64_t deadline)
     uint64_t pwq_exchange_u64 "pwq_exchange" (pwq_atomic_u64 *at, uint64_t value)
+
+cdef extern from "mutex.h" nogil:
+    ctypedef struct pwq_mutex:
+        pass
+    void pwq_mutex_lock(pwq_mutex *mutex)
+    void pwq_mutex_unlock(pwq_mutex *mutex)
+
+cdef extern from "task.h" nogil:
+    cbool pwq_job_failed(pwq_job *job)
+
+cdef extern from "Python.h" nogil:
+    bint Py_IsInitialized()
+
+cdef extern from "native_glue.h":
+    pwq_job *this_threads_job
+    pwq_alarm raised_exception_slot() nogil
+    void give_error(pwq_job *job, object error)
+    object take_error(pwq_job *job)
+    int *int_member(object obj, PyObject *descriptor)
+    bint is_c_property(PyObject *descriptor)
+    void *hold_library(uintptr_t address) nogil
+    void release_library(void *library)

@@ -1,5 +1,9 @@
 # A C function that has been wrapped, and one call of it.
 
+from cpython.mem cimport PyMem_Malloc
+
+include "native_errors.pxi"
+
 cdef enum:
     INLINE_WORDS = 4
 
@@ -13,12 +17,14 @@ cdef struct CallJob:
 
 cdef void run_call(pwq_job *job) noexcept nogil:
     cdef CallJob *call = <CallJob *>job
+    cdef pwq_alarm raised = begin_watch(job)
     call.words[0] = pwq_function_call(call.function, call.words)
+    end_watch(job, raised)
 
 
 @cython.final
 cdef class FunctionCall(NativeCall):
-    cdef HeldBuffer *buffers
+    cdef Hold *holds
     cdef char result_kind
     cdef uint8_t result_size
     cdef CallJob call
@@ -27,19 +33,17 @@ cdef class FunctionCall(NativeCall):
         return value_of_word(self.result_kind, self.result_size, self.call.words[0])
 
     cdef void release(self) noexcept:
-        release_buffers(&self.buffers)
+        release_holds(&self.holds)
 
     def __dealloc__(self):
-        release_buffers(&self.buffers)
+        release_holds(&self.holds)
         if self.call.words != &self.call.inline_words[0]:
             PyMem_Free(self.call.words)
 
 
 cdef call_here(NativeCallable fn, tuple args, dict kwargs):
     call = fn.prepare(items_of(args), len(args), tuple(kwargs) if kwargs else None)
-    cdef pwq_job *job = call.job
-    with nogil:
-        job.run(job)
+    run_job_here(call.job)
     return call.result()
 
 
@@ -56,6 +60,7 @@ cdef class NativeFunction(NativeCallable):
     cdef tuple defaults  # of the last parameters
     cdef object described  # a pyworkq._native.c_types.Signature
     cdef object owner  # whatever keeps the code alive
+    cdef void *library  # which a cffi function does not
     cdef readonly str __name__
     cdef object __weakref__
 
@@ -81,6 +86,12 @@ cdef class NativeFunction(NativeCallable):
         if refusal != NULL:
             raise NotImplementedError(refusal.decode("ascii"))
         self.described, self.defaults, self.__name__, self.owner = described, defaults, name, owner
+        with nogil:
+            self.library = hold_library(address)
+
+    def __dealloc__(self):
+        if self.library != NULL:
+            release_library(self.library)
 
     @property
     def signature(self):
@@ -100,13 +111,14 @@ cdef class NativeFunction(NativeCallable):
         return call_here(self, args, kwargs)
 
     cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
+        ensure_unraisable_hook()
         cdef FunctionCall call = FunctionCall.__new__(FunctionCall)
         call.call.words = &call.call.inline_words[0]
         if self.function.count > INLINE_WORDS:
             call.call.words = <uint64_t *>PyMem_Malloc(self.function.count * sizeof(uint64_t))
             if call.call.words == NULL:
                 raise MemoryError()
-        self.convert(0, arguments, positional, keywords, call.call.words, &call.buffers)
+        self.convert(0, arguments, positional, keywords, call.call.words, &call.holds)
         call.result_kind, call.result_size = self.result_type.kind, self.result_type.size
         call.call.function = &self.function
         call.call.job.run = run_call
@@ -115,7 +127,7 @@ cdef class NativeFunction(NativeCallable):
 
     cdef int convert(
         self, int first, PyObject **arguments, Py_ssize_t given, keywords, uint64_t *words,
-        HeldBuffer **held,
+        Hold **holds,
     ) except -1:
         """Fill `words` for the parameters from `first` on."""
         cdef int i = first, count = self.function.count
@@ -138,7 +150,7 @@ cdef class NativeFunction(NativeCallable):
                 if wanted.kind == KIND_REAL:
                     words[i] = real_word(wanted, value)
                 elif wanted.kind == KIND_POINTER:
-                    words[i] = pointer_word(wanted, value, held)
+                    words[i] = pointer_word(wanted, value, holds)
                 else:
                     words[i] = integer_word(wanted, value)
         except (TypeError, ValueError, OverflowError) as error:

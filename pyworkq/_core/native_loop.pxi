@@ -18,7 +18,7 @@ cdef void run_loop(pwq_job *job) noexcept nogil:
 
 @cython.final
 cdef class LoopCall(NativeCall):
-    cdef HeldBuffer *buffers
+    cdef Hold *holds
     cdef LoopJob call
     cdef uint32_t generation
 
@@ -28,12 +28,12 @@ cdef class LoopCall(NativeCall):
     cdef void release(self) noexcept:
         if self.generation == fork_generation:  # or else the pool's locks may be held for ever
             pwq_loop_dismiss(self.call.loop)
-        release_buffers(&self.buffers)
+        release_holds(&self.holds)
 
     def __dealloc__(self):
         if self.call.loop != NULL:
             pwq_loop_release(self.call.loop)
-        release_buffers(&self.buffers)
+        release_holds(&self.holds)
 
 
 @cython.final
@@ -71,15 +71,17 @@ cdef class Loop(NativeCallable):
         size = PyNumber_Index(<object>arguments[0])
         if not 0 <= size <= largest:
             raise OverflowError(f"n must be from 0 to {largest} for {self.body.described}")
+        ensure_unraisable_hook()
         cdef LoopCall call = LoopCall.__new__(LoopCall)
         words[0] = words[1] = 0
-        self.body.convert(2, arguments + 1, positional - 1, keywords, words, &call.buffers)
+        self.body.convert(2, arguments + 1, positional - 1, keywords, words, &call.holds)
         call.call.loop = pwq_loop_create(&self.body.function, words, size, self.chunk, self.team)
         if call.call.loop == NULL:
             raise MemoryError()
         call.generation = fork_generation
         call.call.job.run = run_loop
         call.job = &call.call.job
+        pwq_loop_watch(call.call.loop, pwq_watch(call.job, begin_watch, end_watch))
         return call
 
 

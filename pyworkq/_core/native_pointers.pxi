@@ -1,13 +1,7 @@
-# Pointer arguments: what may be passed for one, and holding its memory in place.
+# Pointer arguments: what may be passed for one.
 
-from cpython.buffer cimport (
-    PyBUF_FULL_RO,
-    PyBuffer_IsContiguous,
-    PyBuffer_Release,
-    PyObject_CheckBuffer,
-    PyObject_GetBuffer,
-)
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.buffer cimport PyBuffer_IsContiguous, PyObject_CheckBuffer
+from cpython.number cimport PyNumber_Check
 from cpython.pycapsule cimport (
     PyCapsule_CheckExact,
     PyCapsule_GetName,
@@ -16,31 +10,7 @@ from cpython.pycapsule cimport (
 )
 from cpython.sequence cimport PySequence_Check
 
-
-cdef struct HeldBuffer:
-    Py_buffer view
-    HeldBuffer *next
-
-
-cdef void release_buffers(HeldBuffer **held) noexcept:
-    cdef HeldBuffer *first
-    while held[0] != NULL:
-        first, held[0] = held[0], held[0].next
-        PyBuffer_Release(&first.view)
-        PyMem_Free(first)
-
-
-cdef Py_buffer *hold_buffer(value, HeldBuffer **held) except NULL:
-    cdef HeldBuffer *buffer = <HeldBuffer *>PyMem_Malloc(sizeof(HeldBuffer))
-    if buffer == NULL:
-        raise MemoryError()
-    try:
-        PyObject_GetBuffer(value, &buffer.view, PyBUF_FULL_RO)
-    except BaseException:
-        PyMem_Free(buffer)
-        raise
-    buffer.next, held[0] = held[0], buffer
-    return &buffer.view
+include "native_holds.pxi"
 
 
 def open_capsule(candidate):
@@ -52,40 +22,42 @@ def open_capsule(candidate):
     return address, "" if name == NULL else name.decode("utf-8", "replace")
 
 
-cdef uint64_t pointer_word(const ValueType *wanted, value, HeldBuffer **held) except? 0xBAD:
+cdef uint64_t pointer_word(const ValueType *wanted, value, Hold **holds) except? 0xBAD:
     if value is None:
         return 0
-    if PyObject_CheckBuffer(value) and not is_integer_scalar(value):
-        return buffer_word(wanted, value, hold_buffer(value, held))
-    if PyIndex_Check(value) and type(value) is not bool:
+    if PyObject_CheckBuffer(value):
+        return buffer_word(wanted, value, holds)
+    if isinstance(value, int) and type(value) is not bool:
         return integer_word(wanted, value)
     if PyCapsule_CheckExact(value):
         return <uintptr_t>PyCapsule_GetPointer(value, PyCapsule_GetName(value))
-    return foreign_word(wanted, value)
+    return foreign_word(wanted, value, holds)
 
 
-cdef inline bint is_integer_scalar(value) noexcept:
-    """NumPy's integers have a buffer, but stand for addresses. Its arrays are sequences."""
-    return PyIndex_Check(value) and not PySequence_Check(value)
+cdef uint64_t foreign_word(const ValueType *wanted, value, Hold **holds) except? 0xBAD:
+    from pyworkq._native.sources import foreign_pointer, kept_alive_by
 
-
-cdef uint64_t foreign_word(const ValueType *wanted, value) except? 0xBAD:
-    from pyworkq._native.sources import foreign_pointer
-
+    hold_targets(kept_alive_by(value), holds, set())
     address, item = foreign_pointer(value)
     if item.kind != "v" and not items_match(wanted, ord(item.kind), item.size):
         raise TypeError(f"cannot point to {item.text}")
     return address
 
 
-cdef uint64_t buffer_word(const ValueType *wanted, value, Py_buffer *view) except? 0xBAD:
+cdef uint64_t buffer_word(const ValueType *wanted, value, Hold **holds) except? 0xBAD:
+    cdef Py_buffer *view = hold_buffer(value, holds)
+    # NumPy's scalars have a buffer, of a copy. Its arrays are sequences, even without dimensions.
+    if view.readonly and PyNumber_Check(value) and not PySequence_Check(value):
+        raise TypeError(
+            f"cannot point to a {type(value).__name__} scalar; pass an array, or an address as int"
+        )
     cdef const char *format = view.format
     if format == NULL:
         format = b"B"
     # Every supported platform is little-endian.
     cdef const char *code = format + (format[0] in b"@=<")
     if view.ndim == 0 and (code[0] in b"&XPz" or (code[0] == c'Z' and code[1] == 0)):
-        return foreign_word(wanted, value)  # a ctypes pointer, whose buffer holds only an address
+        return foreign_word(wanted, value, holds)  # a ctypes pointer: its buffer is only an address
     if code[0] == c'O':
         raise TypeError("cannot point to Python objects, which need the GIL")
     if not items_match(wanted, kind_of_code(code), view.itemsize):

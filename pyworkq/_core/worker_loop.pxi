@@ -118,6 +118,8 @@ cdef int conclude(Pool pool, FutureBase future, outcome, bint failed, uint32_t b
 cdef int attend_to(Worker worker, pwq_step step, pwq_task *task) except -1:
     """The steps that need the GIL but run no task."""
     if step == PWQ_STEP_ANNOUNCE:
+        if pwq_job_failed(task.job):
+            return fail_job(worker, task)
         future = <FutureBase>future_around(task)
         let_go(worker, future)
     elif step != PWQ_STEP_COLLECT:

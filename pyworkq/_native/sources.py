@@ -5,6 +5,7 @@ No library is imported: if one of its objects exists, it has been imported alrea
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -61,11 +62,23 @@ def foreign_pointer(value: Any) -> tuple[int, CType]:
         pointers = ctypes._Pointer, ctypes._CFuncPtr, ctypes.c_void_p, ctypes.c_char_p
         if isinstance(value, (*pointers, ctypes.c_wchar_p)):
             return _ctypes_address(value), _ctypes_type(type(value)).item or VOID
-        if isinstance(value, type(ctypes.byref(ctypes.c_int()))):
+        if _is_byref(value):
             return _ctypes_address(value), _ctypes_item(type(value._obj))
     raise TypeError(
         f"must be a buffer, an address, a pointer, a capsule or None, not {type(value).__name__}"
     )
+
+
+def kept_alive_by(pointer: Any) -> list[object]:
+    """The objects through which a ctypes or cffi pointer holds its target."""
+    if _is_instance(pointer, "_cffi_backend", "_CDataBase"):
+        return gc.get_referents(pointer)  # the only way to what `from_buffer` was given
+    return [pointer._obj if _is_byref(pointer) else pointer]
+
+
+def _is_byref(obj: object) -> bool:
+    ctypes = sys.modules.get("ctypes")
+    return ctypes is not None and isinstance(obj, type(ctypes.byref(ctypes.c_int())))
 
 
 def _is_instance(obj: object, module: str, name: str) -> bool:
@@ -126,7 +139,7 @@ def _from_ctypes(function: Any) -> Source:
 
 def _ctypes_address(pointer: Any) -> int:
     ctypes = sys.modules["ctypes"]
-    if isinstance(pointer, type(ctypes.byref(ctypes.c_int()))):
+    if _is_byref(pointer):
         return ctypes.cast(pointer, ctypes.c_void_p).value or 0
     # Not cast(), which would tie the object into a reference cycle.
     return int.from_bytes(bytes(pointer), sys.byteorder)

@@ -32,3 +32,12 @@ def build_extension(source, folder, *flags):
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def build_cython(name, folder, *flags):
+    """Compile and import the module in this folder's `name`.pyx."""
+    pytest.importorskip("Cython")
+    source = folder / f"{name}.c"
+    command = [sys.executable, "-m", "cython", *flags, HERE / f"{name}.pyx", "-o", source]
+    subprocess.run(command, check=True)
+    return build_extension(source, folder, *flags)

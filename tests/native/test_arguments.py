@@ -155,7 +155,7 @@ def test_a_refused_call_lets_go_of_its_buffers(pool, kernel):
 def test_numpy_arrays_and_scalars(pointer, kernel):
     numpy = pytest.importorskip("numpy")
     grid, same = numpy.zeros((3, 4)), pointer("double *")
-    assert same(grid) == same(numpy.uintp(grid.ctypes.data)) == grid.ctypes.data
+    assert same(grid) == same(grid.ctypes.data) == grid.ctypes.data
     single = numpy.array(7)
     assert pointer("int64_t *")(single) == single.ctypes.data
     assert kernel("same_int8_t", "int8_t (int8_t)")(numpy.int64(-3)) == -3
@@ -167,6 +167,22 @@ def test_numpy_arrays_and_scalars(pointer, kernel):
             same(grid.astype(dtype))
     with pytest.raises(TypeError, match="Python objects"):
         pointer("void *")(grid.astype(object))
+
+
+@pytest.mark.parametrize("text", ["void *", "const void *"])
+@pytest.mark.parametrize("dtype", ["int64", "uintp", "uint8", "bool", "float64", "M8[s]"])
+def test_a_numpy_scalar_is_neither_an_address_nor_a_buffer(pointer, text, dtype):
+    with pytest.raises(TypeError, match=r"cannot point to a \w+ scalar"):
+        pointer(text)(pytest.importorskip("numpy").ones(2, dtype)[0])
+
+
+def test_only_an_int_is_an_address(pointer):
+    class Index:
+        def __index__(self):
+            return 64
+
+    with pytest.raises(TypeError, match="not Index"):
+        pointer("void *")(Index())
 
 
 def test_an_ndpointer_is_a_typed_pointer(kernels_path):

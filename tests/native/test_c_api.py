@@ -3,15 +3,13 @@
 import concurrent.futures
 import contextlib
 import os
-import subprocess
-import sys
 
 import pytest
 
 import pyworkq
 
 from ..support import PATIENCE, run_python, wait_until
-from .building import HERE, build_extension
+from .building import HERE, build_cython, build_extension
 
 OK, FULL, CLOSED, NO_MEMORY, INVALID, TIMEOUT, UNRUN = range(7)
 INCLUDE = f"-I{pyworkq.get_include()}"
@@ -138,8 +136,4 @@ def test_a_forked_child_needs_a_group_of_its_own(extension):
 
 
 def test_cython_can_cimport_it(pool, tmp_path):
-    pytest.importorskip("Cython")
-    source = tmp_path / "squares.c"
-    cython = [sys.executable, "-m", "cython", INCLUDE, HERE / "squares.pyx", "-o", source]
-    subprocess.run(cython, check=True)
-    assert build_extension(source, tmp_path, INCLUDE).squares(pool) == [1, 4, 9, 16, 25]
+    assert build_cython("squares", tmp_path, INCLUDE).squares(pool) == [1, 4, 9, 16, 25]

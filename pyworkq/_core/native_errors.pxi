@@ -1,0 +1,84 @@
+# Exceptions raised under a native call, which C has no way to return.
+#
+# numba, ctypes, cffi and Cython's `noexcept` functions hand theirs to sys.unraisablehook and return
+# as if all were well. Other Cython functions leave theirs set on the thread. Either way it becomes
+# the error of the job that the thread is running.
+
+cdef dict sys_attributes = vars(sys)
+
+
+@cython.final
+@cython.internal
+cdef class UnraisableHook:
+    """Takes the exceptions of native calls, and passes any other to the hook that it replaced."""
+
+    cdef object replaced
+
+    def __call__(self, report):
+        if this_threads_job != NULL and is_from_called_function(report):
+            give_error(this_threads_job, report.exc_value)
+        else:
+            self.replaced(report)
+
+
+cdef bint is_from_called_function(report) except -1:
+    """And not, say, from a finalizer that happened to run under the call."""
+    if not isinstance(report.exc_value, BaseException):
+        return False
+    if isinstance(report.object, str):  # numba and Cython give a name in place of an object
+        return not report.object.endswith(".__dealloc__")
+    message = report.err_msg or ""
+    return "ctypes callback" in message or "cffi callback" in message
+
+
+cdef inline int ensure_unraisable_hook() except -1:
+    """For each call, because test runners and error reporters put their own in its place."""
+    current = sys_attributes.get("unraisablehook")
+    if type(current) is not UnraisableHook:
+        hook = <UnraisableHook>UnraisableHook.__new__(UnraisableHook)
+        hook.replaced = sys.__unraisablehook__ if current is None else current
+        sys.unraisablehook = hook
+    return 0
+
+
+cdef pwq_alarm begin_watch(pwq_job *job) noexcept nogil:
+    global this_threads_job
+    this_threads_job = job
+    return raised_exception_slot()
+
+
+cdef void end_watch(pwq_job *job, pwq_alarm raised) noexcept nogil:
+    global this_threads_job
+    this_threads_job = NULL
+    # An interpreter that is exiting frees the states of daemon threads.
+    if Py_IsInitialized() and raised[0] != NULL:
+        with gil:
+            give_error(job, take_raised_exception())
+
+
+cdef int run_job_here(pwq_job *job) except -1:
+    global this_threads_job
+    cdef pwq_job *outer = this_threads_job  # a callback may make a call of its own
+    with nogil:
+        job.run(job)
+    this_threads_job = outer
+    if pwq_job_failed(job):
+        raise take_error(job)
+    return 0
+
+
+cdef int fail_job(Worker worker, pwq_task *task) except -1:
+    """End a job that a worker has run and left running, as run_task ends a task that raised."""
+    future = <FutureBase>future_around(task)
+    error = take_error(task.job)
+    (<NativeCall>future.context).release()  # before anyone can see the error
+    pwq_worker_complete(&worker.state, True)
+    cdef uint32_t before = record_finish(future, error, True)
+    let_go(worker, future)
+    linger(worker)
+    try:
+        conclude(worker.pool, future, error, True, before)
+    finally:
+        future = error = None
+        pwq_worker_resume(&worker.state)
+    return 0
