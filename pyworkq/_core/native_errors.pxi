@@ -77,7 +77,7 @@ cdef int fail_job(Worker worker, pwq_task *task) except -1:
     let_go(worker, future)
     linger(worker)
     try:
-        conclude(worker.pool, future, error, True, before)
+        conclude(future, error, True, before)
     finally:
         future = error = None
         pwq_worker_resume(&worker.state)
