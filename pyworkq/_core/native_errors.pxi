@@ -4,7 +4,11 @@
 # as if all were well. Other Cython functions leave theirs set on the thread. Either way it becomes
 # the error of the job that the thread is running.
 
+from cpython.dict cimport PyDict_Next
+
+cdef str HOOK_NAME = sys.intern("unraisablehook")
 cdef dict sys_attributes = vars(sys)
+cdef Py_ssize_t hook_position = 0  # among them, when it was last seen. Their lock guards it.
 
 
 @cython.final
@@ -33,7 +37,29 @@ cdef bint is_from_called_function(report) except -1:
 
 cdef inline int ensure_unraisable_hook() except -1:
     """For each call, because test runners and error reporters put their own in its place."""
-    current = sys_attributes.get("unraisablehook")
+    if not is_hook_in_place():
+        install_unraisable_hook()
+    return 0
+
+
+cdef inline bint is_hook_in_place() noexcept:
+    """By its position, because a lookup by name would slow a small task."""
+    global hook_position
+    cdef PyObject *name
+    cdef PyObject *value
+    cdef Py_ssize_t position
+    with cython.critical_section(sys_attributes):
+        position = hook_position
+        while PyDict_Next(sys_attributes, &position, &name, &value):
+            if name == <PyObject *>HOOK_NAME:
+                hook_position = position - 1
+                return type(<object>value) is UnraisableHook
+        hook_position = 0
+    return False
+
+
+cdef int install_unraisable_hook() except -1:
+    current = sys_attributes.get(HOOK_NAME)
     if type(current) is not UnraisableHook:
         hook = <UnraisableHook>UnraisableHook.__new__(UnraisableHook)
         hook.replaced = sys.__unraisablehook__ if current is None else current

@@ -28,15 +28,19 @@ cdef Hold *add_hold(Hold **holds) except NULL:
     return hold
 
 
-cdef void release_holds(Hold **holds) noexcept:
+cdef inline void release_holds(Hold **holds) noexcept:
     cdef Hold *first
     while holds[0] != NULL:
         first, holds[0] = holds[0], holds[0].next
-        if first.pinned != NULL:
-            count_pins(first.pinned, -1)
-        Py_XDECREF(first.kept)
-        PyBuffer_Release(&first.view)
-        PyMem_Free(first)
+        release_hold(first)
+
+
+cdef void release_hold(Hold *hold) noexcept:
+    if hold.pinned != NULL:
+        count_pins(hold.pinned, -1)
+    Py_XDECREF(hold.kept)
+    PyBuffer_Release(&hold.view)
+    PyMem_Free(hold)
 
 
 cdef bint count_pins(int *owns_memory, int change) except -1:
