@@ -22,7 +22,24 @@ cdef extern from *:
     #define wq_pause_other_threads() 0
     #define wq_resume_other_threads()
     #endif
+
+    #ifdef Py_GIL_DISABLED
+    #define wq_is_locked(object) ((object)->ob_mutex._bits & 1)
+    #else
+    #define wq_is_locked(object) 0
+    #endif
+
+    static PyObject *wq_caller_of(PyObject *frame) {
+        PyObject *caller = (PyObject *)PyFrame_GetBack((PyFrameObject *)frame);
+        return caller || PyErr_Occurred() ? caller : Py_NewRef(Py_None);
+    }
     """
+    ctypedef struct PyFrameObject
+    object PyFrame_GetLocals(PyFrameObject *frame)
+    int PyFrame_GetLineNumber(PyFrameObject *frame)
+    object code_of "(PyObject *)PyFrame_GetCode"(PyFrameObject *frame)
+    object wq_caller_of(object frame)
+    bint wq_is_locked(object candidate)
     bint wq_pause_other_threads()
     void wq_resume_other_threads()
     int PyGC_Disable()
@@ -78,6 +95,29 @@ def read_kernel_files(list requests not None):
     return [files[index].content[:files[index].length] for index in range(count)]
 
 
+cdef list paused_stack(frame, dict variables, list frames):
+    """Takes no lock that a paused thread may hold, and runs no Python code.
+
+    Before 3.14.4, a thread can be paused with a critical section's lock that was handed to it as it
+    slept (CPython's gh-144513). So this looks up no attribute, which can take the lock of all
+    types, and ends at a locked frame. `f_code` and `id()` would also run audit hooks.
+    """
+    cdef list stack = []
+    cdef int line
+    while frame is not None and not wq_is_locked(frame):
+        frames.append(frame)
+        code = code_of(<PyFrameObject *>frame)
+        line = PyFrame_GetLineNumber(<PyFrameObject *>frame)
+        value = None
+        if (name := variables.get(<size_t><PyObject *>code)) is not None:
+            local_variables = PyFrame_GetLocals(<PyFrameObject *>frame)
+            if name in local_variables:
+                value = local_variables[name]
+        stack.append((code, None if line < 0 else <object>line, value))
+        frame = wq_caller_of(frame)
+    return stack
+
+
 def thread_stacks(list idents not None, dict variables not None):
     """Return {ident: [(code, line, value), ...]} for those threads, innermost call first.
 
@@ -86,7 +126,8 @@ def thread_stacks(list idents not None, dict variables not None):
     cdef dict stacks = {}
     # A frame that has returned owns its locals, whose finalizers must not run during the pause.
     cdef list frames = []
-    cdef list stack
+    cdef dict innermost
+    variables = variables.copy()  # reading a dict that another thread made can lock it
     # 3.11 can collect in any allocation, even under the lock that sys._current_frames() holds.
     cdef bint collector_was_on = PY_VERSION_HEX < 0x030C0000 and PyGC_Disable()
     try:
@@ -96,15 +137,7 @@ def thread_stacks(list idents not None, dict variables not None):
             return stacks
         try:
             for ident in idents:
-                stacks[ident] = stack = []
-                frame = innermost.get(ident)
-                while frame is not None:
-                    frames.append(frame)
-                    code = frame.f_code
-                    name = variables.get(id(code))
-                    value = None if name is None else frame.f_locals.get(name)
-                    stack.append((code, frame.f_lineno, value))
-                    frame = frame.f_back
+                stacks[ident] = paused_stack(innermost.get(ident), variables, frames)
         finally:
             wq_resume_other_threads()
     finally:
