@@ -11,13 +11,14 @@ from concurrent.futures import (
     TimeoutError,
 )
 from concurrent.futures.thread import BrokenThreadPool
-from importlib import import_module
 
 try:
-    import_module("pyworkq._engine")
+    import pyworkq._engine as _  # noqa: F401
 except ModuleNotFoundError:
     # Started in a source checkout, this folder hides the installed one, which has the extension.
-    __path__ = import_module("pkgutil").extend_path(__path__, __name__)
+    import pkgutil
+
+    __path__ = pkgutil.extend_path(__path__, __name__)
 
 from pyworkq import _process_hooks  # noqa: F401
 from pyworkq._engine import Future, HandoffQueue, Queue, ShutDown, Task, as_completed, wait
@@ -45,29 +46,6 @@ if TYPE_CHECKING:
     from pyworkq._signals import drain_on_signal
     from pyworkq._stats import PoolStats
     from pyworkq._tickets import Tickets
-
-# Names that load on first use, and their modules.
-_LAZY = {
-    "Diagnosis": "_observe.diagnosis",
-    "Drained": "_drain",
-    "Journal": "_journal.journal",
-    "JournalError": "_journal.task",
-    "JournalTask": "_journal.task",
-    "NativeFunction": "_native.wrap",
-    "PoolStats": "_stats",
-    "Registry": "_named.registry",
-    "Tickets": "_tickets",
-    "WorkerReport": "_observe.evidence",
-    "add_refusal_listener": "_observe.alerts",
-    "drain_on_signal": "_signals",
-    "get_include": "_native.wrap",
-    "install": "_install",
-    "native": "_native.wrap",
-    "pools": "pools",
-    "remove_refusal_listener": "_observe.alerts",
-    "report": "_observe.report",
-    "set_refusal_report_interval": "_observe.alerts",
-}
 
 __all__ = [
     "ALL_COMPLETED",
@@ -114,12 +92,43 @@ __all__ = [
 if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'pyworkq' has no attribute {name!r}")
-        module = import_module(f"pyworkq.{_LAZY[name]}")
-        globals()[name] = value = module if name == _LAZY[name] else getattr(module, name)
+        # Statements, because Nuitka and PyInstaller bundle only the imports that they can see.
+        match name:
+            case "pools":
+                import pyworkq.pools as pools
+
+                return pools
+            case "Drained":
+                import pyworkq._drain as module
+            case "install":
+                import pyworkq._install as module
+            case "Journal":
+                import pyworkq._journal.journal as module
+            case "JournalError" | "JournalTask":
+                import pyworkq._journal.task as module
+            case "Registry":
+                import pyworkq._named.registry as module
+            case "NativeFunction" | "get_include" | "native":
+                import pyworkq._native.wrap as module
+            case "add_refusal_listener" | "remove_refusal_listener" | "set_refusal_report_interval":
+                import pyworkq._observe.alerts as module
+            case "Diagnosis":
+                import pyworkq._observe.diagnosis as module
+            case "WorkerReport":
+                import pyworkq._observe.evidence as module
+            case "report":
+                import pyworkq._observe.report as module
+            case "drain_on_signal":
+                import pyworkq._signals as module
+            case "PoolStats":
+                import pyworkq._stats as module
+            case "Tickets":
+                import pyworkq._tickets as module
+            case _:
+                raise AttributeError(f"module 'pyworkq' has no attribute {name!r}")
+        globals()[name] = value = getattr(module, name)
         return value
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *__all__})

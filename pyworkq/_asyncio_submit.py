@@ -89,7 +89,7 @@ def _line_up(
     core, loop, mailbox = executor._core, call.get_loop(), call._mailbox
 
     def give_up() -> None:
-        if core.leave_line(task.future):  # type: ignore[arg-type]
+        if core.leave_line(task.future):
             _policies.note_rejection(task, executor)
             _engine.fail(task.future, core.rejection("timeout"))
 

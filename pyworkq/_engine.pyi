@@ -18,16 +18,11 @@ from pyworkq._sizing import Sizing
 _T = TypeVar("_T")
 _Class = TypeVar("_Class", bound=type)
 
-class Future(concurrent.futures.Future[_T]): ...
+# The stdlib's own types: as a subclass, ours would not mix with its futures in a list or a set.
+Future = concurrent.futures.Future
+wait = concurrent.futures.wait
+as_completed = concurrent.futures.as_completed
 
-def wait(
-    fs: Iterable[concurrent.futures.Future[_T]],
-    timeout: float | None = None,
-    return_when: str = "ALL_COMPLETED",
-) -> concurrent.futures._base.DoneAndNotDoneFutures[_T]: ...
-def as_completed(
-    fs: Iterable[concurrent.futures.Future[_T]], timeout: float | None = None
-) -> Iterator[concurrent.futures.Future[_T]]: ...
 def fail(future: concurrent.futures.Future[Any], error: BaseException) -> None: ...
 
 @final

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
-from functools import cache, partial
-from importlib import import_module
+from functools import cache
 
 from pyworkq import _checks, _engine, _policies
 from pyworkq._green_threads import threads_are_green
 from pyworkq._pool import Core
-from pyworkq._private_attributes import PrivateAttributes
 from pyworkq._sizing import Sizing, default_max_workers
 from pyworkq._threads import setup_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import asyncio
     from collections.abc import Callable, Coroutine, Iterable, Iterator
     from threading import Thread
     from types import EllipsisType
-    from typing import Any, ParamSpec, TypeVar
+    from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
     from pyworkq._drain import Drained
     from pyworkq._engine import Future, NativeFunction, Task
+    from pyworkq._engine import Submitter as PrivateAttributes  # they keep the stdlib's types
     from pyworkq._observe.diagnosis import Diagnosis
     from pyworkq._policies import Policy, PolicyName
     from pyworkq._sizing import Growth
@@ -30,14 +30,27 @@ if TYPE_CHECKING:
     P = ParamSpec("P")
     T = TypeVar("T")
 
-_OUR_THREAD_STARTER = PrivateAttributes._adjust_thread_count
+    class Call(asyncio.Future[T], Coroutine[Any, Any, T]):
+        """What `run` returns: a future that `create_task` also takes."""
 
-# An import statement in `run` would cost as much as the submit.
-_asyncio = cache(partial(import_module, "pyworkq._asyncio"))
+    class MapsWithBuffer(Protocol):
+        def map(self, fn: Any, /, *, buffersize: int | None) -> Any: ...
+
+else:
+    from pyworkq._private_attributes import PrivateAttributes
+
+_OUR_THREAD_STARTER = PrivateAttributes._adjust_thread_count  # type: ignore[attr-defined]
+
+
+@cache  # an import statement in `run` would cost as much as the submit
+def _asyncio_run() -> Callable[..., Any]:
+    from pyworkq._asyncio import run
+
+    return run
 
 
 @_engine.add_native_methods
-class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[misc, override]
+class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
     """A pool of threads. With the first four arguments alone, it is the stdlib's, only faster.
 
     queue_size: how many tasks may wait. None is unbounded, and 0 is direct handoff.
@@ -107,15 +120,33 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):  # type: ignore[mis
             self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
         ) -> None: ...
 
-    def run(
-        self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Coroutine[Any, Any, T]:
+    def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:
         """For asyncio: have a worker call `fn(*args, **kwargs)`, and return an awaitable result.
 
         The task runs in a copy of the caller's context variables. Cancelling the await cancels it,
         unless it has started. Under no policy does this block the loop or run the task on it.
         """
-        return _asyncio().run(self, fn, args, kwargs)  # type: ignore[no-any-return]
+        return _asyncio_run()(self, fn, args, kwargs)  # type: ignore[no-any-return]
+
+    if TYPE_CHECKING:
+        # Before 3.14 the stdlib has no `buffersize`, so an override need not take it.
+        @overload
+        def map(
+            self,
+            fn: Callable[..., T],
+            *iterables: Iterable[Any],
+            timeout: float | None = None,
+            chunksize: int = 1,
+        ) -> Iterator[T]: ...
+        @overload
+        def map(
+            self: MapsWithBuffer,
+            fn: Callable[..., T],
+            *iterables: Iterable[Any],
+            timeout: float | None = None,
+            chunksize: int = 1,
+            buffersize: int | None = None,
+        ) -> Iterator[T]: ...
 
     def map(
         self,

@@ -1,14 +1,46 @@
 """The usual kinds of pool. Each returns a `ThreadPoolExecutor`; other keywords pass through."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from threading import Thread
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pyworkq import _checks
+from pyworkq._engine import Task
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._policies import Block
+
+if TYPE_CHECKING:
+    from pyworkq._policies import Policy, PolicyName
+    from pyworkq._sizing import Growth
 
 __all__ = ["blocking", "cached", "eager", "fixed", "limited", "scaling"]
 
 CACHED_MAX_WORKERS = 4096
+
+
+class _CommonOptions(TypedDict, total=False):
+    thread_name_prefix: str
+    initializer: Callable[..., object] | None
+    initargs: tuple[Any, ...]
+    growth: Growth
+    queue_timeout: float | None
+    thread_factory: Callable[..., Thread] | None
+    copy_context: bool
+    on_error: Callable[[Task, BaseException], object] | None
+
+
+class _Options(_CommonOptions, total=False):
+    policy: PolicyName | Policy
+
+
+class _BlockingOptions(_CommonOptions, total=False):
+    keep_alive: float | None
+
+
+class _FixedOptions(_Options, _BlockingOptions):
+    pass
 
 
 def _check_bounds(low_name: str, low: int, high_name: str, high: int) -> None:
@@ -19,13 +51,15 @@ def _check_bounds(low_name: str, low: int, high_name: str, high: int) -> None:
         raise ValueError(f"{low_name} ({low}) must not exceed {high_name} ({high})")
 
 
-def _check_options(kind: str, options: dict[str, Any], *decided: str) -> None:
+def _check_options(kind: str, options: Mapping[str, object], *decided: str) -> None:
     for name in ("max_workers", "core_workers", *decided):
         if name in options:
             raise TypeError(f"{kind}() sets {name} itself; to choose it, use ThreadPoolExecutor")
 
 
-def fixed(size: int, queue_size: int | None = 0, **options: Any) -> ThreadPoolExecutor:
+def fixed(
+    size: int, queue_size: int | None = 0, **options: Unpack[_FixedOptions]
+) -> ThreadPoolExecutor:
     """Up to `size` workers, which never retire."""
     _check_options("fixed", options)
     _check_bounds("size", size, "size", size)
@@ -33,7 +67,10 @@ def fixed(size: int, queue_size: int | None = 0, **options: Any) -> ThreadPoolEx
 
 
 def cached(
-    core: int = 0, max: int | None = None, keep_alive: float | None = 60, **options: Any
+    core: int = 0,
+    max: int | None = None,
+    keep_alive: float | None = 60,
+    **options: Unpack[_Options],
 ) -> ThreadPoolExecutor:
     """A worker for every task, with no queue. `max=None` means 4,096 workers."""
     _check_options("cached", options, "queue_size")
@@ -41,7 +78,7 @@ def cached(
 
 
 def limited(
-    max: int, core: int = 0, queue_size: int | None = 0, **options: Any
+    max: int, core: int = 0, queue_size: int | None = 0, **options: Unpack[_Options]
 ) -> ThreadPoolExecutor:
     """Grows to `max` workers, and never shrinks."""
     _check_options("limited", options, "keep_alive")
@@ -49,7 +86,11 @@ def limited(
 
 
 def eager(
-    core: int, max: int, queue_size: int | None, keep_alive: float | None = 60, **options: Any
+    core: int,
+    max: int,
+    queue_size: int | None,
+    keep_alive: float | None = 60,
+    **options: Unpack[_Options],
 ) -> ThreadPoolExecutor:
     """Grows to `max` workers, then queues, then refuses. Shrinks back to `core`."""
     _check_options("eager", options)
@@ -60,7 +101,7 @@ def eager(
 
 
 def scaling(
-    core: int, max: int, keep_alive: float | None = 300, **options: Any
+    core: int, max: int, keep_alive: float | None = 300, **options: Unpack[_Options]
 ) -> ThreadPoolExecutor:
     """Grows to `max` workers, then queues without bound. Shrinks back to `core`."""
     _check_options("scaling", options, "queue_size")
@@ -72,7 +113,7 @@ def blocking(
     size: int,
     queue_size: int | None = 1000,
     wait_time: float | None = 60,
-    **options: Any,
+    **options: Unpack[_BlockingOptions],
 ) -> ThreadPoolExecutor:
     """Grows to `size` workers, then queues, then makes `submit` wait up to `wait_time` seconds."""
     _check_options("blocking", options, "policy")

@@ -1,4 +1,7 @@
+import ast
 import concurrent.futures
+import inspect
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +41,34 @@ def test_an_unknown_name_is_an_attribute_error():
 @pytest.mark.skipif(not FREE_THREADED, reason="needs a free-threaded build")
 def test_the_import_leaves_the_gil_off():
     assert run_python("import sys, pyworkq; print(sys._is_gil_enabled())").stdout == "False\n"
+
+
+def imported_by(node):
+    """The names that import statements give. Nuitka drops those under `if TYPE_CHECKING`."""
+    match node:
+        case ast.Import(names=names):
+            return {alias.name for alias in names}
+        case ast.ImportFrom(module=module, names=names):
+            return {module, *(f"{module}.{alias.name}" for alias in names)}
+        case ast.If(test=ast.Name(id="TYPE_CHECKING"), orelse=children):
+            return set().union(*map(imported_by, children))
+    return set().union(*map(imported_by, ast.iter_child_nodes(node)))
+
+
+def test_a_bundler_finds_every_module_by_following_import_statements():
+    root = Path(pyworkq._engine.__file__).parent
+    unreached = {
+        ".".join(path.relative_to(root.parent).with_suffix("").parts): path
+        for path in root.rglob("*.py")
+        if path.stem not in ("__init__", "__main__") and "_command" not in path.parts
+    }
+    reached = {"pyworkq.prometheus", "pyworkq.opentelemetry"}  # the program imports these itself
+    reached |= imported_by(ast.parse((root / "__init__.py").read_bytes()))
+    while found := reached & unreached.keys():
+        for name in found:
+            reached |= imported_by(ast.parse(unreached.pop(name).read_bytes()))
+    assert list(unreached) == []
+
+    # No bundler sees into the extension, so Python code must import whatever it does.
+    of_the_extension = filter(inspect.ismodule, vars(pyworkq._engine).values())
+    assert {module.__name__ for module in of_the_extension} - {"builtins"} <= reached
