@@ -1,5 +1,6 @@
 """OpenTelemetry metrics for every live pool. Needs the `opentelemetry` extra."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -32,7 +33,8 @@ def register(meter_provider: MeterProvider | None = None) -> None:
     def observing(value_of: Callable[[Series], float | None]) -> list[CallbackT]:
         def observe(options: CallbackOptions) -> Iterator[Observation]:
             for series in reader.read():
-                if (value := value_of(series)) is not None:
+                value = value_of(series)
+                if value is not None and value < math.inf:  # the SDK warns of each infinite value
                     yield Observation(value, {"pyworkq.pool.name": series.name})
 
         return [observe]

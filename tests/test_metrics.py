@@ -2,9 +2,11 @@
 
 import gc
 import importlib
+import math
 import sys
 import threading
 import weakref
+from decimal import Decimal
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -194,3 +196,70 @@ def test_a_name_that_is_not_unicode_does_not_fail_the_scrape():
     pyworkq.prometheus.register(registry)
     with pyworkq.ThreadPoolExecutor(1, "disk\udc80"):
         assert rb'pool="disk\\udc80"' in generate_latest(registry)
+
+
+def row_of(name):
+    [row] = [line.split() for line in pyworkq.report().splitlines() if line.startswith(name)]
+    return row
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"stats": lambda self: {"mine": 1}},
+        {"stats": property(lambda self: 1 / 0)},
+        {"diagnose": None, "name": None},
+        {"__eq__": lambda self, other: True},
+        {"__eq__": lambda self, other: True, "__hash__": lambda self: 0},
+        {"__len__": lambda self: 0},
+        {"__bool__": lambda self: 1 / 0},
+    ],
+    ids=lambda members: "+".join(members),
+)
+def test_what_a_subclass_defines_does_not_change_what_is_measured(scrape, observe, members):
+    subclass = type("Subclass", (pyworkq.ThreadPoolExecutor,), members)
+    with subclass(2, "own-a") as first, subclass(3, "own-b") as second:
+        for pool in (first, first, second):
+            pool.submit(int).result()
+        for name, size, accepted in (("own-a", 2, 2), ("own-b", 3, 1)):
+            assert scrape(name)["pyworkq_tasks_accepted_total"] == accepted
+            assert observe(name)["pyworkq.task.accepted"][0] == accepted
+            assert row_of(name)[5] == str(size)
+
+
+def test_a_pool_that_runs_the_stdlibs_code_is_left_out(scrape, observe):
+    class OwnThreads(pyworkq.ThreadPoolExecutor):
+        def _adjust_thread_count(self):
+            super()._adjust_thread_count()
+
+    with OwnThreads(1, "foreign"):
+        assert scrape("foreign") == observe("foreign") == {}
+        assert "foreign" not in pyworkq.report()
+
+
+@pytest.mark.parametrize(
+    "size", [2**63, 10**400, 10**5000], ids=["no int64", "no float", "no text"]
+)
+def test_a_size_beyond_an_exporter_is_infinite(scrape, observe, gate, caplog, size):
+    with pyworkq.ThreadPoolExecutor(size, "vast", core_workers=size, queue_size=size) as pool:
+        gate.occupy(pool)
+        text = str(pool.diagnose(0))
+        gate.open()
+        assert "1 of inf workers busy, 0 queued (room for inf)" in text
+        assert scrape("vast")["pyworkq_max_queued_tasks"] == math.inf
+        assert scrape("vast")["pyworkq_max_workers"] == math.inf
+        assert row_of("vast").count("inf") == 3
+        points = observe("vast")
+    assert "pyworkq.worker.count" in points and "pyworkq.worker.limit" not in points
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize(
+    ("sizes", "total"),
+    [((2.5, Decimal(2)), 5), ((2.5, 10**400), math.inf), ((2**62, 2**62), math.inf)],
+    ids=["fractions", "no float", "no int64"],
+)
+def test_namesakes_add_up_whatever_their_kinds_of_number(scrape, sizes, total):
+    first, second = (pyworkq.ThreadPoolExecutor(size, "odd") for size in sizes)
+    with first, second:
+        assert scrape("odd")["pyworkq_max_workers"] == total

@@ -140,9 +140,9 @@ def wait_for_report(core: Core) -> None:
 
 
 @atexit.register
-def wait_for_reports(timeout: float = _SECONDS_TO_WAIT_FOR_LOG) -> None:
+def wait_for_reports(timeout: float | None = None) -> None:
     """Let reports in progress reach the log: a refusal is often what ends the program."""
-    deadline = monotonic() + timeout
+    deadline = monotonic() + (_SECONDS_TO_WAIT_FOR_LOG if timeout is None else timeout)
     for logged in _in_progress.copy().values():
         logged.wait(deadline - monotonic())
 

@@ -1,9 +1,8 @@
 """Detects a pool in which every worker waits for something that needs one of its workers."""
 
-import time
-
 from pyworkq._engine import Future
 from pyworkq._observe.stacks import positions, started_workers
+from pyworkq._observe.thread_clock import nap
 from pyworkq._pool import Core
 
 _SECONDS_BETWEEN_LOOKS = 0.01
@@ -14,7 +13,7 @@ def is_deadlocked(core: Core) -> bool:
     completed = core.stats().completed
     if not _all_wait_for_own_pool(core):
         return False
-    time.sleep(_SECONDS_BETWEEN_LOOKS)
+    nap(_SECONDS_BETWEEN_LOOKS)
     return _all_wait_for_own_pool(core) and core.stats().completed == completed
 
 

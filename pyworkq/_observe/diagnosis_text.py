@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pyworkq._observe.evidence import Evidence, WorkerReport
 from pyworkq._observe.stacks import Frame, is_plumbing
-from pyworkq._observe.text import duration, printable, table
+from pyworkq._observe.text import duration, printable, size, table
 from pyworkq._observe.verdict import Verdict, worker_time
 
 _MOST_GROUPS = 10
@@ -31,11 +31,9 @@ def describe(evidence: Evidence, verdict: Verdict) -> str:
 
 def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
     stats, collections = evidence.stats, evidence.collections
-    bound = "no bound" if stats.queue_size is None else f"room for {stats.queue_size}"
-    yield (
-        "pool",
-        f"{stats.active} of {stats.max_workers} workers busy, {stats.queued} queued ({bound})",
-    )
+    bound = "no bound" if stats.queue_size is None else f"room for {size(stats.queue_size)}"
+    most = size(stats.max_workers)
+    yield "pool", f"{stats.active} of {most} workers busy, {stats.queued} queued ({bound})"
     yield "tasks", f"{evidence.completed} completed, {evidence.rejected} refused"
     if evidence.busy and any(worker.cpu_share is not None for worker in evidence.workers):
         yield "busy time", _busy_time(evidence)

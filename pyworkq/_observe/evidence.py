@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from pyworkq._engine import CollectorTimer, WorkerView, monotonic
 from pyworkq._observe.deadlock import is_deadlocked
-from pyworkq._observe.stacks import Frame, positions, started_workers
-from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
+from pyworkq._observe.stacks import THREADING_FILE, Frame, positions, started_workers
+from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, nap, read_threads
 from pyworkq._pool import Core
 from pyworkq._processors import processor_capacity
 from pyworkq._stats import PoolStats
@@ -159,7 +159,7 @@ class _Watch:
         """A nap ends late by the wait for a processor, which Linux reports, and for the GIL."""
         me = threading.get_native_id()
         cpu_wait, started = cpu_wait_seconds(me), monotonic()
-        time.sleep(seconds)
+        nap(seconds)
         late = monotonic() - started - seconds
         self._delays.append(max(late - (cpu_wait_seconds(me) - cpu_wait), 0.0))
 
@@ -225,7 +225,7 @@ def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, flo
 def _waits_for_lock(worker: WorkerReport) -> bool:
     # Events, conditions and semaphores sleep on a futex too, but from a frame of threading.py.
     in_futex = "futex" in (worker.kernel_function or "")
-    return in_futex and bool(worker.stack) and worker.stack[0].file != threading.__file__
+    return in_futex and bool(worker.stack) and worker.stack[0].file != THREADING_FILE
 
 
 def _is_dormant(readings: list[ThreadReading]) -> bool:

@@ -5,7 +5,9 @@ import weakref
 from collections import Counter
 from typing import NamedTuple
 
-from pyworkq._engine import live_pools
+from pyworkq._engine import live_cores
+from pyworkq._observe.text import size
+from pyworkq._pool import Core
 from pyworkq._stats import PoolStats
 
 
@@ -40,6 +42,11 @@ COUNTERS = {
 TIMINGS = {"wait": "Time from submit to start.", "run": "Time from start to end."}
 
 
+def live_stats() -> dict[Core, PoolStats]:
+    """Ask the cores, since a subclass may give any method of an executor another meaning."""
+    return {core: core.stats() for core in live_cores() if core.executor() is not None}
+
+
 class Series(NamedTuple):
     name: str
     pools: list[PoolStats]
@@ -48,10 +55,10 @@ class Series(NamedTuple):
     def counter(self, field: str) -> int:
         return self.totals[field]
 
-    def level(self, field: str) -> int | None:
+    def level(self, field: str) -> float | None:
         """Return None for the size of a queue without bound."""
         values = [getattr(stats, field) for stats in self.pools]
-        return None if None in values else sum(values)
+        return None if None in values else size(sum(map(size, values)))
 
     def timing(self, timing: str, statistic: str) -> float:
         """Percentiles cannot be added, so this is the worst of the namesakes'."""
@@ -63,15 +70,15 @@ class Reader:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._previous: weakref.WeakKeyDictionary[object, PoolStats] = weakref.WeakKeyDictionary()
+        self._previous: weakref.WeakKeyDictionary[Core, PoolStats] = weakref.WeakKeyDictionary()
         self._totals: dict[str, Counter[str]] = {}
 
     def read(self) -> list[Series]:
         with self._lock:
             namesakes: dict[str, list[PoolStats]] = {}
-            for pool in live_pools():
-                stats, previous = pool.stats(), self._previous.get(pool)
-                self._previous[pool] = stats
+            for core, stats in live_stats().items():
+                previous = self._previous.get(core)
+                self._previous[core] = stats
                 # A lone surrogate, as from a file name, would fail the export of every metric.
                 name = stats.name.encode(errors="backslashreplace").decode()
                 namesakes.setdefault(name, []).append(stats)

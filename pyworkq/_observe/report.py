@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from pyworkq._engine import live_pools
-from pyworkq._observe.text import duration, printable, table
+from pyworkq._observe.metrics import live_stats
+from pyworkq._observe.text import duration, printable, size, table
 from pyworkq._stats import PoolStats
 
 _COLUMNS: dict[str, Callable[[PoolStats], object]] = {
@@ -11,11 +11,11 @@ _COLUMNS: dict[str, Callable[[PoolStats], object]] = {
     "state": lambda stats: stats.state,
     "active": lambda stats: stats.active,
     "pool_size": lambda stats: stats.pool_size,
-    "core": lambda stats: stats.core_workers,
-    "max": lambda stats: stats.max_workers,
+    "core": lambda stats: size(stats.core_workers),
+    "max": lambda stats: size(stats.max_workers),
     "largest": lambda stats: stats.largest,
     "queued": lambda stats: stats.queued,
-    "queue_size": lambda stats: "-" if stats.queue_size is None else stats.queue_size,
+    "queue_size": lambda stats: "-" if stats.queue_size is None else size(stats.queue_size),
     "completed": lambda stats: stats.completed,
     "failed": lambda stats: stats.failed,
     "rejected": lambda stats: stats.rejected,
@@ -25,13 +25,9 @@ _COLUMNS: dict[str, Callable[[PoolStats], object]] = {
 }
 
 
-def _live_stats() -> list[PoolStats]:
-    """Return the stats of every pool that has not terminated, by name."""
-    every = (pool.stats() for pool in live_pools())
-    return sorted((stats for stats in every if stats.state != "terminated"), key=lambda s: s.name)
-
-
 def report() -> str:
     """Return a table of every live pool as text, with one row for each, sorted by name."""
-    rows = [[str(cell(stats)) for cell in _COLUMNS.values()] for stats in _live_stats()]
+    every = sorted(live_stats().values(), key=lambda stats: stats.name)
+    listed = [stats for stats in every if stats.state != "terminated"]
+    rows = [[str(cell(stats)) for cell in _COLUMNS.values()] for stats in listed]
     return "\n".join(table([list(_COLUMNS), *rows], text_columns=2))

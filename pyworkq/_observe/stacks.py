@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from pyworkq._engine import WorkerView, thread_stacks
 from pyworkq._pool import Core
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# As frames name them, which under PyInstaller is not as `__file__` does.
+_PACKAGE = os.path.dirname(Core.join.__code__.co_filename) + os.sep
+THREADING_FILE = threading.Condition.wait_for.__code__.co_filename
 _STDLIB = os.path.dirname(threading.__file__) + os.sep
 # The local variable in which each of the stdlib's waiting functions keeps its futures.
 _AWAITED = {

@@ -1,11 +1,17 @@
-"""Formatting that the diagnosis and the table of pools share."""
+"""Formatting that the diagnosis, the metrics and the table of pools share."""
 
+import math
 from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
     """Quote a name that could break a line of the log or steer a terminal."""
     return text if text.isprintable() else repr(text)
+
+
+def size(number: float) -> float:
+    """Return a size as every exporter can take it. `max_workers` may be 2.5, or 10**400."""
+    return math.ceil(number) if number < 2**63 else math.inf
 
 
 def duration(seconds: float) -> str:

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from pyworkq._observe.evidence import Evidence
+from pyworkq._observe.text import size
 
 Cause = Literal["healthy", "blocked", "cpu", "gil", "gc", "deadlock"]
 
@@ -91,7 +92,7 @@ _BLOCKED = Verdict(
 
 def judge(evidence: Evidence) -> Verdict:
     busy, spent = evidence.busy, worker_time(evidence)
-    roomy = busy < 0.75 * evidence.stats.max_workers and evidence.queued < 0.5
+    roomy = busy < 0.75 * size(evidence.stats.max_workers) and evidence.queued < 0.5
     roomy = roomy and not evidence.rejected
     processors_used_up = evidence.process_cpu >= 0.85 * evidence.processors
     # On a crowded machine a task that mostly sleeps also waits long for its few CPU turns.
