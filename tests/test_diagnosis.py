@@ -1,4 +1,4 @@
-"""Each cause is staged for real. None of them needs the machine to be otherwise idle."""
+"""Live pools, and only what holds under any load. test_verdict.py has the other verdicts."""
 
 import concurrent.futures
 import contextlib
@@ -18,13 +18,13 @@ import pytest
 
 import pyworkq
 from pyworkq._observe import evidence
-from pyworkq._processors import processor_count
 
-from .support import PATIENCE, run_python, wait_until
+from .diagnosing import once_asleep
+from .support import FREE_THREADED, PATIENCE, run_python, wait_until
 
 HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's thread readings")
-needs_gil = pytest.mark.skipif(not HAS_GIL, reason="there is no GIL to contend for")
+free_threaded_only = pytest.mark.skipif(not FREE_THREADED, reason="only there are threads paused")
 
 
 @contextlib.contextmanager
@@ -56,44 +56,17 @@ def staged(*tasks, max_workers=None):
         future.result()
 
 
-@contextlib.contextmanager
-def outside_the_pool(task):
-    stop = threading.Event()
-    thread = threading.Thread(target=task, args=(stop,))
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+def await_deadlock(pool):
+    wait_until(lambda: pool.diagnose(0).cause == "deadlock")
 
 
-def assert_cause(pool, cause, *, more_workers_help):
-    diagnosis = pool.diagnose()
-    assert (diagnosis.cause, diagnosis.more_workers_help) == (cause, more_workers_help), str(
-        diagnosis
-    )
-    assert f"More workers would {'' if more_workers_help else 'not '}help" in str(diagnosis)
-    return diagnosis
+def before_the_watch(monkeypatch, action):
+    watch = evidence._Watch.run
+    monkeypatch.setattr(evidence._Watch, "run", lambda *args: (action(), watch(*args)))
 
 
 def stuck(stop):
     stop.wait()
-
-
-def slow_calls(stop):
-    while not stop.is_set():
-        time.sleep(0.05)
-
-
-def quick_calls(stop):
-    while not stop.is_set():
-        time.sleep(0.0005)
-
-
-def python_loop(stop):
-    while not stop.is_set():
-        sum(n * n for n in range(1000))
 
 
 def hashing(stop):
@@ -102,51 +75,37 @@ def hashing(stop):
         hashlib.sha256(data)  # Releases the GIL.
 
 
-def allocating(stop):
-    while not stop.is_set():
-        batch = [[] for _ in range(1000)]
-        del batch
-        gc.collect()
-        time.sleep(0.001)
-
-
-@pytest.fixture
-def large_heap():
-    # Hypothesis leaves a callback written in Python. A thread that loses the GIL in it is still
-    # collecting, so the others' collections are skipped and they only contend for the GIL.
-    callbacks, gc.callbacks[:] = gc.callbacks[:], []
-    heap = [[] for _ in range(300_000)]
-    yield
-    gc.callbacks[:0] = callbacks
-    heap.clear()
-
-
 def test_a_pool_that_never_ran_a_task_is_healthy():
     with pyworkq.ThreadPoolExecutor(4) as pool:
-        assert assert_cause(pool, "healthy", more_workers_help=False).workers == []
+        diagnosis = pool.diagnose(0)
+    assert (diagnosis.cause, diagnosis.more_workers_help) == ("healthy", False)
+    assert diagnosis.workers == []
 
 
 def test_idle_workers_are_healthy_and_listed():
     with pyworkq.ThreadPoolExecutor(4) as pool:
         pool.submit(int).result()
-        diagnosis = assert_cause(pool, "healthy", more_workers_help=False)
+        diagnosis = once_asleep(pool)
+    assert diagnosis.cause == "healthy"
     assert [worker.task for worker in diagnosis.workers] == [None]
     assert "1 worker idle" in str(diagnosis)
 
 
 def test_a_pool_with_workers_to_spare_is_healthy_though_its_tasks_block():
-    with staged(slow_calls, slow_calls, max_workers=8) as pool:
-        assert_cause(pool, "healthy", more_workers_help=False)
+    with staged(stuck, stuck, max_workers=8) as pool:
+        assert once_asleep(pool).cause == "healthy"
 
 
-@pytest.mark.parametrize("task", [stuck, slow_calls])
-def test_waiting_workers_are_blocked(task):
-    with staged(*[task] * 4) as pool:
-        assert_cause(pool, "blocked", more_workers_help=True)
+def test_waiting_workers_are_blocked():
+    with staged(*[stuck] * 4) as pool:
+        diagnosis = once_asleep(pool)
+    assert diagnosis.cause == "blocked"
+    assert (diagnosis._evidence.busy, diagnosis._evidence.at_one_lock) == (4, 0)
+    assert ("GIL        disabled" in str(diagnosis)) != HAS_GIL
 
 
 @linux_only
-def test_more_workers_would_not_help_behind_one_lock():
+def test_workers_behind_one_lock_are_counted():
     lock = threading.Lock()
 
     def serialised(stop):
@@ -154,59 +113,41 @@ def test_more_workers_would_not_help_behind_one_lock():
             stop.wait()
 
     with staged(*[serialised] * 4) as pool:
-        workers = pool.diagnose(0.05).workers
-        if not any(worker.kernel_function for worker in workers):
-            pytest.skip("this kernel does not say where a thread sleeps")
-        assert "on a lock" in str(assert_cause(pool, "blocked", more_workers_help=False))
+        diagnosis = once_asleep(pool)
+    if not any(worker.kernel_function for worker in diagnosis.workers):
+        pytest.skip("this kernel does not say where a thread sleeps")
+    assert (diagnosis._evidence.at_one_lock, diagnosis._evidence.dormant) == (3, 4)
 
 
 @linux_only
-def test_native_computing_on_every_processor_is_cpu():
-    with staged(*[hashing] * (2 * processor_count())) as pool:
-        diagnosis = assert_cause(pool, "cpu", more_workers_help=False)
-    assert 0 < sum(worker.cpu_share for worker in diagnosis.workers) < 1.2 * os.cpu_count()
+def test_a_computing_worker_is_seen_on_a_processor():
+    with staged(hashing) as pool:
+        wait_until(lambda: pool.diagnose(0.02).workers[0].cpu_share)
 
 
-@linux_only
-def test_python_computing_is_gil_where_there_is_one_and_otherwise_cpu():
-    with staged(*[python_loop] * (4 if HAS_GIL else 2 * processor_count())) as pool:
-        assert_cause(pool, "gil" if HAS_GIL else "cpu", more_workers_help=False)
-
-
-@linux_only
-@needs_gil
-def test_a_lone_worker_that_holds_the_gil_is_not_told_to_add_workers():
-    with staged(python_loop) as pool:
-        assert_cause(pool, "gil", more_workers_help=False)
-
-
-@linux_only
-@needs_gil
-def test_io_workers_starved_by_threads_outside_the_pool_are_gil():
-    # Two of them, since one that waits for a processor may leave the GIL free meanwhile.
-    first, second = outside_the_pool(python_loop), outside_the_pool(python_loop)
-    with staged(*[quick_calls] * 4) as pool, first, second:
-        assert_cause(pool, "gil", more_workers_help=False)
-
-
-@linux_only
-@pytest.mark.parametrize("distraction", [python_loop, allocating])
-def test_a_busy_thread_elsewhere_is_not_blamed_for_stuck_workers(distraction, large_heap):
-    with staged(*[stuck] * 4) as pool:
-        wait_until(
-            lambda: not any(w.cpu_share or w.cpu_wait_share for w in pool.diagnose(0).workers)
-        )
-        with outside_the_pool(distraction):
-            diagnosis = pool.diagnose()
-    assert diagnosis.cause == "blocked", str(diagnosis)
-
-
-def test_collector_pauses_are_gc(large_heap):
+def test_collections_during_the_watch_are_counted(monkeypatch, make_pool):
     callbacks = list(gc.callbacks)
-    with staged(*[allocating] * 4) as pool:
-        diagnosis = assert_cause(pool, "gc", more_workers_help=False)
+    before_the_watch(monkeypatch, gc.collect)
+    diagnosis = make_pool(1).diagnose(0)
+    pauses = diagnosis._evidence.collections
+    assert pauses.number >= 1
+    assert 0 < pauses.longest <= pauses.seconds <= diagnosis._evidence.elapsed
     assert "% of the time, in " in str(diagnosis)
     assert gc.callbacks == callbacks
+
+
+@pytest.mark.skipif(not HAS_GIL, reason="there is no GIL to wait for")
+def test_a_nap_ends_late_by_the_wait_for_a_processor_and_then_for_the_gil(monkeypatch, make_pool):
+    clocks = {"wall": 0.0, "cpu_wait": 0.0}
+
+    def nap(seconds):
+        clocks["cpu_wait"] += 0.030
+        clocks["wall"] += seconds + 0.030 + 0.005
+
+    monkeypatch.setattr(evidence, "nap", nap)
+    monkeypatch.setattr(evidence, "monotonic", lambda: clocks["wall"])
+    monkeypatch.setattr(evidence, "cpu_wait_seconds", lambda native_id: clocks["cpu_wait"])
+    assert "contended, 5.0ms to take it" in str(make_pool(1).diagnose())
 
 
 @linux_only
@@ -231,10 +172,11 @@ def test_one_worker_in_uninterruptible_sleep_is_shown_first(tmp_path):
     with staged(holder, *[waiter] * 5) as pool:
         try:
             wait_until(lambda: any(w.disk_wait_share == 1 for w in pool.diagnose(0.01).workers))
-            diagnosis = assert_cause(pool, "blocked", more_workers_help=False)
+            diagnosis = once_asleep(pool)
         finally:
             fifo.open("w").close()
     text = str(diagnosis)
+    assert (diagnosis.cause, diagnosis.more_workers_help) == ("blocked", False)
     assert "disk" in text.splitlines()[0]
     assert text.index(", waiting on disk") < text.index("5 workers in `waiter`")
 
@@ -277,7 +219,7 @@ def test_workers_that_all_wait_on_their_own_queue_are_deadlock(wait_for):
         submitted.wait()
         submitted.wait()
         try:
-            assert_cause(pool, "deadlock", more_workers_help=False)
+            await_deadlock(pool)
         finally:
             pool.resize(max_workers=4)
         assert [future.result() for future in parents] == [None] * 3
@@ -298,7 +240,7 @@ def test_waiting_on_a_worker_that_is_itself_deadlocked_is_deadlock():
         last = pool.submit(outer, pool.submit(inner))
         both_running.wait()
         try:
-            assert_cause(pool, "deadlock", more_workers_help=False)
+            await_deadlock(pool)
         finally:
             pool.resize(max_workers=3)
             last.result()
@@ -322,7 +264,7 @@ def test_a_worker_blocked_submitting_to_its_own_pool_counts_towards_deadlock(mak
     futures = [pool.submit(waits_for_result), pool.submit(waits_for_room)]
     wait_until(lambda: pool._core.blocked_workers)
     try:
-        assert_cause(pool, "deadlock", more_workers_help=False)
+        await_deadlock(pool)
     finally:
         pool.resize(max_workers=3)
     assert [future.result() for future in futures] == [None, None]
@@ -334,7 +276,7 @@ def test_waiting_on_another_pool_is_blocked_not_deadlock():
         other.submit(release.wait)
         with staged(lambda stop: other.submit(int).result()) as pool:
             try:
-                assert_cause(pool, "blocked", more_workers_help=True)
+                assert once_asleep(pool).cause == "blocked"
             finally:
                 release.set()
 
@@ -352,17 +294,13 @@ def test_one_worker_that_can_finish_means_no_deadlock():
     with staged(parent, stuck) as pool:
         ready.set()
         submitted.wait()
-        assert pool.diagnose().cause == "blocked"
+        assert once_asleep(pool).cause == "blocked"
 
 
-@pytest.mark.parametrize(
-    ("task", "cause"), [(stuck, "blocked"), pytest.param(python_loop, "gil", marks=needs_gil)]
-)
-def test_without_thread_readings_the_process_as_a_whole_is_judged(monkeypatch, task, cause):
+def test_without_thread_readings_the_workers_have_no_shares(monkeypatch):
     monkeypatch.setattr(evidence, "read_threads", lambda wants_full: {})
-    with staged(*[task] * 4) as pool:
-        diagnosis = pool.diagnose()
-    assert diagnosis.cause == cause, str(diagnosis)
+    with staged(*[stuck] * 4) as pool:
+        diagnosis = pool.diagnose(0)
     assert {worker.cpu_share for worker in diagnosis.workers} == {None}
 
 
@@ -378,6 +316,7 @@ def test_each_worker_has_its_task_time_thread_id_and_stack():
         before = time.monotonic()
         pool.submit(handle)
         started.wait()
+        once_asleep(pool)
         diagnosis = pool.diagnose(0.1)
         elapsed = time.monotonic() - before
         stop.set()
@@ -390,7 +329,7 @@ def test_each_worker_has_its_task_time_thread_id_and_stack():
 
 def test_equal_stacks_are_grouped_under_the_innermost_line_of_user_code():
     with staged(*[stuck] * 30, *[lambda stop: stop.wait()] * 2) as pool:
-        text = str(pool.diagnose())
+        text = str(once_asleep(pool))
     line = stuck.__code__.co_firstlineno + 1
     assert f"30 workers in `stuck` at test_diagnosis.py:{line}\n" in text
     assert "... and 26 more" in text
@@ -403,8 +342,9 @@ def test_a_worker_stuck_in_a_callback_is_not_called_idle(make_pool, gate):
     pool.submit(int)
     go.set()
     gate.await_arrivals()
-    text = str(assert_cause(pool, "blocked", more_workers_help=True))
-    assert "1 worker in `__call__` at support.py" in text
+    diagnosis = once_asleep(pool)
+    assert diagnosis.cause == "blocked"
+    assert "1 worker in `__call__` at support.py" in str(diagnosis)
 
 
 def test_a_burst_that_ends_during_the_watch_is_still_shown(make_pool, monkeypatch):
@@ -417,16 +357,15 @@ def test_a_burst_that_ends_during_the_watch_is_still_shown(make_pool, monkeypatc
     futures = [pool.submit(hold) for _ in range(2)]
     for _ in futures:
         arrived.get()
-    watch = evidence._Watch.run
 
-    def end_the_burst_and_watch(self, interval):
+    def end_the_burst():
         for _ in futures:
             released.put(None)
         pyworkq.wait(futures)
-        watch(self, interval)
 
-    monkeypatch.setattr(evidence._Watch, "run", end_the_burst_and_watch)
-    text = str(assert_cause(pool, "healthy", more_workers_help=False))
+    before_the_watch(monkeypatch, end_the_burst)
+    text = str(pool.diagnose(0))
+    assert ": healthy: " in text
     assert "When the watching began:\n\n2 workers in `hold` at test_diagnosis.py" in text
 
 
@@ -435,7 +374,7 @@ def test_the_text_is_bounded_however_deep_and_varied_the_stacks():
         return descend(depth - 1, stop) if depth else stop.wait()
 
     with staged(*(functools.partial(descend, 100 + n) for n in range(25))) as pool:
-        text = str(pool.diagnose())
+        text = str(once_asleep(pool))
     assert "15 more workers in other places" in text
     assert len(text.splitlines()) < 200
 
@@ -475,7 +414,7 @@ def test_a_name_cannot_forge_a_line_of_the_text():
     stop = threading.Event()
     with pyworkq.ThreadPoolExecutor(1, "a\nERROR forged") as pool:
         pool.submit(stop.wait)
-        text = str(pool.diagnose(0.02))
+        text = str(once_asleep(pool))
         stop.set()
     assert "\nERROR" not in text
 
@@ -484,7 +423,7 @@ def test_a_diagnosis_keeps_neither_pool_nor_arguments_alive():
     stop = threading.Event()
     with pyworkq.ThreadPoolExecutor(1) as pool:
         pool.submit(stuck, stop)
-        diagnosis = pool.diagnose(0.02)
+        diagnosis = once_asleep(pool)
         stop.set()
     references = [weakref.ref(pool), weakref.ref(stop)]
     del pool, stop
@@ -536,3 +475,75 @@ with pyworkq.ThreadPoolExecutor(3, core_workers=0, keep_alive=0.0005) as pool:
 
 def test_workers_may_start_run_and_retire_while_they_are_watched():
     assert run_python(CHURN).stderr == ""
+
+
+# More names than the interpreter's cache of attributes holds, so each lookup takes the type lock.
+TYPE_LOCK_CONTENDED = """
+import sys, threading, pyworkq
+from pyworkq._engine import thread_stacks
+
+class Probe: ...
+
+def look_up():
+    while not done.is_set():
+        for name in names:
+            getattr(Probe, name, None)
+
+names, done = [sys.intern(f"name{number}") for number in range(10_000)], threading.Event()
+with pyworkq.ThreadPoolExecutor(4) as pool:
+    for _ in range(4):
+        pool.submit(look_up)
+    for _ in range(200):
+        stacks = thread_stacks([thread.ident for thread in pool._threads], {})
+    done.set()
+print(len(stacks))
+"""
+
+
+@free_threaded_only
+def test_stacks_are_read_though_a_paused_worker_holds_the_lock_of_all_types():
+    assert run_python(TYPE_LOCK_CONTENDED).stdout == "4\n"
+
+
+AUDITED = """
+import sys, threading, pyworkq
+
+def hand_to_another_thread(event, args):
+    if watching and threading.current_thread() is threading.main_thread():
+        auditor.submit(int).result()
+
+watching = False
+sys.addaudithook(hand_to_another_thread)
+with pyworkq.ThreadPoolExecutor(1) as auditor:
+    auditor.submit(int).result()
+    watching = True
+    print(len(auditor.diagnose(0).workers))
+    watching = False
+"""
+
+
+@free_threaded_only
+def test_no_audit_hook_runs_while_the_other_threads_are_paused():
+    assert run_python(AUDITED).stdout == "1\n"
+
+
+# PyInstaller compiles each module under a relative name, and gives it an absolute `__file__`.
+BUNDLED = """
+import importlib.machinery
+
+def get_code(loader, name):
+    return compile(loader.get_data(loader.path), name.replace(".", "/") + ".py", "exec")
+
+importlib.machinery.SourceFileLoader.get_code = get_code
+import pyworkq
+
+def task():
+    return pool.diagnose(0).workers[0].stack[-1].function
+
+with pyworkq.ThreadPoolExecutor(1) as pool:
+    print(pool.submit(task).result())
+"""
+
+
+def test_a_bundled_program_has_stacks():
+    assert run_python(BUNDLED).stdout == "task\n"

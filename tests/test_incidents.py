@@ -11,6 +11,8 @@ import pytest
 
 import pyworkq
 
+from .diagnosing import once_asleep
+
 
 class Service(socketserver.TCPServer):
     """Reads a request's name, and runs its handler on the pool of that name."""
@@ -99,6 +101,7 @@ def test_the_log_blames_the_trace_flush_for_an_exhausted_rpc_pool(diagnosis_of, 
             assert {reply.readline() for reply in replies} == {"accepted\n"}
             for _ in replies:
                 arrived.acquire()
+            once_asleep(pool)
             assert request("call").readline().startswith("429")
             gc.collect()  # The pause that the team first blamed.
             diagnosis = diagnosis_of("rpc")
@@ -128,6 +131,7 @@ def test_a_rejected_search_states_the_sizes_and_spares_the_other_pools(diagnosis
                 assert replies[-1].readline() == "accepted\n"
             for _ in range(12):
                 searching.acquire()
+            once_asleep(registry["search"])
             refusal = request("search").readline()
             assert request("get").readlines() == ["accepted\n", "200\n"]
             diagnosis = diagnosis_of("search")

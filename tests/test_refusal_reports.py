@@ -11,7 +11,8 @@ import pyworkq
 from pyworkq import RejectedExecutionError
 from pyworkq._observe import alerts
 
-from .support import run_python
+from .diagnosing import once_asleep
+from .support import PATIENCE, run_python
 
 
 @contextlib.contextmanager
@@ -50,6 +51,7 @@ def listening(listener):
 
 def test_the_first_refusal_logs_a_diagnosis_from_another_thread(reports):
     with full_pool("first", "abort") as pool:
+        once_asleep(pool)
         with pytest.raises(RejectedExecutionError):
             pool.submit(int)
         [record] = reports("first")
@@ -110,7 +112,6 @@ def test_a_new_interval_applies_to_existing_pools(reports):
         for interval in (None, 600, 600, 0):
             pyworkq.set_refusal_report_interval(interval)
             pool.submit(int)
-            pool.submit(int)
             counts.append(len(reports("settable")))
     assert counts == [0, 1, 1, 2]
 
@@ -122,6 +123,7 @@ def test_the_submitter_goes_on_while_the_log_is_stuck(reports):
         stuck.set()
         return release.wait()
 
+    pyworkq.set_refusal_report_interval(0)  # so only the report in progress prevents another
     with full_pool("stalled", "abort") as pool:
         logging.getLogger("pyworkq").addFilter(stall)
         try:
@@ -138,6 +140,7 @@ def test_the_submitter_goes_on_while_the_log_is_stuck(reports):
 def test_a_listener_that_raises_is_logged_and_the_next_still_hears(reports, caplog):
     heard = queue.SimpleQueue()
     with full_pool("heard") as pool, listening(lambda diagnosis: 1 / 0), listening(heard.put):
+        once_asleep(pool)
         pool.submit(int)
         while (diagnosis := heard.get()).stats.name != "heard":
             pass
@@ -176,15 +179,17 @@ def test_a_report_in_progress_does_not_keep_the_pool_alive(reports, gate):
     assert len(reports("dropped")) == 1
 
 
-def test_the_report_is_in_the_log_when_shutdown_returns(caplog):
+def test_the_report_is_in_the_log_when_shutdown_returns(caplog, monkeypatch):
+    monkeypatch.setattr(alerts, "_SECONDS_TO_WAIT_FOR_LOG", PATIENCE)
     with full_pool("closing") as pool:
         pool.submit(int)
     assert "Pool 'closing'" in caplog.text
 
 
 def test_a_refusal_that_ends_the_program_is_still_reported():
-    program = """
-import threading, pyworkq
+    program = f"""
+import threading, pyworkq._observe.alerts
+pyworkq._observe.alerts._SECONDS_TO_WAIT_FOR_LOG = {PATIENCE}
 release = threading.Event()
 pool = pyworkq.pools.fixed(1)
 pool.submit(release.wait)

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from ..diagnosing import once_asleep
 from ..support import PATIENCE, wait_until
 from .helpers import assert_stats, echo, refusal, results
 
@@ -132,7 +133,7 @@ def test_after_a_spike_a_trickle_lets_the_pool_shrink(make_pool):
 def test_workers_that_idled_since_before_a_spike_retire_too(make_pool):
     pool = make_pool(12, core_workers=8, keep_alive=0.1)
     pool.prestart()
-    time.sleep(0.05)  # lets them fall asleep
+    once_asleep(pool)
     results([pool.submit(int) for _ in range(200)])
 
     def shrunk_under_a_steady_load():

@@ -1,5 +1,6 @@
 """A task that has waited too long is failed instead of started."""
 
+import queue
 import time
 
 import pytest
@@ -12,11 +13,11 @@ TIMEOUT = 0.02
 
 def stall(pool, gate):
     """Occupy a worker. On a loaded machine, the task that is to do so may itself expire."""
+    started = queue.SimpleQueue()
     while True:
-        future = pool.submit(gate)
-        while not (future.running() or future.done()):
-            time.sleep(0.001)
-        if future.running():
+        future = pool.submit(lambda: started.put(True) or gate())
+        future.add_done_callback(lambda _: started.put(False))
+        if started.get(timeout=PATIENCE):
             return future
 
 
