@@ -68,7 +68,7 @@ class PrivateAttributes(Submitter):
 
     @_thread_name_prefix.setter
     def _thread_name_prefix(self, name: str) -> None:
-        self._core.name = name
+        self._core.name = str(name)
 
     @property
     def _initializer(self) -> Any:
