@@ -58,7 +58,7 @@ class Timer:
     def _start_afresh(self) -> None:
         self._new: deque[tuple[float, int, Alarm]] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
-        # Held for the life of the thread, which alone writes the fields below.
+        # Held by the thread that serves, which alone writes the fields below.
         self._staffed = threading.Lock()
         self._heap: list[tuple[float, int, Alarm]] = []
         self._sweep_at_size = _SLACK
@@ -70,12 +70,11 @@ class Timer:
         deadline = monotonic() + delay
         # Publish, then look. The thread does the same from its side, so one sees the other.
         self._new.append((deadline, next(self._order), alarm))
-        if self._staffed.acquire(blocking=False):
+        if not self._staffed.locked():
             try:
                 threading.Thread(target=self._serve, name=self._name, daemon=self._daemon).start()
             except RuntimeError:
                 alarm.cancel()
-                self._staffed.release()
                 raise
         elif (deadline < self._wakes_at or len(self._new) > _SLACK) and self._bell.empty():
             self._bell.put(None)
@@ -86,17 +85,16 @@ class Timer:
         self._bell.put(None)
 
     def _serve(self) -> None:
-        while True:
-            self._collect()
-            self._make_due_calls()
-            if self._heap:
-                self._sleep_until(min(self._heap[0][0], monotonic() + _LONGEST_SLEEP))
-                continue
-            self._sleep_until(monotonic() + _LINGER)
-            if not self._new:
+        # The thread takes the lock itself, so that an interrupted caller cannot leave it taken.
+        while self._new and self._staffed.acquire(blocking=False):
+            try:
+                while self._new or self._heap:
+                    self._collect()
+                    self._make_due_calls()
+                    due = self._heap[0][0] if self._heap else monotonic() + _LINGER
+                    self._sleep_until(min(due, monotonic() + _LONGEST_SLEEP))
+            finally:
                 self._staffed.release()
-                if not (self._new and self._staffed.acquire(blocking=False)):
-                    return
 
     def _collect(self) -> None:
         for _ in range(len(self._new)):

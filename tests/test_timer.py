@@ -7,7 +7,7 @@ import pytest
 
 from pyworkq._timer import Timer
 
-from .support import PATIENCE
+from .support import PATIENCE, throw
 
 
 @pytest.fixture
@@ -56,6 +56,15 @@ def test_no_call_is_lost_to_a_thread_that_is_ending(timer, monkeypatch):
     for n in range(1000):
         timer.call_later(0, partial(calls.put, n))
         assert calls.get(timeout=PATIENCE) == n
+
+
+def test_ctrl_c_while_the_thread_starts_stops_no_later_call(timer, monkeypatch):
+    called = threading.Event()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(threading.Thread, "start", lambda thread: throw(KeyboardInterrupt()))
+        timer.call_later(0, int)
+    timer.call_later(0, called.set)
+    assert called.wait(PATIENCE)
 
 
 def test_a_call_refused_for_want_of_a_thread_is_never_made(timer, monkeypatch):
