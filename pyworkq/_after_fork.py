@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,6 +15,14 @@ _repairs: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 def repair_in_forked_child(owner: T, repair: Callable[[T], None]) -> None:
     """Call `repair(owner)` in every forked child, for as long as `owner` lives."""
     _repairs[owner] = repair
+
+
+def fail_inherited(future: Future[Any], error: BaseException) -> None:
+    """End a future that only the parent could finish. Its listeners belong to the parent."""
+    future._done_callbacks.clear()  # type: ignore[attr-defined]
+    future._waiters.clear()
+    with suppress(InvalidStateError):
+        future.set_exception(error)
 
 
 def _repair_all() -> None:

@@ -1,15 +1,17 @@
 """Numbered futures for a client that multiplexes requests over one connection."""
 
 import itertools
-import threading
 from collections.abc import Callable
 from concurrent.futures import InvalidStateError
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
+from pyworkq._after_fork import fail_inherited, repair_in_forked_child
 from pyworkq._engine import Future, is_exiting
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._feeder import Feeder, Job
+from pyworkq._interruption import see_through
 from pyworkq._log import logger
 from pyworkq._timer import Alarm, Timer, time_limit
 
@@ -25,18 +27,30 @@ class _Ticket(Future[Any]):
         self._feeder = feeder
         self._expiry: Alarm | None = None
         self._due: list[Callable[[Any], object]] = []
-        # Held from the request for a turn on the pool to its end, so callbacks stay in order.
-        self._turn = threading.Lock()
+        # At most one, from its request to its end, so callbacks stay in order. `setdefault` is a
+        # lock that an interrupted thread can tell that it has taken.
+        self._turn: dict[None, _Turn] = {}
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         """Have the pool call `fn(future)` once the ticket has ended, even if it already has."""
         self._due.append(fn)
-        if self.done():
+        self._request_turn()
+
+    def cancel(self) -> bool:
+        """End the ticket, unless it has ended. Returns whether it is now cancelled."""
+        try:
+            return super().cancel()
+        except BaseException:
             self._request_turn()
+            raise
 
     def _request_turn(self) -> None:
-        if self._due and self._turn.acquire(blocking=False):
-            self._feeder.put(_Turn(self))
+        if self._due and self.done():
+            see_through(partial(self._take_turn, _Turn(self)))
+
+    def _take_turn(self, turn: "_Turn") -> None:
+        if self._turn.setdefault(None, turn) is turn:
+            self._feeder.put(turn)
 
 
 class _Turn(Job):
@@ -61,7 +75,7 @@ class _Turn(Job):
                     callback(ticket)
                 except BaseException:
                     logger.exception("a ticket's callback raised")
-        ticket._turn.release()
+        ticket._turn.clear()
         ticket._request_turn()
 
     def strand(self) -> None:
@@ -87,6 +101,7 @@ class Tickets:
         self._numbers = itertools.count(1)
         self._open: dict[int, _Ticket] = {}
         self._closed = False
+        repair_in_forked_child(self, Tickets._fail_inherited)
 
     def open(self, timeout: float | None = None) -> tuple[int, Future[Any]]:
         """Return a new number and the future of its reply.
@@ -97,9 +112,9 @@ class Tickets:
         number = next(self._numbers)
         ticket = _Ticket(self._feeder)
         Future.add_done_callback(ticket, partial(self._ended, number))
-        # Listed before `_closed` is read, so that a racing `close` cannot miss it.
-        self._open[number] = ticket
         try:
+            # Listed before `_closed` is read, so that a racing `close` cannot miss it.
+            self._open[number] = ticket
             if self._closed:
                 raise RuntimeError("cannot open a ticket after close")
             ticket._expiry = self._timer.call_later(timeout, partial(self._expire, number, timeout))
@@ -140,14 +155,26 @@ class Tickets:
         self.close()
 
     def _end(self, number: int, complete: Callable[[_Ticket, Any], None], outcome: object) -> bool:
-        ticket = self._open.pop(number, None)
+        ticket = self._open.get(number)
         if ticket is None:
             return False
         try:
+            self._open.pop(number, None)
             complete(ticket, outcome)
-        except InvalidStateError:  # cancelled just now
+        except InvalidStateError:  # it has ended in another way just now
             return False
+        except BaseException:  # interrupted, and nothing else can find the ticket any more
+            with suppress(InvalidStateError):
+                complete(ticket, outcome)
+            self._ended(number, ticket)
+            raise
         return True
+
+    def _fail_inherited(self) -> None:
+        while self._open:
+            number, ticket = self._open.popitem()
+            ticket._due.clear()
+            fail_inherited(ticket, RuntimeError(f"ticket {number} belongs to the parent process"))
 
     def _expire(self, number: int, timeout: float) -> None:
         self.fail(number, TimeoutError(f"ticket {number} got no reply within {timeout:g} s"))

@@ -1,14 +1,18 @@
 """Submitting, retrying and stopping, within one process."""
 
+import asyncio
 import collections
 import enum
-import gc
 import itertools
+import sys
 import threading
 import time
+from concurrent.futures import Future
 from queue import SimpleQueue
 
+import freezegun
 import pytest
+import time_machine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,7 +22,7 @@ from pyworkq._journal.store import Store
 from pyworkq._journal.task import decode_arguments, encode_arguments
 
 from .durable_support import closed_gate, occupied
-from .support import PATIENCE
+from .support import PATIENCE, throw, wait_until
 
 
 @pytest.fixture
@@ -253,13 +257,9 @@ def test_a_dead_task_with_an_unknown_name_can_be_discarded_but_not_requeued(path
         assert journal.dead() == journal.pending() == []
 
 
-def test_a_live_task_cannot_be_requeued_or_discarded(pool, journal):
-    with occupied(pool):
-        journal.submit("echo")
-        [task] = journal.pending()
-        for action in journal.requeue, journal.discard:
-            with pytest.raises(KeyError):
-                action(task.id)
+def test_a_waiting_task_cannot_be_requeued(pool, journal):
+    with occupied(pool), pytest.raises(KeyError, match="no dead task"):
+        journal.requeue(journal.submit("echo").task_id)
 
 
 def test_a_task_with_an_unregistered_name_is_kept_until_it_is_registered(path, pool, caplog):
@@ -303,7 +303,80 @@ def test_a_backlog_that_outlasts_queue_timeout_recovers_whole(path, make_pool, q
     with Journal(path, pool, max_attempts=1) as journal:
         journal.register("echo", lambda n: time.sleep(0.006) or n)
         assert [future.result(PATIENCE) for future in journal.recover()] == list(range(20))
-    assert pool.stats().dropped > 0
+
+
+def test_a_task_expires_about_once_however_long_the_backlog(path, make_pool):
+    leave_backlog(path, 200)
+    pool = make_pool(1, queue_timeout=0.005)
+    with Journal(path, pool) as journal:
+        journal.register("echo", lambda n: time.sleep(0.001) or n)
+        assert [future.result(PATIENCE) for future in journal.recover()] == list(range(200))
+    assert 0 < pool.stats().dropped < 600
+
+
+def test_a_pool_in_which_everything_expires_is_not_kept_spinning(path, make_pool, monkeypatch):
+    monkeypatch.setattr("pyworkq._feeder._PAUSE", 0.5)
+    pool = make_pool(1, queue_timeout=1e-9, initializer=lambda: time.sleep(0.02))
+    journal = open_journal(path, pool)
+    future = journal.submit("echo")
+    pyworkq.wait([future], timeout=0.1)
+    journal.close(0)
+    assert pool.stats().dropped < 20
+
+
+@pytest.mark.parametrize(("workers", "queue_size"), [(1, 1), (2, 0), (2, 10)])
+def test_a_backlog_leaves_a_bounded_pool_room_for_new_work(
+    path, make_pool, gate, workers, queue_size
+):
+    leave_backlog(path, 30)
+    pool = make_pool(workers, queue_size=queue_size)
+    with Journal(path, pool) as journal:
+        journal.register("echo", gate)
+        recovered = journal.recover()
+        gate.await_arrivals()
+        try:
+            new = journal.submit("echo", "new")
+        finally:
+            gate.open()
+    assert [future.result(0) for future in (*recovered, new)] == [*range(30), "new"]
+
+
+def test_a_task_that_the_pool_drops_before_submit_returns_is_kept(path):
+    class Evicting(ThreadPoolExecutor):
+        def submit(self, fn):
+            queued = super().submit(fn)
+            super().submit(int)
+            return queued
+
+    pool = Evicting(1, queue_size=1, policy="discard_oldest")
+    with pool, open_journal(path, pool) as journal, closed_gate() as gate:
+        ThreadPoolExecutor.submit(pool, gate)
+        gate.await_arrivals()
+        future = journal.submit("echo", 1)
+        assert [task.id for task in journal.pending()] == [future.task_id]
+    assert future.result(0) == ((1,), {})
+
+
+def test_a_task_that_the_pool_fails_before_submit_returns_is_kept(path):
+    class Breaking(ThreadPoolExecutor):
+        def submit(self, fn):
+            queued = super().submit(fn)
+            queued.exception(PATIENCE)
+            return queued
+
+    with open_journal(path, Breaking(1, initializer=broken)) as journal:
+        assert journal.submit("echo").cancelled()
+    assert left_in(path) == [("echo", (), 0)]
+
+
+def test_a_pool_that_runs_the_stdlibs_code_is_refused(path):
+    class OwnWorkers(ThreadPoolExecutor):
+        def _adjust_thread_count(self):
+            super()._adjust_thread_count()
+
+    with pytest.raises(TypeError, match="runs the stdlib's code"):
+        Journal(path, OwnWorkers(1))
+    assert not path.exists()
 
 
 def test_a_task_that_a_broken_pool_cannot_run_is_kept(path, make_pool, gate):
@@ -369,29 +442,97 @@ def test_a_backlog_that_a_drain_overtakes_is_kept(path):
     assert len(left_in(path)) == 10
 
 
-def test_cancelling_a_future_removes_the_task_and_frees_its_room(path):
+def test_cancelling_a_future_or_its_await_changes_nothing(pool, journal):
+    async def give_up(future):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.wrap_future(future), 0.001)
+
+    with occupied(pool):
+        future = journal.submit("echo", 1)
+        asyncio.run(give_up(future))
+        assert not future.cancel()
+        assert [task.id for task in journal.pending()] == [future.task_id]
+    assert future.result(PATIENCE) == ((1,), {})
+
+
+def test_shutdown_with_cancel_futures_cancels_the_future_and_keeps_the_task(path, pool, journal):
+    with occupied(pool):
+        future = journal.submit("echo")
+        pool.shutdown(wait=False, cancel_futures=True)
+    assert future.cancelled()
+    assert [task.id for task in journal.pending()] == [future.task_id]
+    journal.discard(future.task_id)
+    assert journal.pending() == []
+
+
+def test_discard_removes_a_queued_task_and_frees_its_room(path):
     pool = ThreadPoolExecutor(1, queue_size=1)
     with pool, open_journal(path, pool) as journal, occupied(pool):
         for _ in range(3):
-            assert journal.submit("echo").cancel()
+            future = journal.submit("echo")
+            journal.discard(future.task_id)
+            assert future.cancelled()
         assert journal.pending() == []
+        with pytest.raises(KeyError, match="no dead or waiting task"):
+            journal.discard(future.task_id)
 
 
-def test_a_task_that_has_started_cannot_be_cancelled(journal):
+def test_discard_removes_a_task_that_waits_for_its_retry(path, pool):
+    with open_journal(path, pool, backoff=1000) as journal:
+        future = journal.submit("broken")
+        pool.submit(int).result(PATIENCE)
+        journal.discard(future.task_id)
+    assert future.cancelled()
+    assert left_in(path) == []
+
+
+def test_discard_removes_a_task_before_or_after_it_is_recovered(path):
+    leave_backlog(path, 4)
+    with ThreadPoolExecutor(1, queue_size=1) as pool, open_journal(path, pool) as journal:
+        journal.discard(journal.pending()[0].id)
+        with occupied(pool):
+            in_window, in_backlog, last = journal.recover()
+            wait_until(lambda: pool.stats().queued)
+            journal.discard(in_backlog.task_id)
+            journal.discard(in_window.task_id)
+    assert (in_window.cancelled(), in_backlog.cancelled()) == (True, True)
+    assert last.result(0) == ((3,), {})
+    assert left_in(path) == []
+
+
+def test_a_running_task_cannot_be_discarded(journal):
     with closed_gate() as gate:
         journal.register("gate", gate)
         future = journal.submit("gate", "done")
         gate.await_arrivals()
-        assert not future.cancel()
+        assert future.running()
+        with pytest.raises(KeyError):
+            journal.discard(future.task_id)
     assert future.result(PATIENCE) == "done"
 
 
-def test_under_racing_cancels_each_task_is_either_run_once_or_cancelled(path):
+def test_an_id_never_names_another_task(path, pool):
+    ids = []
+    for _ in range(3):
+        with open_journal(path, pool) as journal:
+            ids += [journal.submit("echo").task_id for _ in range(2)]
+    assert ids == sorted(set(ids))
+
+
+def test_under_racing_discards_each_task_is_either_run_once_or_cancelled(path):
+    def submit_and_discard(n):
+        future = journal.submit("note", n)
+        try:
+            journal.discard(future.task_id)
+        except KeyError:
+            return False
+        return future.cancelled()
+
     ran = []
     with ThreadPoolExecutor(2) as pool, Journal(path, pool) as journal:
         journal.register("note", ran.append)
         with ThreadPoolExecutor(4) as clients:
-            cancelled = list(clients.map(lambda n: journal.submit("note", n).cancel(), range(400)))
+            cancelled = list(clients.map(submit_and_discard, range(400)))
     assert sorted(ran) == [n for n in range(400) if not cancelled[n]]
     assert left_in(path) == []
 
@@ -456,9 +597,9 @@ def test_a_task_cannot_close_its_own_journal(journal):
 
 
 def test_a_dropped_journal_releases_its_file(path, pool):
+    leave_backlog(path, 1)
     Journal(path, pool)
-    gc.collect()
-    assert left_in(path) == []
+    assert left_in(path) == [("echo", (0,), 0)]
 
 
 def test_concurrent_submitters_share_a_synced_commit(pool, journal, monkeypatch):
@@ -481,15 +622,103 @@ def test_concurrent_submitters_share_a_synced_commit(pool, journal, monkeypatch)
     assert all(synced)
 
 
-def test_a_wrapped_async_function_is_kept_as_dead_and_not_taken_for_done(path, pool):
-    async def send():
-        pass
+async def coroutine_function():
+    pass
 
+
+def generator_function():
+    yield
+
+
+async def async_generator_function():
+    yield
+
+
+class Awaitable:
+    def __await__(self):
+        yield
+
+
+@pytest.mark.parametrize(
+    "lazy", [coroutine_function, generator_function, async_generator_function, Awaitable]
+)
+def test_a_wrapped_function_whose_body_has_not_run_is_not_taken_for_done(path, pool, lazy):
     with Journal(path, pool, max_attempts=1) as journal:
-        journal.register("send", lambda: send())
-        with pytest.raises(TypeError, match="'send' returned a coroutine"):
+        journal.register("send", lambda: lazy())
+        with pytest.raises(TypeError, match=r"'send' returned a .* nothing would await"):
             journal.submit("send").result(PATIENCE)
         assert [task.name for task in journal.dead()] == ["send"]
+
+
+@pytest.mark.parametrize("result", [iter([1]), Future()], ids=["iterator", "future"])
+def test_an_iterator_or_a_future_is_a_result(journal, result):
+    journal.register("give", lambda: result)
+    assert journal.submit("give").result(PATIENCE) is result
+
+
+class LooksEverythingUp(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+class Unprintable(LooksEverythingUp):
+    def __str__(self):
+        raise SystemExit
+
+
+class Falsy(Exception):
+    def __bool__(self):
+        return False
+
+
+@pytest.mark.parametrize(
+    "kind", [LooksEverythingUp, Unprintable, Falsy, SystemExit, KeyboardInterrupt, StopIteration]
+)
+def test_an_odd_exception_is_a_failure_like_any_other(journal, kind):
+    journal.register("odd", lambda: throw(kind()))
+    assert type(journal.submit("odd").exception(PATIENCE)) is kind
+    [task] = journal.dead()
+    assert task.attempts == 3
+    assert kind.__name__ in task.error
+
+
+@pytest.fixture
+def limit_digits():
+    before = sys.get_int_max_str_digits()
+    yield sys.set_int_max_str_digits
+    sys.set_int_max_str_digits(before)
+
+
+def test_an_integer_too_long_to_write_is_refused(journal, limit_digits):
+    limit_digits(640)
+    with pytest.raises(ValueError, match=r"argument 'n' .*digits"):
+        journal.submit("echo", n=[10**640])
+    assert journal.pending() == []
+
+
+def test_a_long_integer_comes_back_whatever_the_readers_limit(path, pool, limit_digits):
+    number = -(7**6000)
+    limit_digits(0)
+    with occupied(pool):
+        journal = open_journal(path, pool)
+        journal.submit("echo", number, 1.5, 2)
+        journal.close(0)
+    limit_digits(640)
+    with open_journal(path, pool) as journal:
+        assert journal.recover()[0].result(PATIENCE) == ((number, 1.5, 2), {})
+
+
+@pytest.mark.parametrize(
+    "freeze", [freezegun.freeze_time, lambda when: time_machine.travel(when, tick=False)]
+)
+def test_retries_and_close_keep_time_under_a_frozen_clock(path, pool, freeze):
+    with freeze("2020-01-01"), closed_gate() as gate:
+        journal = open_journal(path, pool, backoff=0.01)
+        assert isinstance(journal.submit("broken").exception(PATIENCE), OSError)
+        gate.occupy(pool)
+        queued = journal.submit("echo")
+        journal.close(0.01)
+    assert queued.cancelled()
 
 
 @pytest.mark.parametrize(("task_id", "error"), [(True, TypeError), (2**63, KeyError)])

@@ -236,13 +236,16 @@ def test_a_forked_child_neither_uses_nor_harms_nor_holds_the_file(path, pool):
         pool.submit(threading.Event().wait)
         journal = pyworkq.Journal(sys.argv[1], pool)
         journal.register("note", print)
-        journal.submit("note", "before")
+        inherited = journal.submit("note", "before")
+        inherited.add_done_callback(print)
         if os.fork() == 0:
+            print(inherited.exception(0))
             with journal:
-                try:
-                    journal.submit("note", "child")
-                except pyworkq.JournalError as error:
-                    print("forked child" in str(error))
+                for call in lambda: journal.submit("note"), journal.recover:
+                    try:
+                        call()
+                    except pyworkq.JournalError as error:
+                        print("forked child" in str(error))
             sys.exit()
         os.wait()
         journal.submit("note", "after")
@@ -252,6 +255,8 @@ def test_a_forked_child_neither_uses_nor_harms_nor_holds_the_file(path, pool):
         os._exit(0)
     """
     with program(source, path) as process:
+        expect(process, "task 1 belongs to the parent process")
+        expect(process, "True")
         expect(process, "True")
         expect(process, "lingering")
         process.wait(PATIENCE)

@@ -5,11 +5,14 @@ import random
 import socket
 import struct
 import threading
+import time
 import weakref
 from concurrent import futures
 from queue import SimpleQueue
 
+import freezegun
 import pytest
+import time_machine
 
 import pyworkq
 from pyworkq import ThreadPoolExecutor, Tickets
@@ -69,6 +72,14 @@ def test_an_unanswered_ticket_expires_and_its_reply_is_late(pool):
         assert type(error) is TimeoutError
         assert str(error) == f"ticket {number} got no reply within 0.01 s"
         assert not tickets.resolve(number, "late")
+
+
+@pytest.mark.parametrize(
+    "freeze", [freezegun.freeze_time, lambda when: time_machine.travel(when, tick=False)]
+)
+def test_a_ticket_expires_under_a_frozen_clock(tickets, freeze):
+    with freeze("2020-01-01"):
+        assert type(tickets.open(0.01)[1].exception(PATIENCE)) is TimeoutError
 
 
 def test_a_short_timeout_does_not_wait_behind_a_long_one(tickets):
@@ -177,6 +188,19 @@ def test_callbacks_that_expire_in_the_queue_still_run_on_the_pool(make_pool, gat
         gate.open()
         assert thread() == "callbacks_0"
     assert pool.stats().dropped > 0
+
+
+def test_callbacks_expire_about_once_however_many_wait(make_pool, gate):
+    calls = SimpleQueue()
+    pool = make_pool(1, initializer=gate, queue_timeout=0.005)
+    with Tickets(pool, PATIENCE) as tickets:
+        for n in range(200):
+            number, future = tickets.open()
+            future.add_done_callback(lambda done: time.sleep(0.001) or calls.put(done.result()))
+            tickets.resolve(number, n)
+        gate.open()
+        assert sorted(calls.get(timeout=PATIENCE) for _ in range(200)) == list(range(200))
+    assert pool.stats().dropped < 600
 
 
 def test_a_reply_does_not_run_the_callbacks_of_other_tasks_that_have_expired(make_pool, gate):
@@ -320,17 +344,19 @@ def test_exit_waits_for_held_callbacks_but_not_for_open_tickets():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_tickets_opened_in_a_forked_child_expire():
+def test_in_a_forked_child_inherited_tickets_fail_and_new_ones_expire():
     status, lines, _ = run_program("""
         import os, pyworkq
         tickets = pyworkq.Tickets(pyworkq.ThreadPoolExecutor(1), timeout=1000)
-        tickets.open()
+        _, inherited = tickets.open()
+        inherited.add_done_callback(print)
         if os.fork() == 0:
+            print(inherited.exception(0))
             print(type(tickets.open(0)[1].exception(20)).__name__)
         else:
             os.wait()
     """)
-    assert (status, lines) == (0, ["TimeoutError"])
+    assert (status, lines) == (0, ["ticket 1 belongs to the parent process", "TimeoutError"])
 
 
 def test_a_client_multiplexes_out_of_order_replies_over_one_connection():

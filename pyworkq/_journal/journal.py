@@ -5,17 +5,17 @@ import itertools
 import os
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 from pyworkq import _checks
-from pyworkq._engine import Future
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._feeder import Feeder
-from pyworkq._journal.runner import Retries, Runner
+from pyworkq._interruption import see_through
+from pyworkq._journal.runner import Attempt, Retries, Runner
 from pyworkq._journal.store import Store, removal, update
-from pyworkq._journal.task import JournalTask, Row, encode_arguments
+from pyworkq._journal.task import JournalFuture, JournalTask, Row, encode_arguments
 from pyworkq._journal.writer import Writer
 from pyworkq._log import logger
 from pyworkq._timer import time_limit
@@ -52,16 +52,18 @@ class Journal:
 
         store = Store(path)
         try:
-            self._unrecovered = {row.id: row for row in store.rows(dead=False)}
+            unfinished = store.rows(dead=False)
             self._ids = itertools.count(store.last_id() + 1)
             self._writer = Writer(store)
         except BaseException:
             store.close()
             raise
         self._path = store.path
-        self._runner = Runner(pool, feeder, self._writer, store.path, retries)
+        self._runner = Runner(feeder, self._writer, store.path, retries)
         # Attempts hold the runner, so the file stays open for them if the journal is dropped.
         self._finalizer = weakref.finalize(self._runner, self._writer.close)
+        for row in unfinished:
+            self._runner.adopt(row)
 
     def register(self, name: str, fn: Callable[..., object]) -> None:
         """Make `name` stand for `fn`. The file holds the name, so keep it across releases."""
@@ -80,7 +82,7 @@ class Journal:
         if self._runner.functions.setdefault(name, fn) != fn:
             raise ValueError(f"{name!r} is already registered as {self._runner.functions[name]!r}")
 
-    def submit(self, name: str, /, *args: object, **kwargs: object) -> Future[Any]:
+    def submit(self, name: str, /, *args: object, **kwargs: object) -> JournalFuture:
         """Put a task on disk, submit it to the pool, and return the future of its last attempt.
 
         If this raises, or the pool's policy discards the task, the journal does not keep it.
@@ -88,16 +90,20 @@ class Journal:
         self._check_registered(name)
         return self._runner.submit(Row(next(self._ids), name, encode_arguments(args, kwargs)))
 
-    def recover(self) -> list[Future[Any]]:
+    def recover(self) -> list[JournalFuture]:
         """Start the tasks that an earlier process left unfinished, and return their futures.
 
         It does not wait for room in the pool. A task whose name is not registered stays in the
         file, for a later call. A task that has used up its attempts becomes dead.
         """
         self._runner.check_open()
-        recovered = self._runner.resume(self._claim_unrecovered())
-        names = (row.name for row in self._unrecovered.copy().values())
-        unknown = Counter(name for name in names if name not in self._runner.functions)
+        recovered = []
+        unknown: Counter[str] = Counter()
+        for attempt in self._runner.dormant.copy().values():
+            if attempt.row.name not in self._runner.functions:
+                unknown[attempt.row.name] += 1
+            elif self._runner.resume(attempt):
+                recovered.append(attempt.future)
         if unknown:
             logger.warning(
                 "the journal %r keeps tasks whose names are not registered: %r",
@@ -114,24 +120,36 @@ class Journal:
         """Return the tasks that have used up their attempts, oldest first."""
         return [row.decode() for row in self._writer.call(partial(Store.rows, dead=True))]
 
-    def requeue(self, task_id: int) -> Future[Any]:
+    def requeue(self, task_id: int) -> JournalFuture:
         """Give a dead task `max_attempts` new attempts, and return its future."""
+        _check_id(task_id)
         self._runner.check_open()
 
-        def revive(store: Store) -> Row:
-            row = self._find_dead(store, task_id)
+        def revive(store: Store) -> Attempt:
+            row = self._find_dead(store, task_id, "dead")
             self._check_registered(row.name)
             revived = Row(row.id, row.name, row.arguments)
             store.apply([update(revived)], sync=True)
-            return revived
+            return self._runner.adopt(revived)  # here, so that after Ctrl-C `recover` finds it
 
-        return self._runner.resume([self._writer.call(revive)])[0]
+        attempt = self._writer.call(revive)
+        self._runner.resume(attempt)
+        return attempt.future
 
     def discard(self, task_id: int) -> None:
-        """Remove a dead task for good."""
-        self._writer.call(
-            lambda store: store.apply([removal(self._find_dead(store, task_id).id)], sync=True)
-        )
+        """Remove a dead task for good, or a waiting one, whose future is then cancelled.
+
+        Raises KeyError if the task is running, or is not in the file.
+        """
+        _check_id(task_id)
+        self._writer.check_open()
+
+        def remove_dead(store: Store) -> None:
+            self._find_dead(store, task_id, "dead or waiting")
+            store.apply([removal(task_id)], sync=True)
+
+        if not self._runner.discard(task_id):
+            self._writer.call(remove_dead)
 
     def close(self, timeout: float | None = None) -> None:
         """Refuse new tasks, wait for the others and their retries, and release the file.
@@ -145,10 +163,9 @@ class Journal:
         if self._runner.called_by_task():
             raise RuntimeError("a journal cannot be closed by one of its own tasks")
         try:
-            self._runner.stop(patience)
+            self._runner.wait(patience)
         finally:
-            self._finalizer.detach()
-            self._writer.close()
+            see_through(self._release)
 
     def __enter__(self) -> Self:
         return self
@@ -156,23 +173,28 @@ class Journal:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _claim_unrecovered(self) -> Iterator[Row]:
-        """Yield each row that has a function once, even to racing calls."""
-        for row in self._unrecovered.copy().values():
-            if (
-                row.name in self._runner.functions
-                and self._unrecovered.pop(row.id, None) is not None
-            ):
-                yield row
+    def __del__(self) -> None:
+        if hasattr(self, "_runner"):
+            self._runner.forget()
+
+    def _release(self) -> None:
+        try:
+            self._runner.stop()
+        finally:
+            self._writer.close()
+            self._finalizer.detach()
 
     def _check_registered(self, name: str) -> None:
         if name not in self._runner.functions:
             raise ValueError(f"no task is registered as {name!r}; call register() first")
 
-    def _find_dead(self, store: Store, task_id: int) -> Row:
-        if not isinstance(task_id, int) or isinstance(task_id, bool):
-            raise TypeError(f"task_id must be the id of a dead task, not {task_id!r}")
+    def _find_dead(self, store: Store, task_id: int, wanted: str) -> Row:
         row = store.dead_row(task_id)
         if row is None:
-            raise KeyError(f"the journal {self._path!r} has no dead task {task_id}")
+            raise KeyError(f"the journal {self._path!r} has no {wanted} task {task_id}")
         return row
+
+
+def _check_id(task_id: int) -> None:
+    if not isinstance(task_id, int) or isinstance(task_id, bool):
+        raise TypeError(f"task_id must be the id of a task, not {task_id!r}")

@@ -4,19 +4,25 @@ import ctypes
 import os
 import sqlite3
 import struct
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from pyworkq._journal.lock import OwnerLock
+from pyworkq._journal.files import Files
 from pyworkq._journal.task import JournalError, Row, State, decode_arguments
+from pyworkq._log import logger
 
 APPLICATION_ID = int.from_bytes(b"pywq")
 FORMAT_VERSION = 1
 # Six parameters a change, within the 999 that every SQLite allows.
 LARGEST_BATCH = 128
+# The log is folded into the database once it outgrows this, and is cut back to it afterwards.
+_LOG_SIZE = 1 << 20
+# How long to wait for an outside connection. A reader is in the way for an instant at most.
+_BUSY_SECONDS = 1.0
 
 # A whole Row adds a task. With no name it updates one, and with no state either it removes one.
 Change = tuple[int, str | None, str | None, State | None, int | None, str | None]
@@ -43,11 +49,15 @@ COMMIT;
 
 # Every call into SQLite gives up the GIL, and getting it back can take longer than the commit.
 # This view, which is not part of the file, turns a batch of any changes into one statement.
-_PREPARE = """
+# Ids are reserved in blocks, so that few commits have to write a second page.
+_PREPARE = f"""
 PRAGMA journal_mode = WAL;
-PRAGMA wal_autocheckpoint = 256;
-PRAGMA journal_size_limit = 2097152;
+PRAGMA wal_autocheckpoint = 0;
+PRAGMA journal_size_limit = {_LOG_SIZE};
 PRAGMA temp_store = MEMORY;
+BEGIN EXCLUSIVE;
+CREATE TABLE IF NOT EXISTS ids (reserved INTEGER NOT NULL);
+INSERT INTO ids SELECT 0 WHERE NOT EXISTS (SELECT * FROM ids);
 CREATE TEMP VIEW changes AS SELECT id, name, arguments, state, attempts, error FROM tasks;
 CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes BEGIN
     INSERT INTO tasks (id, name, arguments, state, attempts, error)
@@ -56,8 +66,8 @@ CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes BEGIN
     UPDATE tasks SET state = new.state, attempts = new.attempts, error = new.error
         WHERE new.name IS NULL AND new.state IS NOT NULL AND id = new.id;
     DELETE FROM tasks WHERE new.state IS NULL AND id = new.id;
+    UPDATE ids SET reserved = new.id + 1000 WHERE reserved < new.id;
 END;
-BEGIN EXCLUSIVE;
 COMMIT;
 """
 
@@ -83,9 +93,11 @@ class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.realpath(os.fsdecode(path))
         self._syncing = True
+        self._mishap: str | None = None
+        self._copy: str | None = None
         with self._translating("open"), ExitStack() as undo:
-            self._lock = OwnerLock(self.path + "-lock")
-            undo.callback(self._lock.release)
+            self._files = Files(self.path)
+            undo.callback(self._files.release)
             self._check_header()
             # A connection that can write folds a crash's log into the file as it closes, so a
             # file with such a log has to pass on one that cannot.
@@ -94,38 +106,50 @@ class Store:
                 with closing(self._connect("ro")) as reader:
                     self._check_contents(reader)
             self._db = undo.enter_context(closing(self._connect("rw")))
-            self._db.executescript(
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
-            )
+            if not self._files.admit_readers:
+                self._db.executescript("PRAGMA locking_mode = EXCLUSIVE")
+            self._db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
             if self._db.execute("PRAGMA page_count").fetchall() == [(0,)]:
                 # Before the switch to WAL, so that the header on disk always names the format.
                 self._db.executescript(_CREATE)
             elif not crashed:
                 self._check_contents(self._db)
             self._db.executescript(_PREPARE)
-            with suppress(FileNotFoundError):
-                os.unlink(self.path + "-shm")  # a reader's index, unused under an exclusive lock
+            self._files.guard()
             undo.pop_all()
 
     def apply(self, changes: Sequence[Change], *, sync: bool) -> None:
         """Commit all of `changes` or none: to the disk if `sync`, else to the operating system."""
         with self._translating("write to"):
-            if sync != self._syncing:
-                self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-                self._syncing = sync
-            self._db.execute(_apply_statement(len(changes)), [*chain.from_iterable(changes)])
+            if self._mishap is not None and _added(changes):
+                raise self._displaced()
+            self._commit(changes, sync=sync)
+            if self._mishap is not None:
+                self.reclaim_log()
+            elif mishap := self._files.mishap():
+                self._mishap = mishap
+                refused = [removal(task_id) for task_id in _added(changes)]
+                if refused:
+                    self._commit(refused, sync=True)
+                self._rescue()
+                if refused:
+                    raise self._displaced()
+            elif self._files.log_size > _LOG_SIZE:
+                self._checkpoint("PASSIVE")
 
     def reclaim_log(self) -> None:
         """Try to empty the write-ahead log, so that a full disk can reuse its space."""
-        with suppress(sqlite3.Error):
-            self._db.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+        self._checkpoint("RESTART" if self._mishap is None else "TRUNCATE")
 
     def rows(self, *, dead: bool) -> list[Row]:
         """Return the dead tasks or the others, oldest first."""
         return self._select("WHERE (state = 'dead') = ? ORDER BY id", dead)
 
     def last_id(self) -> int:
-        return sum(row.id for row in self._select("ORDER BY id DESC LIMIT ?", 1))
+        """Return an id that no task of this file has ever been above."""
+        with self._translating("read"):
+            both = "SELECT max(id) AS id FROM tasks UNION SELECT reserved FROM ids"
+            return int(self._db.execute(f"SELECT max(id) FROM ({both})").fetchall()[0][0])
 
     def dead_row(self, task_id: int) -> Row | None:
         if task_id.bit_length() > 63:  # SQLite could not bind it
@@ -133,18 +157,52 @@ class Store:
         return next(iter(self._select("WHERE state = 'dead' AND id = ?", task_id)), None)
 
     def close(self) -> None:
-        try:
-            with self._translating("close"):
-                self._db.close()
-        finally:
-            self._lock.release()
+        with self._translating("close"), ExitStack() as steps:
+            steps.callback(self._files.release)
+            steps.callback(self._db.close)
+            self._mishap = self._mishap or self._files.mishap()
+            if self._mishap is not None:
+                self._rescue()
+            self._files.unguard()
 
     def disown(self) -> None:
         """In a forked child, leave the file to the parent."""
-        self._lock.disown()
+        self._files.disown()
         # Closing the inherited connection would delete the log that the parent is writing. Only
         # a leaked reference keeps the interpreter from closing it at exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._db))
+
+    def _commit(self, changes: Sequence[Change], *, sync: bool) -> None:
+        if sync != self._syncing:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._syncing = sync
+        self._db.execute(_apply_statement(len(changes)), [*chain.from_iterable(changes)])
+
+    def _checkpoint(self, mode: str) -> None:
+        with suppress(OSError, sqlite3.Error), self._files.checkpointing():
+            self._db.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+
+    def _rescue(self) -> None:
+        """Save the tasks, which our descriptors may be the last to reach."""
+        try:
+            if self._db.execute("SELECT id FROM tasks LIMIT 1").fetchall():
+                self._copy = self._copy or _new_file(self.path + "-saved-")
+                with closing(sqlite3.connect(self._copy)) as copy:
+                    self._db.backup(copy)
+            elif self._copy is not None:
+                emptied, self._copy = self._copy, None
+                os.unlink(emptied)
+        except (OSError, sqlite3.Error) as error:
+            logger.error("cannot save a copy of the journal %r: %r", self.path, error)
+        # Completes a database that was moved, and leaves no log to be applied to another.
+        self.reclaim_log()
+        logger.error("%s", self._displaced())
+
+    def _displaced(self) -> JournalError:
+        saved = f"; its unfinished tasks are saved in {self._copy!r}" if self._copy else ""
+        return JournalError(
+            f"the journal takes no new tasks, because {self._mishap} while it was open{saved}"
+        )
 
     def _select(self, clause: str, parameter: int) -> list[Row]:
         with self._translating("read"):
@@ -154,16 +212,14 @@ class Store:
         return sqlite3.connect(
             f"{Path(self.path).as_uri()}?mode={mode}",
             uri=True,
-            timeout=0,
+            timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
 
     def _check_header(self) -> None:
         """Refuse what is not ours before SQLite can recover, and so change, it."""
-        # Created here so that only its owner can read the tasks' arguments.
-        with open(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
-            header = file.read(_HEADER.size)
+        header = self._files.header(_HEADER.size)
         if header:
             magic, version, application = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
             if magic != _MAGIC or application != APPLICATION_ID:
@@ -206,6 +262,17 @@ class Store:
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise self._corrupt(error) from error
             raise JournalError(f"cannot {verb} the journal {self.path!r}: {error}") from error
+
+
+def _added(changes: Sequence[Change]) -> list[int]:
+    return [task_id for task_id, name, *_ in changes if name is not None]
+
+
+def _new_file(prefix: str) -> str:
+    folder, name = os.path.split(prefix)
+    descriptor, path = tempfile.mkstemp(prefix=name, dir=folder)
+    os.close(descriptor)
+    return path
 
 
 def _is_task(row: tuple[object, ...]) -> bool:

@@ -4,12 +4,17 @@ import json
 import math
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
+
+from pyworkq._engine import Future
 
 State = Literal["waiting", "running", "dead"]
 
 # Far below the recursion limit, so that whatever was accepted can be read back.
 _DEEPEST = 100
+# Below the lowest limit that `sys.set_int_max_str_digits` takes.
+_SAFE_BITS = 2000
 # JSON reads these two code points back as one.
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -29,6 +34,24 @@ class JournalTask:
     kwargs: dict[str, Any]
     attempts: int
     error: str | None
+
+
+class JournalFuture(Future[Any]):
+    """The future of a journal's task, which is `task_id` in the file."""
+
+    # Pending underneath until it ends, so that `discard` can cancel it between attempts.
+    _started = False
+
+    def __init__(self, task_id: int) -> None:
+        self.task_id = task_id
+
+    def cancel(self) -> bool:
+        """Change nothing: asyncio cancels futures by itself. `Journal.discard` withdraws a task."""
+        return False
+
+    def running(self) -> bool:
+        """Return whether the task has started and not ended."""
+        return self._started and not self.done()
 
 
 class Row(NamedTuple):
@@ -59,7 +82,11 @@ def encode_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> str
 
 def decode_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
     """Undo `encode_arguments`. Raises ValueError for any other text."""
-    match json.loads(text):
+    try:
+        decoded = json.loads(text)
+    except ValueError:  # the writer's limit on digits may be above ours, and Decimal has none
+        decoded = json.loads(text, parse_int=lambda digits: int(Decimal(digits)))
+    match decoded:
         case [list() as args, dict() as kwargs]:
             return args, kwargs
     raise ValueError("expected [args, kwargs]")
@@ -67,9 +94,12 @@ def decode_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
 
 def _check(value: Any, depth: int) -> None:
     kind = type(value)
-    if kind is int or kind is bool or value is None:
+    if kind is bool or value is None:
         return
-    if kind is str:
+    if kind is int:
+        if value.bit_length() > _SAFE_BITS:
+            str(value)  # raises if it has more digits than this process may write
+    elif kind is str:
         if not value.isascii() and _SURROGATE_PAIR.search(value):
             raise ValueError("it holds a string with a surrogate pair")
     elif kind is float:

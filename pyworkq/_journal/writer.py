@@ -11,6 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from pyworkq._after_fork import repair_in_forked_child
+from pyworkq._engine import Future
 from pyworkq._journal.store import LARGEST_BATCH, Change, Store
 from pyworkq._journal.task import JournalError
 
@@ -38,6 +39,7 @@ class Writer:
         self._store = store
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         self._refusal: str | None = None
+        self._released: Future[None] = Future()
         self.inherited = False
         # A daemon, because it has to outlive the pools, which drain at interpreter exit.
         self._thread = threading.Thread(target=self._serve, name="pyworkq-journal", daemon=True)
@@ -56,14 +58,21 @@ class Writer:
     def close(self) -> None:
         """Answer what was asked so far, and close the store."""
         self._requests.put(None)
-        if threading.current_thread() is not self._thread:  # a collection can run on any thread
+        # A collection can run this on any thread.
+        if not self.inherited and threading.current_thread() is not self._thread:
+            self._released.result()  # before 3.13, a join after an interrupted one does not wait
             self._thread.join()
 
+    def check_open(self) -> None:
+        if self._refusal is not None:
+            raise self._refused()
+
     def _ask(self, request: _Request) -> Any:
+        self.check_open()
         self._requests.put(request)
         # Read after the put: either the thread's last sweep sees the request, or we see this.
-        if self._refusal is not None:
-            self._refuse_waiting()
+        if self._refusal is not None and request.answered.locked():
+            raise self._refused()
         request.answered.acquire()
         if request.error is not None:
             raise request.error
@@ -76,7 +85,10 @@ class Writer:
         finally:
             self._refusal = "is closed"
             self._refuse_waiting()
-            self._store.close()
+            try:
+                self._store.close()
+            finally:
+                self._released.set_result(None)
 
     def _serve_batch(self) -> bool:
         """Answer the requests that gathered during the last commit. Return False to stop.
@@ -121,10 +133,11 @@ class Writer:
         with suppress(Empty):
             while True:
                 if (request := self._requests.get_nowait()) is not None:
-                    request.error = JournalError(
-                        f"the journal {self._store.path!r} {self._refusal}"
-                    )
+                    request.error = self._refused()
                     request.answered.release()
+
+    def _refused(self) -> JournalError:
+        return JournalError(f"the journal {self._store.path!r} {self._refusal}")
 
     def _disown(self) -> None:
         self.inherited = True
