@@ -11,7 +11,7 @@ import pytest
 from pyworkq import Journal, JournalError, ThreadPoolExecutor
 
 from .durable_support import expect, occupied, program, run_program
-from .support import PATIENCE
+from .support import PATIENCE, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's locks")
 
@@ -141,6 +141,17 @@ def test_once_a_file_is_gone_submit_raises_and_the_tasks_are_saved(path, suffix,
         assert numbers_in(path) == list(range(5))
     elif harm is move:
         assert numbers_in(path.with_name("moved")) == list(range(5))
+
+
+def test_a_log_that_is_deleted_from_a_quiet_folder_is_noticed_at_once(path, pool):
+    with Journal(path, pool) as journal:
+        journal.register("abs", abs)
+        wait_until(
+            lambda: journal.submit("abs", 1) and journal._writer._store._files._folder_settled
+        )
+        os.unlink(f"{path}-wal")
+        with pytest.raises(JournalError, match="-wal' was deleted"):
+            journal.submit("abs", 1)
 
 
 def test_a_database_that_is_overwritten_in_place_takes_no_new_task(path):

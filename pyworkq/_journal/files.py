@@ -13,6 +13,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pyworkq._engine import monotonic
+
 if sys.platform != "win32":
     import fcntl
 
@@ -22,6 +24,8 @@ _INDEX_IN_USE = (128, 1)
 _INDEX_CHECKPOINT = (121, 1)
 _OWNER = (0, 1)  # ours, on both
 _EVERYTHING = (0, 0)
+# Longer than a tick of the clock that stamps files: two changes within one get the same time.
+_TICK = 0.02
 _F_OFD_SETLK = 37  # `fcntl` lacks it in a Python that was built against old headers
 
 
@@ -33,7 +37,9 @@ class Files:
         self._descriptors: dict[str, int] = {}  # by the suffix of the file's name
         self._expected: dict[str, os.stat_result] = {}
         self.admit_readers = False
-        self.log_size = 0
+        self._folder_stamp: tuple[int, int] | None = None
+        self._folder_settles_at = 0.0
+        self._folder_settled = False
         try:
             self._take_lock_file()
             # Created here so that only its owner can read the tasks' arguments.
@@ -74,9 +80,16 @@ class Files:
             if "" in self._expected:
                 self._expected[""] = os.fstat(self._descriptors[""])
 
+    def log_size(self) -> int:
+        return os.fstat(self._descriptors["-wal"]).st_size
+
     def mishap(self) -> str | None:
-        """Say why the next process would not find what was just committed. Updates `log_size`."""
+        """Say why the next process would not find what was just committed."""
+        # After a `stat` of the log, Linux stamps its next write exactly, which slows the commit.
+        names_unchanged = self._folder_is_unchanged()
         for suffix, expected in self._expected.items():
+            if suffix and names_unchanged:
+                continue
             path = self._path + suffix
             try:
                 found = os.stat(path)
@@ -86,9 +99,8 @@ class Files:
                 found = os.fstat(self._descriptors[suffix])
             if not os.path.samestat(found, expected):
                 return f"{path!r} was replaced"
-            if suffix == "-wal":
-                self.log_size = found.st_size
-            elif (found.st_mtime_ns, found.st_size) != (expected.st_mtime_ns, expected.st_size):
+            written = (found.st_mtime_ns, found.st_size) != (expected.st_mtime_ns, expected.st_size)
+            if written and not suffix:
                 return f"{path!r} was overwritten"
         return None
 
@@ -111,6 +123,19 @@ class Files:
         """Let go of this process's share in the locks: a forked child must not prolong them."""
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
+
+    def _folder_is_unchanged(self) -> bool:
+        now = monotonic()
+        try:
+            found = os.stat(os.path.dirname(self._path))
+        except OSError:
+            return False
+        if (stamp := (found.st_ino, found.st_ctime_ns)) != self._folder_stamp:
+            self._folder_stamp, self._folder_settled = stamp, False
+            # A stamp in whole seconds is from a file system that keeps no finer ones.
+            self._folder_settles_at = monotonic() + (_TICK if found.st_ctime_ns % 10**9 else 2)
+        unchanged, self._folder_settled = self._folder_settled, now > self._folder_settles_at
+        return unchanged
 
     def _open(self, suffix: str, flags: int = 0) -> int:
         if suffix in self._descriptors:

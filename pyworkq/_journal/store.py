@@ -21,6 +21,9 @@ FORMAT_VERSION = 1
 LARGEST_BATCH = 128
 # The log is folded into the database once it outgrows this, and is cut back to it afterwards.
 _LOG_SIZE = 1 << 20
+# The files are looked at after each synced commit, and after about this much of any others.
+_BYTES_BETWEEN_LOOKS = 1 << 17
+_PAGE = 4096
 # How long to wait for an outside connection. A reader is in the way for an instant at most.
 _BUSY_SECONDS = 1.0
 
@@ -95,6 +98,7 @@ class Store:
         self._syncing = True
         self._mishap: str | None = None
         self._copy: str | None = None
+        self._unmeasured = 0
         with self._translating("open"), ExitStack() as undo:
             self._files = Files(self.path)
             undo.callback(self._files.release)
@@ -124,9 +128,11 @@ class Store:
             if self._mishap is not None and _added(changes):
                 raise self._displaced()
             self._commit(changes, sync=sync)
+            self._unmeasured += _PAGE + sum(len(change[2] or "") for change in changes)
+            look = self._unmeasured > _BYTES_BETWEEN_LOOKS
             if self._mishap is not None:
                 self.reclaim_log()
-            elif mishap := self._files.mishap():
+            elif (sync or look) and (mishap := self._files.mishap()):
                 self._mishap = mishap
                 refused = [removal(task_id) for task_id in _added(changes)]
                 if refused:
@@ -134,8 +140,10 @@ class Store:
                 self._rescue()
                 if refused:
                     raise self._displaced()
-            elif self._files.log_size > _LOG_SIZE:
-                self._checkpoint("PASSIVE")
+            elif look:
+                self._unmeasured = 0
+                if self._files.log_size() > _LOG_SIZE:
+                    self._checkpoint("PASSIVE")
 
     def reclaim_log(self) -> None:
         """Try to empty the write-ahead log, so that a full disk can reuse its space."""
