@@ -80,9 +80,6 @@ class Files:
             if "" in self._expected:
                 self._expected[""] = os.fstat(self._descriptors[""])
 
-    def log_size(self) -> int:
-        return os.fstat(self._descriptors["-wal"]).st_size
-
     def mishap(self) -> str | None:
         """Say why the next process would not find what was just committed."""
         # After a `stat` of the log, Linux stamps its next write exactly, which slows the commit.

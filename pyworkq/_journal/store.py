@@ -19,11 +19,10 @@ APPLICATION_ID = int.from_bytes(b"pywq")
 FORMAT_VERSION = 1
 # Six parameters a change, within the 999 that every SQLite allows.
 LARGEST_BATCH = 128
-# The log is folded into the database once it outgrows this, and is cut back to it afterwards.
+# The log is folded into the database at about this size. Measuring it would slow the commits.
 _LOG_SIZE = 1 << 20
-# The files are looked at after each synced commit, and after about this much of any others.
-_BYTES_BETWEEN_LOOKS = 1 << 17
-_PAGE = 4096
+_LOGGED_PER_COMMIT = 6000
+_IDS_PER_BLOCK = 1000
 # How long to wait for an outside connection. A reader is in the way for an instant at most.
 _BUSY_SECONDS = 1.0
 
@@ -52,11 +51,10 @@ COMMIT;
 
 # Every call into SQLite gives up the GIL, and getting it back can take longer than the commit.
 # This view, which is not part of the file, turns a batch of any changes into one statement.
-# Ids are reserved in blocks, so that few commits have to write a second page.
-_PREPARE = f"""
+_PREPARE = """
 PRAGMA journal_mode = WAL;
 PRAGMA wal_autocheckpoint = 0;
-PRAGMA journal_size_limit = {_LOG_SIZE};
+PRAGMA journal_size_limit = 2097152;
 PRAGMA temp_store = MEMORY;
 BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS ids (reserved INTEGER NOT NULL);
@@ -69,7 +67,6 @@ CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes BEGIN
     UPDATE tasks SET state = new.state, attempts = new.attempts, error = new.error
         WHERE new.name IS NULL AND new.state IS NOT NULL AND id = new.id;
     DELETE FROM tasks WHERE new.state IS NULL AND id = new.id;
-    UPDATE ids SET reserved = new.id + 1000 WHERE reserved < new.id;
 END;
 COMMIT;
 """
@@ -98,7 +95,8 @@ class Store:
         self._syncing = True
         self._mishap: str | None = None
         self._copy: str | None = None
-        self._unmeasured = 0
+        self._logged = 0
+        self._reserved_id = 0
         with self._translating("open"), ExitStack() as undo:
             self._files = Files(self.path)
             undo.callback(self._files.release)
@@ -125,25 +123,26 @@ class Store:
     def apply(self, changes: Sequence[Change], *, sync: bool) -> None:
         """Commit all of `changes` or none: to the disk if `sync`, else to the operating system."""
         with self._translating("write to"):
-            if self._mishap is not None and _added(changes):
+            added = [change for change in changes if change[1] is not None]
+            if added and self._mishap is not None:
                 raise self._displaced()
+            for task_id, _, arguments, _, _, _ in added:
+                self._logged += len(arguments or "")
+                if task_id > self._reserved_id:
+                    self._reserve_ids(task_id + _IDS_PER_BLOCK)
             self._commit(changes, sync=sync)
-            self._unmeasured += _PAGE + sum(len(change[2] or "") for change in changes)
-            look = self._unmeasured > _BYTES_BETWEEN_LOOKS
+            log_is_full = self._logged > _LOG_SIZE
             if self._mishap is not None:
                 self.reclaim_log()
-            elif (sync or look) and (mishap := self._files.mishap()):
+            elif (sync or log_is_full) and (mishap := self._files.mishap()):
                 self._mishap = mishap
-                refused = [removal(task_id) for task_id in _added(changes)]
-                if refused:
-                    self._commit(refused, sync=True)
+                if added:
+                    self._commit([removal(change[0]) for change in added], sync=True)
                 self._rescue()
-                if refused:
+                if added:
                     raise self._displaced()
-            elif look:
-                self._unmeasured = 0
-                if self._files.log_size() > _LOG_SIZE:
-                    self._checkpoint("PASSIVE")
+            elif log_is_full:
+                self._checkpoint("PASSIVE")
 
     def reclaim_log(self) -> None:
         """Try to empty the write-ahead log, so that a full disk can reuse its space."""
@@ -185,8 +184,14 @@ class Store:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._syncing = sync
         self._db.execute(_apply_statement(len(changes)), [*chain.from_iterable(changes)])
+        self._logged += _LOGGED_PER_COMMIT
+
+    def _reserve_ids(self, last: int) -> None:
+        self._db.execute("UPDATE ids SET reserved = max(reserved, ?)", (last,))
+        self._reserved_id = last
 
     def _checkpoint(self, mode: str) -> None:
+        self._logged = 0
         with suppress(OSError, sqlite3.Error), self._files.checkpointing():
             self._db.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
@@ -270,10 +275,6 @@ class Store:
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise self._corrupt(error) from error
             raise JournalError(f"cannot {verb} the journal {self.path!r}: {error}") from error
-
-
-def _added(changes: Sequence[Change]) -> list[int]:
-    return [task_id for task_id, name, *_ in changes if name is not None]
 
 
 def _new_file(prefix: str) -> str:
