@@ -7,16 +7,18 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Cython MODULE REQUIRED)
 include(UseCython)
 
-cython_transpile(pyworkq/_core/_engine.pyx
+set(parts ${CMAKE_CURRENT_SOURCE_DIR}/pyworkq/_engine)
+set(api_header ${CMAKE_CURRENT_SOURCE_DIR}/pyworkq/include)
+cython_transpile(pyworkq/_engine.pyx
   LANGUAGE C
-  CYTHON_ARGS --module-name pyworkq._engine -I ${CMAKE_CURRENT_SOURCE_DIR}/pyworkq/_core
-              -I ${CMAKE_CURRENT_SOURCE_DIR}/pyworkq/include
+  CYTHON_ARGS -I ${parts}/base -I ${parts}/api/native -I ${api_header}
   OUTPUT_VARIABLE engine_c)
 
-python_add_library(_engine MODULE WITH_SOABI ${engine_c} pyworkq/_core/attached.c pyworkq/_core/gil.c)
-target_include_directories(_engine PRIVATE pyworkq/_core pyworkq/include)
+python_add_library(_engine MODULE WITH_SOABI ${engine_c} ${parts}/base/gil.c
+                   ${parts}/api/queues/attached.c)
+target_include_directories(_engine PRIVATE ${parts}/base ${parts}/api/queues ${parts}/api/native
+                           ${api_header})
 pwq_add_core(_engine)
-target_sources(_engine PRIVATE csrc/function.c csrc/group.c csrc/loop.c)
 
 # The hot path crosses files: let the compiler inline across them.
 include(CheckIPOSupported)

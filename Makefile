@@ -80,8 +80,8 @@ SOAK_SECONDS ?= 600
 LEAK_TASKS ?= 10000000
 SANITIZERS ?= address thread
 SANITIZE_SECONDS ?= 20
-SANITIZE_TESTS ?= tests/bounded tests/native \
-	$(patsubst %,tests/test_%.py,asyncio executor future map queues signals wait)
+SANITIZE_TESTS ?= tests/aio tests/native tests/pool tests/queues/test_queues.py \
+	$(patsubst %,tests/executor/test_%.py,executor future map signals wait)
 .PHONY: soak leaks sanitize
 
 soak: install $(VENV)/.extra-test
@@ -122,8 +122,10 @@ bench: bench-run
 lint: install $(VENV)/.extra-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint pyworkq/_core/*.pyx pyworkq/_core/*.pxi $(shell git ls-files '*.pxd')
+	$(BIN)/cython-lint $(shell git ls-files 'pyworkq/*.pyx' '*.pxi' '*.pxd')
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/python tools/check_layers.py
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --ignore-missing-stub pyworkq._engine
 

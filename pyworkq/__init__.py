@@ -1,5 +1,6 @@
 """A drop-in `concurrent.futures.ThreadPoolExecutor` on a native lock-free core."""
 
+import os
 from concurrent.futures import (
     ALL_COMPLETED,
     FIRST_COMPLETED,
@@ -12,19 +13,17 @@ from concurrent.futures import (
 )
 from concurrent.futures.thread import BrokenThreadPool
 
-try:
-    import pyworkq._engine as _  # noqa: F401
-except ModuleNotFoundError:
-    # Started in a source checkout, this folder hides the installed one, which has the extension.
+if os.path.isdir(os.path.join(__path__[0], "_engine")):
+    # In a source checkout, this folder hides the installed one, which has the extension.
     import pkgutil
 
     __path__ = pkgutil.extend_path(__path__, __name__)
 
-from pyworkq import _process_hooks  # noqa: F401
 from pyworkq._engine import Future, HandoffQueue, Queue, ShutDown, Task, as_completed, wait
-from pyworkq._errors import RejectedExecutionError
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._policies import Block, Overflow
+from pyworkq._pool import process_hooks  # noqa: F401
+from pyworkq._pool.errors import RejectedExecutionError
+from pyworkq._pool.policies import Block, Overflow
 
 TYPE_CHECKING = False  # importing `typing` would take longer than the rest of this package
 if TYPE_CHECKING:

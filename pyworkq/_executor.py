@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
-from functools import cache
+from functools import cache, partial
 
-from pyworkq import _checks, _engine, _policies
-from pyworkq._engine import Submitter
-from pyworkq._green_threads import threads_are_green
-from pyworkq._pool import Core, Handle
-from pyworkq._sizing import Sizing, default_max_workers
-from pyworkq._stdlib_patches import yields_to_patch
-from pyworkq._threads import setup_for
+from pyworkq._compat.patches import yields_to_patch
+from pyworkq._engine import (
+    ExecutorBase,
+    add_native_methods,
+    map_tasks,
+    submit_loop,
+    threads_are_green,
+)
+from pyworkq._pool import policies
+from pyworkq._pool.errors import RejectedExecutionError
+from pyworkq._pool.pool import Handle, Pool
+from pyworkq._pool.sizing import Sizing, default_max_workers
+from pyworkq._pool.threads import setup_for
+from pyworkq._util import checks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,13 +29,14 @@ if TYPE_CHECKING:
     from typing import Any, ParamSpec, Protocol, Self, TypeVar, overload
 
     from pyworkq._drain import Drained
+    from pyworkq._engine import ExecutorBase as PrivateAttributes  # they keep the stdlib's types
     from pyworkq._engine import Future, NativeFunction, Task
-    from pyworkq._engine import Submitter as PrivateAttributes  # they keep the stdlib's types
     from pyworkq._observe.diagnosis import Diagnosis
-    from pyworkq._policies import Policy, PolicyName
-    from pyworkq._sizing import Growth
+    from pyworkq._pool.policies import PolicyName
+    from pyworkq._pool.sizing import Growth
     from pyworkq._stats import PoolStats
 
+    Policy = Callable[[Task, "ThreadPoolExecutor"], Future[Any]]
     P = ParamSpec("P")
     T = TypeVar("T")
 
@@ -39,19 +47,25 @@ if TYPE_CHECKING:
         def map(self, fn: Any, /, *, buffersize: int | None) -> Any: ...
 
 else:
-    from pyworkq._private_attributes import PrivateAttributes
+    from pyworkq._compat.private_attributes import PrivateAttributes
 
 _OUR_THREAD_STARTER = PrivateAttributes._adjust_thread_count  # type: ignore[attr-defined]
 
 
 @cache  # an import statement in `run` would cost as much as the submit
 def _asyncio_run() -> Callable[..., Any]:
-    from pyworkq._asyncio import run
+    from pyworkq._aio.run import run
 
     return run
 
 
-@_engine.add_native_methods
+def _report_refusal(pool: Pool) -> None:
+    from pyworkq._observe.alerts import report_refusal
+
+    report_refusal(pool)
+
+
+@add_native_methods
 class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
     """A pool of threads. With the first four arguments alone, it is the stdlib's, only faster.
 
@@ -70,6 +84,7 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
     """
 
     __module__ = "pyworkq"
+    _pyworkq_pool: Pool
 
     def __init__(
         self,
@@ -90,39 +105,44 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
         **ctxkwargs: Any,
     ) -> None:
         if threads_are_green() or type(self)._adjust_thread_count is not _OUR_THREAD_STARTER:
-            from pyworkq._stdlib_mode import init_in_stdlib_mode
+            from pyworkq._compat.stdlib_mode import init_in_stdlib_mode
 
-            init_in_stdlib_mode(locals())
+            init_in_stdlib_mode(ThreadPoolExecutor, locals())
             return
         if max_workers is None:
             max_workers = default_max_workers()
-        _checks.optional_callable("thread_factory", thread_factory)
-        _checks.optional_handler("on_error", on_error)
+        checks.optional_callable("thread_factory", thread_factory)
+        checks.optional_handler("on_error", on_error)
         if queue_timeout == 0:
             raise ValueError("queue_timeout must be greater than 0; for no queue, use queue_size=0")
-        self._policy = _policies.resolve(policy)
-        core = Core(
-            self,
-            Sizing(max_workers, core_workers, queue_size, keep_alive, growth),
-            _checks.seconds("queue_timeout", queue_timeout),
-            name=str(thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}"),  # type: ignore[attr-defined]
+        decide = policies.resolve(policy)
+        sizing = Sizing(max_workers, core_workers, queue_size, keep_alive, growth)
+        timeout = checks.seconds("queue_timeout", queue_timeout)
+        name = str(thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}")  # type: ignore[attr-defined]
+        pool = Pool(
+            self, sizing, sizing.limits(), timeout, name=name, report_refusal=_report_refusal
         )
-        setup = setup_for(type(self), initializer, initargs, ctxkwargs)
-        handle = Handle(core, setup, thread_factory, on_error)
-        core.open(
-            copy_context=copy_context,
-            reports_errors=on_error is not None,
-            adapts_tasks=setup.adapts_tasks,
-            has_thread_factory=thread_factory is not None,
-        )
-        self._attach(handle)
+        handle = Handle(pool)
+        handle.setup = setup = setup_for(type(self), initializer, initargs, ctxkwargs)
+        handle.thread_factory, handle.on_error = thread_factory, on_error
+        pool.copy_context, pool.adapts_tasks = copy_context, setup.adapts_tasks
+        pool.reports_errors, pool.discards = on_error is not None, decide is policies.discard
+        pool.has_thread_factory = thread_factory is not None
+        pool.has_user_code = pool.has_thread_factory or setup.has_user_code
+        if queue_size is not None:
+            # Now, since in an overloaded process the first refusal could wait seconds for it.
+            import pyworkq._observe.alerts  # noqa: F401
+        pool.open()
+        self._attach(handle, decide if timeout is None else partial(policies.after_expiry, decide))
+
+    _our_defaults = __init__.__kwdefaults__  # as they are before any patch
 
     def __copy__(self) -> Self:
         """Another executor for the same pool."""
-        duplicate = Submitter.__new__(type(self))
+        duplicate = ExecutorBase.__new__(type(self))
         vars(duplicate).update(vars(self))
-        if self._core is not None:
-            duplicate._attach(self._handle, self)
+        if self._pyworkq_pool is not None:
+            duplicate._attach(self._pyworkq_handle, self._pyworkq_policy, self)
         return duplicate
 
     if TYPE_CHECKING:  # add_native_methods supplies these
@@ -178,7 +198,7 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
             raise TypeError("buffersize must be an integer or None")
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
-        return _engine.map_tasks(self, fn, iterables, timeout, buffersize)
+        return map_tasks(self, fn, iterables, timeout, buffersize, RejectedExecutionError)
 
     def parallel_for(
         self, native_fn: NativeFunction, n: int, *args: object, chunk: int | None = None
@@ -187,9 +207,9 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
 
         Returns one future, and counts as one task. `chunk` fixes the length of each range.
         """
-        if chunk is not None and _checks.count("chunk", chunk) == 0:
+        if chunk is not None and checks.count("chunk", chunk) == 0:
             raise ValueError("chunk must be None or > 0")
-        return _engine.parallel_for(self, native_fn, (_checks.count("n", n), *args), chunk or 0)
+        return submit_loop(self, native_fn, (checks.count("n", n), *args), chunk or 0)
 
     @yields_to_patch
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -197,24 +217,24 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
 
         With `wait`, return once every task and callback has run and the threads have ended.
         """
-        self._core.stop_intake()
+        self._pyworkq_pool.stop_intake()
         if cancel_futures:
-            self._core.cancel_queued()
+            self._pyworkq_pool.cancel_queued()
         if wait:
-            self._core.join()
-            if self._core.report_due > 0:  # it has refused a task
+            self._pyworkq_pool.join()
+            if self._pyworkq_pool.report_due > 0:  # it has refused a task
                 from pyworkq._observe.alerts import wait_for_report
 
-                wait_for_report(self._core)
+                wait_for_report(self._pyworkq_pool)
 
     def drain(self, timeout: float | None) -> Drained:
         """Refuse new tasks, wait up to `timeout` seconds, and cancel what has not started.
 
         Returns those tasks as `.unstarted`, and the ones that are still running as `.running`.
         """
-        from pyworkq._drain import drain
+        from pyworkq._drain import drain_all
 
-        return drain(self._core, timeout)
+        return drain_all([self._pyworkq_pool], timeout)
 
     def resize(
         self,
@@ -234,18 +254,20 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
             "queue_size": queue_size,
             "keep_alive": keep_alive,
         }
-        self._core.resize({name: value for name, value in given.items() if value is not ...})
+        self._pyworkq_pool.resize(
+            {name: value for name, value in given.items() if value is not ...}
+        )
 
     def prestart(self) -> int:
         """Start the core workers now, and return how many that was."""
-        return self._core.prestart(self._handle)
+        return self._pyworkq_pool.prestart(self._pyworkq_handle)
 
     def stats(self) -> PoolStats:
         """Return the pool's sizes, counters and timings at this moment."""
-        return self._core.stats()
+        return self._pyworkq_pool.stats()
 
     def diagnose(self, interval: float = 0.2) -> Diagnosis:
         """Watch the workers for `interval` seconds and say why they are busy, even if all hang."""
         from pyworkq._observe.diagnosis import diagnose
 
-        return diagnose(self._core, interval)
+        return diagnose(self._pyworkq_pool, interval)

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from pyworkq._sizing import Sizing
-
 State: TypeAlias = Literal["running", "shutting_down", "terminated", "broken"]
 
 # What a pool can gather cheaply: its name, state and sizing, and the engine's counts.
-Snapshot: TypeAlias = tuple[str, State, Sizing, tuple[Any, ...]]
+Snapshot: TypeAlias = tuple[str, State, Any, tuple[Any, ...]]
 
 
 @dataclass(frozen=True, slots=True)

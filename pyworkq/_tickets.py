@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from pyworkq._after_fork import fail_inherited, repair_in_forked_child
 from pyworkq._engine import Future, is_exiting
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._feeder import Feeder, Job
-from pyworkq._interruption import see_through
-from pyworkq._log import logger
-from pyworkq._timer import Alarm, Timer, time_limit
+from pyworkq._pool.resubmit import KeptTask, Resubmitter
+from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
+from pyworkq._util.interruption import see_through
+from pyworkq._util.log import logger
+from pyworkq._util.timer import Alarm, Timer, time_limit
 
 
 class _Ticket(Future[Any]):
@@ -22,9 +22,9 @@ class _Ticket(Future[Any]):
     Completing it on the pool instead would hang a pool whose workers all wait for replies.
     """
 
-    def __init__(self, feeder: Feeder) -> None:
+    def __init__(self, resubmitter: Resubmitter) -> None:
         super().__init__()
-        self._feeder = feeder
+        self._resubmitter = resubmitter
         self._expiry: Alarm | None = None
         self._due: list[Callable[[Any], object]] = []
         # At most one, from its request to its end, so callbacks stay in order. `setdefault` is a
@@ -50,15 +50,15 @@ class _Ticket(Future[Any]):
 
     def _take_turn(self, turn: "_Turn") -> None:
         if self._turn.setdefault(None, turn) is turn:
-            self._feeder.put(turn)
+            self._resubmitter.put(turn)
 
 
-class _Turn(Job):
+class _Turn(KeptTask):
     """Runs the callbacks of a ticket that has ended."""
 
     def __init__(self, ticket: _Ticket) -> None:
         self.__name__ = self.__qualname__ = "ticket callbacks"  # what logs call the task
-        self._feeder = ticket._feeder
+        self._resubmitter = ticket._resubmitter
         # Popped by whoever runs the turn: a drain both strands it and hands it to its caller.
         self._unclaimed = [ticket]
 
@@ -80,7 +80,7 @@ class _Turn(Job):
 
     def strand(self) -> None:
         try:
-            self._feeder.helper.call_later(0, self.run)
+            self._resubmitter.helper.call_later(0, self.run)
         except RuntimeError:
             if not is_exiting():
                 raise
@@ -96,7 +96,7 @@ class Tickets:
 
     def __init__(self, pool: ThreadPoolExecutor, timeout: float | None = 3.0) -> None:
         self._timeout = time_limit("timeout", timeout)
-        self._feeder = Feeder(pool, "pyworkq-tickets-helper")
+        self._resubmitter = Resubmitter(pool, "pyworkq-tickets-helper")
         self._timer = Timer("pyworkq-tickets-timer", daemon=True)
         self._numbers = itertools.count(1)
         self._open: dict[int, _Ticket] = {}
@@ -110,7 +110,7 @@ class Tickets:
         """
         timeout = self._timeout if timeout is None else time_limit("timeout", timeout)
         number = next(self._numbers)
-        ticket = _Ticket(self._feeder)
+        ticket = _Ticket(self._resubmitter)
         Future.add_done_callback(ticket, partial(self._ended, number))
         try:
             # Listed before `_closed` is read, so that a racing `close` cannot miss it.

@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping
 from threading import Thread
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from pyworkq import _checks
 from pyworkq._engine import Task
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._policies import Block
+from pyworkq._pool.policies import Block
+from pyworkq._util import checks
 
 if TYPE_CHECKING:
-    from pyworkq._policies import Policy, PolicyName
-    from pyworkq._sizing import Growth
+    from pyworkq._executor import Policy
+    from pyworkq._pool.policies import PolicyName
+    from pyworkq._pool.sizing import Growth
 
 __all__ = ["blocking", "cached", "eager", "fixed", "limited", "scaling"]
 
@@ -45,9 +46,9 @@ class _FixedOptions(_Options, _BlockingOptions):
 
 def _check_bounds(low_name: str, low: int, high_name: str, high: int) -> None:
     """So that an error names the argument as the caller wrote it."""
-    if _checks.count(high_name, high) == 0:
+    if checks.count(high_name, high) == 0:
         raise ValueError(f"{high_name} must be greater than 0")
-    if _checks.count(low_name, low) > high:
+    if checks.count(low_name, low) > high:
         raise ValueError(f"{low_name} ({low}) must not exceed {high_name} ({high})")
 
 
@@ -119,5 +120,5 @@ def blocking(
     _check_options("blocking", options, "policy")
     _check_bounds("min", min, "size", size)
     return eager(
-        min, size, queue_size, policy=Block(_checks.seconds("wait_time", wait_time)), **options
+        min, size, queue_size, policy=Block(checks.seconds("wait_time", wait_time)), **options
     )

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "ring.h"
+#include "containers/ring.h"
 
 struct ours {
     pwq_ring ring;

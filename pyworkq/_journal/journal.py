@@ -9,16 +9,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
-from pyworkq import _checks
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._feeder import Feeder
-from pyworkq._interruption import see_through
 from pyworkq._journal.runner import Attempt, Retries, Runner
 from pyworkq._journal.store import Store, removal, update
 from pyworkq._journal.task import JournalFuture, JournalTask, Row, encode_arguments
 from pyworkq._journal.writer import Writer
-from pyworkq._log import logger
-from pyworkq._timer import time_limit
+from pyworkq._pool.resubmit import Resubmitter
+from pyworkq._util import checks
+from pyworkq._util.interruption import see_through
+from pyworkq._util.log import logger
+from pyworkq._util.timer import time_limit
 
 
 class Journal:
@@ -38,17 +38,17 @@ class Journal:
         backoff: float = 0.25,
         max_backoff: float | None = 60.0,
     ) -> None:
-        first_pause = _checks.seconds("backoff", backoff)
+        first_pause = checks.seconds("backoff", backoff)
         if first_pause is None:
             raise TypeError("backoff must be a number of seconds, not None")
         retries = Retries(
-            _checks.count("max_attempts", max_attempts),
+            checks.count("max_attempts", max_attempts),
             first_pause,
             time_limit("max_backoff", max_backoff),
         )
         if retries.max_attempts == 0:
             raise ValueError("max_attempts must be at least 1")
-        feeder = Feeder(pool, "pyworkq-journal-helper")
+        resubmitter = Resubmitter(pool, "pyworkq-journal-helper")
 
         store = Store(path)
         try:
@@ -59,7 +59,7 @@ class Journal:
             store.close()
             raise
         self._path = store.path
-        self._runner = Runner(feeder, self._writer, store.path, retries)
+        self._runner = Runner(resubmitter, self._writer, store.path, retries)
         # Attempts hold the runner, so the file stays open for them if the journal is dropped.
         self._finalizer = weakref.finalize(self._runner, self._writer.close)
         for row in unfinished:

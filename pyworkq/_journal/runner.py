@@ -15,15 +15,15 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-from pyworkq._after_fork import fail_inherited, repair_in_forked_child
 from pyworkq._engine import Future, monotonic
-from pyworkq._feeder import Feeder, Job
-from pyworkq._interruption import see_through
 from pyworkq._journal.store import Change, removal, update
 from pyworkq._journal.task import JournalError, JournalFuture, Row, decode_arguments
 from pyworkq._journal.writer import Writer
-from pyworkq._log import logger
-from pyworkq._timer import Alarm, Timer
+from pyworkq._pool.resubmit import KeptTask, Resubmitter
+from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
+from pyworkq._util.interruption import see_through
+from pyworkq._util.log import logger
+from pyworkq._util.timer import Alarm, Timer
 
 _STOP = object()
 _INTERRUPTED = "the process stopped while the task was running"
@@ -45,7 +45,7 @@ class Retries(NamedTuple):
         return min(delay, self.max_backoff)
 
 
-class Attempt(Job):
+class Attempt(KeptTask):
     """One try at a task. All tries at a task share its future."""
 
     def __init__(self, runner: "Runner", row: Row, future: JournalFuture) -> None:
@@ -88,10 +88,12 @@ class Attempt(Job):
 class Runner:
     """Takes rows through their attempts on a pool, and records their progress."""
 
-    def __init__(self, feeder: Feeder, writer: Writer, path: str, retries: Retries) -> None:
+    def __init__(
+        self, resubmitter: Resubmitter, writer: Writer, path: str, retries: Retries
+    ) -> None:
         self.functions: dict[str, Callable[..., object]] = {}
         self.dormant: dict[int, Attempt] = {}  # those that wait for `resume`
-        self._feeder = feeder
+        self._resubmitter = resubmitter
         self._writer = writer
         self._path = path
         self._retries = retries
@@ -114,7 +116,7 @@ class Runner:
             self.check_open()  # once tracked, so that a racing `close` cannot miss the task
             self._writer.write(row, sync=True)
             written = True
-            if (refusal := self._feeder.submit(attempt)) is not None:
+            if (refusal := self._resubmitter.submit(attempt)) is not None:
                 _fail(attempt.future, refusal)
                 self._refuse(attempt, written=True)
         except BaseException as error:
@@ -169,7 +171,7 @@ class Runner:
                         return
                     with suppress(TimeoutError, futures.CancelledError):
                         future.exception(min(remaining, _CLOSE_POLL))
-                    if not future.done() and self._feeder.pool_closed:
+                    if not future.done() and self._resubmitter.pool_closed:
                         for attempt in self._attempts.copy().values():
                             if attempt.queued is None:
                                 attempt.strand()
@@ -229,7 +231,7 @@ class Runner:
         if self._closed:
             attempt.strand()
         else:
-            self._feeder.put_sparingly(attempt)
+            self._resubmitter.put_sparingly(attempt)
 
     def _schedule(self, attempt: Attempt, delay: float) -> None:
         if not self._closed:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pyworkq._journal.files import Files
 from pyworkq._journal.task import JournalError, Row, State, decode_arguments
-from pyworkq._log import logger
+from pyworkq._util.log import logger
 
 APPLICATION_ID = int.from_bytes(b"pywq")
 FORMAT_VERSION = 1

@@ -10,10 +10,10 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from pyworkq._after_fork import repair_in_forked_child
 from pyworkq._engine import Future
 from pyworkq._journal.store import LARGEST_BATCH, Change, Store
 from pyworkq._journal.task import JournalError
+from pyworkq._util.after_fork import repair_in_forked_child
 
 T = TypeVar("T")
 

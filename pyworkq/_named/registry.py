@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pyworkq import _checks, pools
+from pyworkq import pools
 from pyworkq._drain import Drained, drain_all
 from pyworkq._engine import Task
 from pyworkq._executor import ThreadPoolExecutor
@@ -14,6 +14,7 @@ from pyworkq._named.defaults import PoolSettings
 from pyworkq._named.settings import Settings, parse_settings
 from pyworkq._named.settings_file import read_settings_file
 from pyworkq._named.settings_values import nearest
+from pyworkq._util import checks
 
 # The settings that a live pool can change, and what `resize` calls them.
 _SIZES = {
@@ -44,7 +45,7 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
         on_error: Callable[[Task, BaseException], object] | None = None,
         copy_context: bool = False,
     ) -> None:
-        _checks.optional_handler("on_error", on_error)
+        checks.optional_handler("on_error", on_error)
         # Never wrapped: a pool must see that a handler is a method, to let its owner be freed.
         self._options: dict[str, Any] = {"on_error": on_error, "copy_context": copy_context}
         self._source: Mapping[str, Any] | Path = {} if settings is None else _as_mapping(settings)
@@ -113,12 +114,12 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
 
     def drain(self, timeout: float | None) -> Drained:
         """Drain every pool, as `ThreadPoolExecutor.drain` does one, within one `timeout`."""
-        timeout = _checks.seconds("timeout", timeout)
+        timeout = checks.seconds("timeout", timeout)
         started = self._stop_making_pools()
         for pool in started:
-            if pool._core is None:  # under gevent it is the stdlib's, and this says so
+            if pool._pyworkq_pool is None:  # under gevent it is the stdlib's, and this says so
                 pool.drain(timeout)
-        return drain_all([pool._core for pool in started], timeout)
+        return drain_all([pool._pyworkq_pool for pool in started], timeout)
 
     def __enter__(self) -> Self:
         return self

@@ -19,7 +19,7 @@ from pyworkq._named.settings_values import (
     read_queue_timeout,
     suggest,
 )
-from pyworkq._processors import processor_count
+from pyworkq._util.processors import processor_count
 
 _ROOTS = ("thread_pool", "threadpool")
 _TOP_KEYS = ("processors", "node.processors", *_ROOTS)

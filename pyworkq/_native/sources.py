@@ -52,7 +52,11 @@ def source_of(obj: Any) -> Source:
     )
 
 
-def foreign_pointer(value: Any) -> tuple[int, CType]:
+def read_pointer(value: Any) -> tuple[int, CType, list[object]]:
+    return *_target_of(value), _kept_alive_by(value)
+
+
+def _target_of(value: Any) -> tuple[int, CType]:
     """The address in a ctypes or cffi pointer, and what it points to."""
     if _is_instance(value, "_cffi_backend", "_CDataBase"):
         described = _ffi().typeof(value)
@@ -69,7 +73,7 @@ def foreign_pointer(value: Any) -> tuple[int, CType]:
     )
 
 
-def kept_alive_by(pointer: Any) -> list[object]:
+def _kept_alive_by(pointer: Any) -> list[object]:
     """The objects through which a ctypes or cffi pointer holds its target."""
     if _is_instance(pointer, "_cffi_backend", "_CDataBase"):
         return gc.get_referents(pointer)  # the only way to what `from_buffer` was given

@@ -7,7 +7,7 @@ import os
 from pyworkq._engine import NativeFunction
 from pyworkq._native.c_types import VOID, Signature, UnreadableSignature
 from pyworkq._native.signature import parse_signature
-from pyworkq._native.sources import Source, source_of
+from pyworkq._native.sources import Source, read_pointer, source_of
 
 __all__ = ["NativeFunction", "get_include", "native"]
 
@@ -27,7 +27,7 @@ def native(obj: object, signature: str | None = None) -> NativeFunction:
         return obj
     source = source_of(obj)
     described, defaults = _signature_for(source, signature)
-    return NativeFunction(source.address, described, defaults, source.name, obj)
+    return NativeFunction(source.address, described, defaults, source.name, obj, read_pointer)
 
 
 def get_include() -> str:

@@ -12,12 +12,12 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from pyworkq import _checks
-from pyworkq._engine import live_cores, monotonic
-from pyworkq._log import logger
+from pyworkq._engine import live_pools, monotonic
 from pyworkq._observe.diagnosis import Diagnosis, diagnose
-from pyworkq._pool import Core
+from pyworkq._pool.pool import Pool
 from pyworkq._stats import Snapshot, stats_from
+from pyworkq._util import checks
+from pyworkq._util.log import logger
 
 Listener = TypeVar("Listener", bound=Callable[[Diagnosis], object])
 
@@ -26,9 +26,9 @@ _SECONDS_TO_WAIT_FOR_LOG = 2.0
 
 _interval: float | None = 600.0
 _listeners: list[Callable[[Diagnosis], object]] = []
-_reported_at: weakref.WeakKeyDictionary[Core, float] = weakref.WeakKeyDictionary()
+_reported_at: weakref.WeakKeyDictionary[Pool, float] = weakref.WeakKeyDictionary()
 # The pools being diagnosed, each with an event that is set once its diagnosis is in the log.
-_in_progress: dict[Core, threading.Event] = {}
+_in_progress: dict[Pool, threading.Event] = {}
 
 
 def set_refusal_report_interval(seconds: float | None) -> None:
@@ -37,9 +37,9 @@ def set_refusal_report_interval(seconds: float | None) -> None:
     None turns reports off, for listeners too.
     """
     global _interval
-    _interval = _checks.seconds("seconds", seconds)
-    for core in live_cores():
-        core.report_due = -math.inf  # The next refusal works it out again.
+    _interval = checks.seconds("seconds", seconds)
+    for pool in live_pools():
+        pool.report_due = -math.inf  # The next refusal works it out again.
 
 
 def add_refusal_listener(listener: Listener) -> Listener:
@@ -49,7 +49,7 @@ def add_refusal_listener(listener: Listener) -> Listener:
     """
     if not callable(listener):
         raise TypeError(f"listener must be a callable, not {type(listener).__name__}")
-    _checks.not_async("listener", listener)
+    checks.not_async("listener", listener)
     _listeners.append(listener)
     return listener
 
@@ -62,80 +62,80 @@ def remove_refusal_listener(listener: Callable[[Diagnosis], object]) -> None:
         raise ValueError("the listener has not been added") from None
 
 
-def report_refusal(core: Core) -> None:
-    """Start a report if one is due, and move `core.report_due` on. Never waits."""
+def report_refusal(pool: Pool) -> None:
+    """Start a report if one is due, and move `pool.report_due` on. Never waits."""
     now = monotonic()
-    if not _is_due(core, now) or len(_in_progress) >= _MOST_REPORTS_AT_ONCE:
+    if not _is_due(pool, now) or len(_in_progress) >= _MOST_REPORTS_AT_ONCE:
         return
     logged = threading.Event()
-    if _in_progress.setdefault(core, logged) is not logged:
+    if _in_progress.setdefault(pool, logged) is not logged:
         return
     try:
-        _start_report(core, now)
+        _start_report(pool, now)
     except BaseException:
-        _finish(core)
+        _finish(pool)
         raise
 
 
-def _start_report(core: Core, now: float) -> None:
-    if not _is_due(core, now):  # Another thread's whole report came between the two checks.
-        return _finish(core)
-    _reported_at[core] = now
-    refused = core.snapshot()
+def _start_report(pool: Pool, now: float) -> None:
+    if not _is_due(pool, now):  # Another thread's whole report came between the two checks.
+        return _finish(pool)
+    _reported_at[pool] = now
+    refused = pool.snapshot()
     try:
         # Through a bare thread, since Thread.start() waits for the new one to get the GIL.
-        _thread.start_new_thread(_start_reporter, (core, refused))
+        _thread.start_new_thread(_start_reporter, (pool, refused))
     except RuntimeError as error:
-        _log_without_diagnosis(core, refused, error)
+        _log_without_diagnosis(pool, refused, error)
 
 
-def _is_due(core: Core, now: float) -> bool:
-    interval, last = _interval, _reported_at.get(core)
+def _is_due(pool: Pool, now: float) -> bool:
+    interval, last = _interval, _reported_at.get(pool)
     due = math.inf if interval is None else now if last is None else last + interval
-    core.report_due = due
+    pool.report_due = due
     return now >= due
 
 
-def _start_reporter(core: Core, refused: Snapshot) -> None:
+def _start_reporter(pool: Pool, refused: Snapshot) -> None:
     try:
         threading.Thread(
-            target=_report, args=(core, refused), name="pyworkq-reporter", daemon=True
+            target=_report, args=(pool, refused), name="pyworkq-reporter", daemon=True
         ).start()
     except RuntimeError:  # The interpreter is exiting, or this was the last thread to be had.
-        _report(core, refused)
+        _report(pool, refused)
 
 
-def _report(core: Core, refused: Snapshot) -> None:
+def _report(pool: Pool, refused: Snapshot) -> None:
     try:
-        diagnosis = diagnose(core)
+        diagnosis = diagnose(pool)
     except Exception as error:
-        return _log_without_diagnosis(core, refused, error)
+        return _log_without_diagnosis(pool, refused, error)
     try:
         logger.warning("a task was refused; %s\n%s", stats_from(refused), diagnosis)
     finally:
-        _finish(core)
+        _finish(pool)
     for listener in _listeners.copy():
         try:
             listener(diagnosis)
         except Exception:
-            logger.exception("a refusal listener raised for pool %r", core.name)
+            logger.exception("a refusal listener raised for pool %r", pool.name)
 
 
-def _log_without_diagnosis(core: Core, refused: Snapshot, error: Exception) -> None:
+def _log_without_diagnosis(pool: Pool, refused: Snapshot, error: Exception) -> None:
     try:
         logger.warning("a task was refused; %s; no diagnosis: %r", stats_from(refused), error)
     finally:
-        _finish(core)
+        _finish(pool)
 
 
-def _finish(core: Core) -> None:
-    if logged := _in_progress.pop(core, None):
+def _finish(pool: Pool) -> None:
+    if logged := _in_progress.pop(pool, None):
         logged.set()
 
 
-def wait_for_report(core: Core) -> None:
+def wait_for_report(pool: Pool) -> None:
     """Let a terminated pool's report, which then ends early, reach the log."""
-    if logged := _in_progress.get(core):
+    if logged := _in_progress.get(pool):
         logged.wait(_SECONDS_TO_WAIT_FOR_LOG)
 
 

@@ -2,12 +2,12 @@
 
 import math
 
-from pyworkq import _checks
 from pyworkq._observe.diagnosis_text import describe
 from pyworkq._observe.evidence import Evidence, WorkerReport, collect_evidence
 from pyworkq._observe.verdict import Cause, judge
-from pyworkq._pool import Core
+from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
+from pyworkq._util import checks
 
 
 class Diagnosis:
@@ -39,8 +39,8 @@ class Diagnosis:
         return f"<Diagnosis of {self.stats.name!r}: {self.cause}, {len(self.workers)} workers>"
 
 
-def diagnose(core: Core, interval: float = 0.2) -> Diagnosis:
-    seconds = _checks.seconds("interval", interval)
+def diagnose(pool: Pool, interval: float = 0.2) -> Diagnosis:
+    seconds = checks.seconds("interval", interval)
     if seconds is None or seconds == math.inf:
         raise ValueError(f"interval must be a finite number of seconds, not {interval!r}")
-    return Diagnosis(collect_evidence(core, seconds))
+    return Diagnosis(collect_evidence(pool, seconds))

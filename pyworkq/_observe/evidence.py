@@ -9,13 +9,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyworkq._engine import CollectorTimer, WorkerView, monotonic
+from pyworkq._engine import CollectorTimer, WorkerView, monotonic, nap
 from pyworkq._observe.deadlock import is_deadlocked
 from pyworkq._observe.stacks import THREADING_FILE, Frame, positions, started_workers
-from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, nap, read_threads
-from pyworkq._pool import Core
-from pyworkq._processors import processor_capacity
+from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
+from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
+from pyworkq._util.processors import processor_capacity
 
 _NAPS = 16
 _FEWEST_NAPS = 3
@@ -80,10 +80,10 @@ class Evidence:
     deadlocked: bool
 
 
-def collect_evidence(core: Core, interval: float) -> Evidence:
-    busy_at_start = _busy_workers(core)
+def collect_evidence(pool: Pool, interval: float) -> Evidence:
+    busy_at_start = _busy_workers(pool)
     timer = CollectorTimer()
-    watch = _Watch(core)
+    watch = _Watch(pool)
     gc.callbacks.append(timer)
     try:
         started, cpu_before = monotonic(), _cpu_of_other_threads()
@@ -95,7 +95,7 @@ def collect_evidence(core: Core, interval: float) -> Evidence:
     gil_delay, process_cpu = watch.gil_delay(), max(cpu, 0.0) / elapsed
     contended = _is_contended(gil_delay, process_cpu)
     # Not while watching: without a GIL, this pauses the workers, which would count as blocking.
-    workers = started_workers(core)
+    workers = started_workers(pool)
     where = positions(workers)
     reports = {
         thread: _report(
@@ -126,15 +126,15 @@ def collect_evidence(core: Core, interval: float) -> Evidence:
         gil_delay=gil_delay,
         gil_contended=contended,
         collections=Collections(timer.collections, timer.seconds, timer.cpu_seconds, timer.longest),
-        deadlocked=is_deadlocked(core),
+        deadlocked=is_deadlocked(pool),
     )
 
 
 class _Watch:
     """Samples a pool between short naps, and times how late each nap ends."""
 
-    def __init__(self, core: Core) -> None:
-        self.core = core
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
         self.stats: list[PoolStats] = []
         self.readings: dict[threading.Thread, list[ThreadReading]] = {}
         self._delays: list[float] = []
@@ -145,7 +145,7 @@ class _Watch:
             if len(self._delays) % _NAPS_PER_SAMPLE == 0:
                 self._sample(last=False)
             self._nap(interval / _NAPS)
-            if self.core.terminated:
+            if self.pool.terminated:
                 break
         self._sample(last=True)
 
@@ -164,16 +164,16 @@ class _Watch:
         self._delays.append(max(late - (cpu_wait_seconds(me) - cpu_wait), 0.0))
 
     def _sample(self, last: bool) -> None:
-        threads = {thread.native_id or 0: thread for thread in started_workers(self.core)}
+        threads = {thread.native_id or 0: thread for thread in started_workers(self.pool)}
         # Only a thread's first and last readings are full, to disturb a large pool less.
         full = {key: last or thread not in self.readings for key, thread in threads.items()}
         for native_id, reading in read_threads(full).items():
             self.readings.setdefault(threads[native_id], []).append(reading)
-        self.stats.append(self.core.stats())
+        self.stats.append(self.pool.stats())
 
 
-def _busy_workers(core: Core) -> tuple[WorkerReport, ...]:
-    busy = {thread: view for thread, view in started_workers(core).items() if view.task}
+def _busy_workers(pool: Pool) -> tuple[WorkerReport, ...]:
+    busy = {thread: view for thread, view in started_workers(pool).items() if view.task}
     where = positions(busy)
     return tuple(
         _report(thread, view, where[thread].stack, [], False) for thread, view in busy.items()

@@ -5,9 +5,9 @@ import weakref
 from collections import Counter
 from typing import NamedTuple
 
-from pyworkq._engine import live_cores
+from pyworkq._engine import live_pools
 from pyworkq._observe.text import size
-from pyworkq._pool import Core
+from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
 
 
@@ -42,9 +42,9 @@ COUNTERS = {
 TIMINGS = {"wait": "Time from submit to start.", "run": "Time from start to end."}
 
 
-def live_stats() -> dict[Core, PoolStats]:
-    """Ask the cores, since a subclass may give any method of an executor another meaning."""
-    return {core: core.stats() for core in live_cores() if core.executor() is not None}
+def live_stats() -> dict[Pool, PoolStats]:
+    """Ask the pools, since a subclass may give any method of an executor another meaning."""
+    return {pool: pool.stats() for pool in live_pools() if pool.executor() is not None}
 
 
 class Series(NamedTuple):
@@ -70,15 +70,15 @@ class Reader:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._previous: weakref.WeakKeyDictionary[Core, PoolStats] = weakref.WeakKeyDictionary()
+        self._previous: weakref.WeakKeyDictionary[Pool, PoolStats] = weakref.WeakKeyDictionary()
         self._totals: dict[str, Counter[str]] = {}
 
     def read(self) -> list[Series]:
         with self._lock:
             namesakes: dict[str, list[PoolStats]] = {}
-            for core, stats in live_stats().items():
-                previous = self._previous.get(core)
-                self._previous[core] = stats
+            for pool, stats in live_stats().items():
+                previous = self._previous.get(pool)
+                self._previous[pool] = stats
                 # A lone surrogate, as from a file name, would fail the export of every metric.
                 name = stats.name.encode(errors="backslashreplace").decode()
                 namesakes.setdefault(name, []).append(stats)

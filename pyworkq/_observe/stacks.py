@@ -8,10 +8,10 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from pyworkq._engine import WorkerView, thread_stacks
-from pyworkq._pool import Core
+from pyworkq._pool.pool import Pool
 
 # As frames name them, which under PyInstaller is not as `__file__` does.
-_PACKAGE = os.path.dirname(Core.join.__code__.co_filename) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(Pool.join.__code__.co_filename)) + os.sep
 THREADING_FILE = threading.Condition.wait_for.__code__.co_filename
 _STDLIB = os.path.dirname(threading.__file__) + os.sep
 # The local variable in which each of the stdlib's waiting functions keeps its futures.
@@ -34,9 +34,9 @@ class Position(NamedTuple):
     awaited: tuple[Any, ...]  # The futures given to the stdlib's wait() or as_completed().
 
 
-def started_workers(core: Core) -> dict[threading.Thread, WorkerView]:
+def started_workers(pool: Pool) -> dict[threading.Thread, WorkerView]:
     """Return the workers that have a running thread, oldest first."""
-    started = {view.thread: view for view in core.workers() if view.thread and view.thread.ident}
+    started = {view.thread: view for view in pool.workers() if view.thread and view.thread.ident}
     return dict(sorted(started.items(), key=lambda item: (len(item[0].name), item[0].name)))
 
 

@@ -1,8 +1,7 @@
-"""Naps, and what the Linux scheduler knows about threads. Other systems give no reading."""
+"""What the Linux scheduler knows about threads. Other systems give no reading."""
 
 import re
 import sys
-import threading
 import time
 from typing import NamedTuple
 
@@ -22,11 +21,6 @@ class ThreadReading(NamedTuple):
     cpu_wait_seconds: float
     sleeps: int
     kernel_function: str | None
-
-
-def nap(seconds: float) -> None:
-    """As `time.sleep`, which tests often patch. Even the shortest nap lets go of the GIL."""
-    threading.Event().wait(max(seconds, 1e-6))
 
 
 def read_threads(wants_full: dict[int, bool]) -> dict[int, ThreadReading]:

@@ -37,9 +37,8 @@ endforeach()
 add_library(explored OBJECT owner.c explore/fifo.c explore/hints.c explore/native.c explore/pool.c
                             explore/progress.c explore/waiting.c)
 pwq_add_core(explored)
-target_sources(explored PRIVATE ${PWQ_CORE}/function.c ${PWQ_CORE}/group.c ${PWQ_CORE}/loop.c)
 get_target_property(sources explored SOURCES)
-list(FILTER sources EXCLUDE REGEX "/(os_[a-z]+|spin|histogram)\\.c$")
+list(FILTER sources EXCLUDE REGEX "/(os/[a-z]+|histogram)\\.c$")
 set_target_properties(explored PROPERTIES SOURCES "${sources}")
 target_compile_options(explored PRIVATE -O1 -g -fsanitize=thread)
 target_compile_definitions(explored PUBLIC PWQ_ATOMIC_HEADER="explore/atomics.h" PWQ_SEGMENT_MIN=1

@@ -2,7 +2,7 @@
 #ifndef LATCH_H
 #define LATCH_H
 
-#include "os.h"
+#include "os/os.h"
 
 typedef pwq_atomic_u32 latch;
 

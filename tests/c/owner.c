@@ -41,30 +41,30 @@ static void receive_evicted(pwq_task *evicted, bool claimed) {
         task_release((task *)evicted);
 }
 
-static void run_job(pwq_job *job) {
-    run((task *)((char *)job - offsetof(task, job)));
+static void run_native(pwq_native *native) {
+    run((task *)((char *)native - offsetof(task, native)));
 }
 
-static void release_job(pwq_task *core) {
+static void release_native(pwq_task *core) {
     task_release((task *)core);
 }
 
 task *task_create(owner *home, task_kind kind) {
     task *self = allocate(sizeof *self);
     self->owner = home;
-    self->job.run = run_job;
-    self->job.release = kind == SELF_RELEASING_JOB ? release_job : NULL;
-    self->core.job = kind == INTERPRETED ? NULL : &self->job;
-    if (kind == WATCHED_JOB)
+    self->native.run = run_native;
+    self->native.release = kind == SELF_RELEASING_NATIVE ? release_native : NULL;
+    self->core.native = kind == INTERPRETED ? NULL : &self->native;
+    if (kind == WATCHED_NATIVE)
         pwq_store(&self->core.state, PWQ_WATCHED);
     pwq_store(&self->references, 1);
     pwq_add(&home->tasks_alive, 1);
     return self;
 }
 
-static void collect_spent(owner *self) {
-    for (pwq_task *each = pwq_pool_take_spent(self->pool), *next; each; each = next) {
-        next = each->job->next_spent;
+static void collect_finished(owner *self) {
+    for (pwq_task *each = pwq_pool_take_finished(self->pool), *next; each; each = next) {
+        next = each->native->next_finished;
         task_release((task *)each);
     }
 }
@@ -79,10 +79,10 @@ static void run_interpreted(pwq_worker *worker, task *current) {
     pwq_worker_complete(worker, false);
     CHECK((pwq_task_end(&current->core, PWQ_FINISHED) & PWQ_PHASE) == PWQ_RUNNING);
     if (current->callback) {
-        pwq_worker_linger(worker);
+        pwq_worker_enter_user_code(worker);
         owner_grow(current->owner, false);
         current->callback(current);
-        pwq_worker_resume(worker);
+        pwq_worker_leave_user_code(worker);
     }
     let_go(worker, current);
 }
@@ -118,11 +118,11 @@ static void work(void *context, int index) {
         else if (step == PWQ_STEP_ANNOUNCE)
             let_go(worker, (task *)taken);
         else if (step == PWQ_STEP_COLLECT)
-            collect_spent(self);
+            collect_finished(self);
         else if (step != PWQ_STEP_TAKE && step != PWQ_STEP_EXIT)
             receive_evicted(taken, step != PWQ_STEP_WITHDRAWN);
     }
-    collect_spent(self);
+    collect_finished(self);
     detach(self);
     if (!self->lends_workers)
         free(worker);

@@ -9,7 +9,8 @@
 
 #include "harness.h"
 #include "latch.h"
-#include "worker.h"
+#include "pool/pool.h"
+#include "pool/worker.h"
 
 typedef struct {
     pwq_pool *pool;
@@ -20,11 +21,11 @@ typedef struct {
     bool lends_workers;
 } owner;
 
-typedef enum { INTERPRETED, JOB, WATCHED_JOB, SELF_RELEASING_JOB, TASK_KINDS } task_kind;
+typedef enum { INTERPRETED, NATIVE, WATCHED_NATIVE, SELF_RELEASING_NATIVE, TASK_KINDS } task_kind;
 
 typedef struct task {
     pwq_task core;
-    pwq_job job;
+    pwq_native native;
     owner *owner;
     void (*body)(struct task *);     /* optional */
     void (*callback)(struct task *); /* optional; runs after an interpreted task has ended */

@@ -1,4 +1,4 @@
-"""csrc/function.c against the compiler's own calls, for seeded random signatures."""
+"""csrc/native/function.c against the compiler's own calls, for seeded random signatures."""
 
 import platform
 import random
@@ -54,7 +54,12 @@ def program():
                 uint64_t result = pwq_function_call(&f, words);
                 if (!arrived || (result ^ words[{last}]) << {64 - 8 * size}) return {number};
             }} else if ({len(names)} <= 8) return {number};""")
-    head = ['#include "function.h"', "int arrived;", *functions, "int main(void) { pwq_function f;"]
+    head = [
+        '#include "native/function.h"',
+        "int arrived;",
+        *functions,
+        "int main(void) { pwq_function f;",
+    ]
     return "\n".join([*head, *cases, "}"])
 
 
@@ -82,7 +87,7 @@ def test_every_argument_and_result_arrives(tmp_path, compiler, flags, runner):
     source, binary = tmp_path / "calls.c", tmp_path / "calls"
     source.write_text(program())
     subprocess.run(
-        [compiler, "-O1", *flags, f"-I{CSRC}", source, CSRC / "function.c", "-o", binary],
+        [compiler, "-O1", *flags, f"-I{CSRC}", source, CSRC / "native/function.c", "-o", binary],
         check=True,
     )
     assert subprocess.run([*runner, binary]).returncode == 0

@@ -12,7 +12,7 @@ from functools import partial
 
 import pyworkq
 
-from ..bounded.helpers import race
+from ..pool.helpers import race
 from ..support import PATIENCE, wait_until
 from .ledger import Planned, means_not_run
 from .scene import random_sizes, refusal_allowed

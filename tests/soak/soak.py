@@ -19,7 +19,7 @@ import traceback
 from collections import Counter
 from functools import partial
 
-from ..bounded.helpers import in_thread, race
+from ..pool.helpers import in_thread, race
 from ..support import PATIENCE
 from .activities import ACTIVITIES
 from .ledger import Planned

@@ -16,7 +16,7 @@ typedef struct {
 } pwq_atomic_pair;
 
 typedef enum { RELAXED, ACQUIRE_OR_RELEASE, SEQUENTIAL } ordering;
-typedef enum { EXCHANGE, ADD, OR, AND } update;
+typedef enum { EXCHANGE, ADD, OR } update;
 
 uint64_t simulate_load(void *at, size_t size, ordering order, const char *site);
 void simulate_store(void *at, size_t size, uint64_t value, ordering order, const char *site);
@@ -44,7 +44,6 @@ bool simulate_pair_cas(pwq_atomic_pair *pair, uint64_t old_stamp, uintptr_t old_
 #define pwq_add(at, value) UPDATE(at, ADD, value)
 #define pwq_sub(at, value) UPDATE(at, ADD, -(uint64_t)(value))
 #define pwq_or(at, bits) UPDATE(at, OR, bits)
-#define pwq_and(at, bits) UPDATE(at, AND, bits)
 #define pwq_cas(at, expected, desired) simulate_cas(at, sizeof *(at), expected, desired, SITE)
 #define pwq_pair_cas(...) simulate_pair_cas(__VA_ARGS__, SITE)
 

@@ -1,6 +1,6 @@
 /* A thread that skips a ticket on the word of a hint must see all that came before that ticket. */
+#include "containers/ring.h"
 #include "explore.h"
-#include "ring.h"
 
 typedef struct {
     pwq_ring ring;

@@ -1,7 +1,7 @@
 /* Groups and parallel loops, on a pool with the real workers. */
 #include "explore.h"
-#include "group.h"
-#include "loop.h"
+#include "native/group.h"
+#include "native/loop.h"
 #include "owner.h"
 
 enum { MOST_ITEMS = 3 };
@@ -89,7 +89,7 @@ static void run_loop(bool while_closing) {
     pwq_function function;
     CHECK(!pwq_function_init(&function, (uintptr_t)run_range, false, parameters, 2));
     loop = pwq_loop_create(&function, arguments, MOST_ITEMS, pick(2) * 2, 3);
-    task *leader = task_create(home, SELF_RELEASING_JOB);
+    task *leader = task_create(home, SELF_RELEASING_NATIVE);
     leader->body = lead;
     run_together(1 + while_closing, start_loop, leader);
     pwq_loop_release(loop);

@@ -117,8 +117,7 @@ void simulate_store(void *at, size_t size, uint64_t value, ordering order, const
 uint64_t simulate_update(void *at, size_t size, update how, uint64_t operand, const char *site) {
     step(site);
     uint64_t old = read_newest(at, size);
-    uint64_t results[] = {
-        [EXCHANGE] = operand, [ADD] = old + operand, [OR] = old | operand, [AND] = old & operand};
+    uint64_t results[] = {[EXCHANGE] = operand, [ADD] = old + operand, [OR] = old | operand};
     append(at, size, results[how], SEQUENTIAL);
     end_release();
     TRACE("%s: %p = %#" PRIx64 ", was %#" PRIx64, site, at, get(at, size), old);

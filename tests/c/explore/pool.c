@@ -39,7 +39,7 @@ static task *create(int number, task_kind kind) {
 }
 
 static task_kind either_kind(void) {
-    return pick(2) ? SELF_RELEASING_JOB : INTERPRETED;
+    return pick(2) ? SELF_RELEASING_NATIVE : INTERPRETED;
 }
 
 /* A task that ends only once the gate has been counted down by it and by `others` more. */
@@ -189,14 +189,14 @@ SCENARIO(pool_wakes_workers_that_are_only_just_idle, .deviations = 2, .seeds = 4
     close_pool();
 }
 
-SCENARIO(pool_runs_a_job_while_the_interpreter_is_busy, .deviations = 2, .seeds = 20000) {
+SCENARIO(pool_runs_a_native_task_while_the_interpreter_is_busy, .deviations = 2, .seeds = 20000) {
     open_pool(fixed(2, 4));
     home->has_interpreter_lock = true;
     park_core_workers();
     pwq_mutex_lock(&home->interpreter_lock);
     set_exploring(true);
     submit(create(1, INTERPRETED));
-    create(0, SELF_RELEASING_JOB);
+    create(0, SELF_RELEASING_NATIVE);
     int order = pick(3);
     if (order > 0)
         submit_0();
@@ -208,7 +208,7 @@ SCENARIO(pool_runs_a_job_while_the_interpreter_is_busy, .deviations = 2, .seeds 
     close_pool();
 }
 
-SCENARIO(pool_replaces_a_worker_that_lingers_in_a_callback, .deviations = 2, .seeds = 12000) {
+SCENARIO(pool_replaces_a_worker_that_is_in_a_callback, .deviations = 2, .seeds = 12000) {
     open_pool(fixed(2, 0));
     create(0, INTERPRETED)->callback = meet_at_latch;
     tasks[0]->context = gate;
@@ -219,13 +219,13 @@ SCENARIO(pool_replaces_a_worker_that_lingers_in_a_callback, .deviations = 2, .se
     close_pool();
 }
 
-SCENARIO(pool_collects_spent_jobs_when_idle, .deviations = 2, .seeds = 12000) {
+SCENARIO(pool_collects_finished_native_tasks_when_idle, .deviations = 2, .seeds = 12000) {
     open_pool(elastic(1, 4, KEEP_ALIVE));
     set_exploring(true);
     for (int i = 0; i < 2; i++) {
-        task *job = task_create(home, pick(2) ? JOB : WATCHED_JOB);
-        submit(job);
-        task_release(job);
+        task *native = task_create(home, pick(2) ? NATIVE : WATCHED_NATIVE);
+        submit(native);
+        task_release(native);
     }
     while (pwq_load(&home->tasks_alive))
         pwq_os_wait(gate, 0, pwq_os_now() + KEEP_ALIVE / 4);
@@ -512,7 +512,7 @@ SCENARIO(pool_that_breaks_ends_its_queued_tasks, .deviations = 1, .seeds = 12000
 
 static void submit_two_and_forget_them(void) {
     for (int i = 0; i < 2; i++) {
-        task *each = task_create(home, i ? JOB : INTERPRETED);
+        task *each = task_create(home, i ? NATIVE : INTERPRETED);
         submit(each);
         task_release(each);
     }

@@ -3,7 +3,7 @@
 #define SIMULATOR_H
 
 #include "explore.h"
-#include "os.h"
+#include "os/os.h"
 
 enum { THREADS = 16 };
 

@@ -1,7 +1,7 @@
 /* The clocks, and the parts of the core that would only add steps. */
-#include "histogram.h"
+#include "containers/histogram.h"
+#include "os/spin.h"
 #include "simulator.h"
-#include "spin.h"
 
 uint64_t pwq_os_now(void) {
     return ++simulated_time;

@@ -1,14 +1,14 @@
 /* The mutex, the wait set and the handoff. A lost wake-up shows as "no thread can run". */
-#include "handoff.h"
+#include "containers/handoff.h"
 #include "linearizability.h"
-#include "task.h"
+#include "pool/task.h"
 
 #include <string.h>
 
 typedef struct {
     pwq_mutex mutex;
     int entries;
-    pwq_waitset set;
+    pwq_handoff parked;
     pwq_atomic_u32 tokens;
     pwq_task task;
 } fixture;
@@ -42,14 +42,18 @@ static void give_or_take_tokens(void *context, int thread) {
     fixture *self = context;
     for (int i = 0; thread == 0 && i < 2; i++) {
         pwq_add(&self->tokens, 1);
-        pick(2) ? pwq_waitset_wake_all(&self->set) : (void)pwq_waitset_wake_one(&self->set);
+        if (pick(2))
+            pwq_waitset_wake_all(&self->parked.waiters);
+        else
+            pwq_handoff_meet(&self->parked, &(uintptr_t){1}, NULL, PWQ_AT_BACK);
     }
     while (thread > 0 && !take_token(self)) {
         pwq_waiter *waiter = allocate(sizeof *waiter);
-        pwq_waitset_join(&self->set, waiter, thread == 1 ? PWQ_AT_BACK : PWQ_AT_FRONT);
+        pwq_handoff_meet(&self->parked, &(uintptr_t){0}, waiter,
+                         thread == 1 ? PWQ_AT_BACK : PWQ_AT_FRONT);
         if (!pwq_load(&self->tokens))
             pwq_waiter_park(waiter, PWQ_FOREVER);
-        pwq_waitset_leave(&self->set, waiter);
+        pwq_waitset_leave(&self->parked.waiters, waiter);
         free(waiter);
     }
 }

@@ -18,7 +18,7 @@ typedef struct {
     pwq_ring ring;
     pwq_queue queue;
     pwq_handoff handoff;
-    pwq_waitset not_empty;
+    pwq_handoff not_empty;
     bool removes;
 } traffic;
 
@@ -123,13 +123,13 @@ static void produce_into_queue(traffic *self, int thread) {
         pwq_place place;
         uintptr_t item = pack(self, thread, i);
         CHECK(pwq_queue_push(&self->queue, my_hazards(), item, &place) == PWQ_OK);
-        pwq_waitset_wake_one(&self->not_empty);
+        pwq_handoff_meet(&self->not_empty, &(uintptr_t){1}, NULL, PWQ_AT_BACK);
         if (self->removes && i % 8 && pwq_queue_remove(&self->queue, my_hazards(), item, &place))
             ((parcel *)item)->deliveries++;
     }
     if (is_last_producer(self)) {
         pwq_queue_close(&self->queue, my_hazards());
-        pwq_waitset_wake_all(&self->not_empty);
+        pwq_waitset_wake_all(&self->not_empty.waiters);
     }
 }
 
@@ -144,10 +144,10 @@ static void consume_from_queue(traffic *self) {
             continue;
         }
         pwq_waiter waiter;
-        pwq_waitset_join(&self->not_empty, &waiter, PWQ_AT_BACK);
+        pwq_handoff_meet(&self->not_empty, &(uintptr_t){0}, &waiter, PWQ_AT_BACK);
         if (pwq_queue_pop(&self->queue, my_hazards(), PWQ_TAKE_NONE, &item) == PWQ_EMPTY)
             pwq_waiter_park(&waiter, PWQ_FOREVER);
-        pwq_waitset_leave(&self->not_empty, &waiter);
+        pwq_waitset_leave(&self->not_empty.waiters, &waiter);
     }
 }
 

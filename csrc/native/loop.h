@@ -1,0 +1,54 @@
+/* A parallel loop: function(start, stop, ...) over [0, size), in chunks claimed in order.
+ *
+ * The loop is one task of its pool. The worker that takes it leads: it opens the loop, runs chunks,
+ * and waits for the last one to end. Helpers are entries queued right behind that task. They hold
+ * no room, but count as demand, so the pool grows for them and a
+ * closed pool keeps its workers. The leader waits only for chunks that are already running, so the
+ * loop ends whether or not any helper comes.
+ *
+ * A chunk is claimed at the update of `next`. A helper may outlive the task, so the loop has a
+ * reference count; but it calls the function only for a claimed chunk, while the leader waits.
+ */
+#ifndef PWQ_LOOP_H
+#define PWQ_LOOP_H
+
+#include "native/function.h"
+#include "pool/pool.h"
+
+typedef struct pwq_loop pwq_loop;
+
+/* A word of the calling thread's that is not NULL once the function has failed there. */
+typedef void *const *pwq_alarm;
+
+/* How a loop learns that its function has failed. Each thread calls `begin` before its first chunk
+ * and `end` after its last. `end` sets the native task's error if the alarm has gone off. Once that
+ * is set, there or under a call, the chunks that nobody has claimed are skipped. */
+typedef struct {
+    pwq_native *native;
+    pwq_alarm (*begin)(pwq_native *native);
+    void (*end)(pwq_native *native, pwq_alarm alarm);
+} pwq_watch;
+
+/* Copies the function and its arguments, of which the first two are ignored. `size` and `chunk` are
+ * below 2**63, and a `chunk` of zero leaves the sizes to the loop. `team`, at least one, is the
+ * most threads that may work on it. NULL if there is no memory. */
+pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *arguments, uint64_t size,
+                          uint64_t chunk, uint32_t team);
+
+/* Before the loop is shared. Without this, its function cannot fail. */
+void pwq_loop_watch(pwq_loop *loop, pwq_watch watch);
+
+/* Once at most, after the pool has accepted the loop's task. Afterwards, ask
+ * pwq_pool_short_of_workers. */
+void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine);
+
+/* Once at most. Returns when every chunk has run or been skipped. */
+void pwq_loop_lead(pwq_loop *loop);
+
+/* For a loop that has been led or never will be: sends its helpers away. Its pool must be alive. */
+void pwq_loop_dismiss(pwq_loop *loop);
+
+/* Drops the creator's reference. */
+void pwq_loop_release(pwq_loop *loop);
+
+#endif

@@ -1,0 +1,74 @@
+/* Clocks, processors and thread storage on POSIX. Parking is in os_futex.c or os_condvar.c. */
+#define _GNU_SOURCE
+#include "os/os.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <time.h>
+#include <unistd.h>
+
+#if defined(CLOCK_MONOTONIC_COARSE)
+#define COARSE_CLOCK CLOCK_MONOTONIC_COARSE
+#else
+#define COARSE_CLOCK CLOCK_MONOTONIC
+#endif
+
+static uint64_t nanoseconds(struct timespec time) {
+    return (uint64_t)time.tv_sec * PWQ_SECOND + (uint64_t)time.tv_nsec;
+}
+
+uint64_t pwq_os_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return nanoseconds(now);
+}
+
+uint64_t pwq_os_coarse_now(void) {
+    struct timespec now;
+    clock_gettime(COARSE_CLOCK, &now);
+    return nanoseconds(now);
+}
+
+uint64_t pwq_os_coarse_tick(void) {
+    struct timespec tick;
+    clock_getres(COARSE_CLOCK, &tick);
+    return nanoseconds(tick);
+}
+
+bool pwq_os_has_parallelism(void) {
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed) > 1;
+#endif
+    return sysconf(_SC_NPROCESSORS_ONLN) > 1;
+}
+
+/* The variable is the fast way to read the value; the key is there for its destructor. */
+static _Thread_local void *thread_value;
+static _Thread_local void (*thread_on_exit)(void *);
+static pthread_key_t exit_key;
+static bool have_exit_key;
+
+static void thread_exiting(void *value) {
+    thread_value = NULL;
+    thread_on_exit(value);
+}
+
+static void create_exit_key(void) {
+    have_exit_key = pthread_key_create(&exit_key, thread_exiting) == 0;
+}
+
+void *pwq_os_thread_get(void) {
+    return thread_value;
+}
+
+bool pwq_os_thread_set(void *value, void (*on_exit)(void *)) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_exit_key);
+    if (!have_exit_key || pthread_setspecific(exit_key, value) != 0)
+        return false;
+    thread_value = value;
+    thread_on_exit = on_exit;
+    return true;
+}

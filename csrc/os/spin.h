@@ -1,0 +1,25 @@
+/* A short poll before parking, made only while it pays.
+ *
+ * Each place that waits owns a pwq_spin (zero is a valid start). One thread polls it at a time, for
+ * about as long as parking and waking would take. Each poll in vain doubles the number of waits
+ * that go straight to sleep, so slow or sparse work costs next to no extra CPU. On one processor
+ * nobody polls. Nothing here is needed for correctness, so every access may be relaxed.
+ */
+#ifndef PWQ_SPIN_H
+#define PWQ_SPIN_H
+
+#include "os/os.h"
+
+typedef struct {
+    pwq_atomic_u32 taken;
+    pwq_atomic_u32 skips_left;
+    pwq_atomic_u32 backoff; /* 0: not yet tried. 1: the last poll paid. */
+} pwq_spin;
+
+/* Polls `ready(context)` and returns whether it came true. */
+bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context);
+
+/* Does nothing for a few microseconds, if polling here has been paying. */
+void pwq_spin_pause(pwq_spin *spin);
+
+#endif

@@ -1,0 +1,93 @@
+#include "pool/pool.h"
+
+#include <stdlib.h>
+
+#include "pool/wake.h"
+
+static void set_limits(pwq_pool *pool, const pwq_limits *limits) {
+    pwq_store(&pool->max_workers, limits->max_workers);
+    pwq_store(&pool->core_workers, limits->core_workers);
+    pwq_store(&pool->keep_alive, limits->keep_alive);
+    pwq_store(&pool->queue_before_growth, limits->queue_first ? limits->queue_size : 0);
+    pwq_store(&pool->capacity, limits->max_workers + limits->queue_size);
+}
+
+pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout) {
+    pwq_pool *pool = (pwq_pool *)calloc(1, sizeof *pool);
+    if (!pool)
+        return NULL;
+    if (!pwq_queue_init(&pool->backlog.queue) || !pwq_queue_init(&pool->line)) {
+        pwq_pool_destroy(pool);
+        return NULL;
+    }
+    pwq_timings_init(&pool->timings);
+    pool->backlog.timeout = queue_timeout;
+    set_limits(pool, limits);
+    return pool;
+}
+
+void pwq_pool_destroy(pwq_pool *pool) {
+    pwq_queue_destroy(&pool->backlog.queue);
+    pwq_queue_destroy(&pool->line);
+    free(pool);
+}
+
+void pwq_pool_resize(pwq_pool *pool, pwq_hazards *mine, const pwq_limits *limits) {
+    pwq_mutex_lock(&pool->lock);
+    set_limits(pool, limits);
+    pwq_pool_admit_line(pool, mine);
+    pwq_mutex_unlock(&pool->lock);
+    pwq_pool_alert(pool);
+}
+
+void pwq_pool_close(pwq_pool *pool) {
+    if (!(pwq_or(&pool->accepted, PWQ_POOL_CLOSED) & PWQ_POOL_CLOSED))
+        pwq_pool_alert(pool);
+}
+
+void pwq_pool_break(pwq_pool *pool) {
+    pwq_store(&pool->broken, 1);
+    pwq_pool_close(pool);
+}
+
+bool pwq_pool_terminated(pwq_pool *pool) {
+    pwq_mutex_lock(&pool->lock);
+    bool terminated =
+        pwq_pool_closed(pool) && pwq_pool_room_taken(pool) == 0 && pwq_load(&pool->workers) == 0;
+    pwq_mutex_unlock(&pool->lock);
+    return terminated;
+}
+
+pwq_task *pwq_pool_take_finished(pwq_pool *pool) {
+    return pwq_load(&pool->finished) ? (pwq_task *)pwq_exchange(&pool->finished, 0) : NULL;
+}
+
+static uint64_t excess(uint64_t a, uint64_t b) {
+    return a - pwq_smaller(a, b);
+}
+
+pwq_counts pwq_pool_count(pwq_pool *pool) {
+    pwq_counts counts;
+    pwq_mutex_lock(&pool->lock);
+    counts.workers = pwq_load(&pool->workers);
+    counts.largest = pool->largest > counts.workers ? pool->largest : counts.workers;
+    counts.blocked_workers = pool->blocked_workers;
+    uint64_t tasks = pwq_pool_room_taken(pool);
+    uint64_t soon = pool->start_failed ? 0 : pwq_pool_workers_wanted(pool);
+    pwq_mutex_unlock(&pool->lock);
+    /* A task does not count as queued if a free worker, or one about to start, is coming for it. */
+    uint64_t busy_without_task = pwq_load(&pool->in_user_code) + pwq_load(&pool->helping);
+    counts.active = pwq_smaller(tasks, excess(counts.workers, busy_without_task));
+    counts.queued =
+        pwq_smaller(tasks - counts.active, excess(tasks, excess(soon, busy_without_task)));
+
+    /* Each part is read before the whole that it must not exceed. */
+    counts.failed = pwq_load(&pool->failed);
+    counts.completed = pwq_load(&pool->exits[PWQ_AS_COMPLETED]);
+    counts.cancelled = pwq_load(&pool->exits[PWQ_AS_CANCELLED]);
+    counts.dropped = pwq_load(&pool->exits[PWQ_AS_DROPPED]);
+    counts.accepted = pwq_load(&pool->accepted) & ~PWQ_POOL_CLOSED;
+    counts.caller_ran = pwq_load(&pool->caller_ran);
+    counts.rejected = pwq_load(&pool->rejected);
+    return counts;
+}

@@ -1,0 +1,83 @@
+/* A pool's shared state. room.h, wake.h, staffing.h and worker.h each say what holds of their part.
+ *
+ * The pool as a whole is not lock-free: waking a parked worker takes the handoff's mutex, and a
+ * stalled searcher delays the tasks that it is coming for. `lock` guards the line and changes of
+ * size, and may be held while the backlog's is taken.
+ */
+#ifndef PWQ_STATE_H
+#define PWQ_STATE_H
+
+#include "containers/search.h"
+#include "os/spin.h"
+#include "pool/backlog.h"
+#include "pool/timing.h"
+
+#define PWQ_UNBOUNDED (UINT64_C(1) << 61)
+#define PWQ_POOL_CLOSED (UINT64_C(1) << 63)
+
+/* How a task that held room left the pool. */
+typedef enum { PWQ_AS_COMPLETED, PWQ_AS_CANCELLED, PWQ_AS_DROPPED, PWQ_EXITS } pwq_exit;
+
+typedef struct {
+    /* Seldom written. The limits and `workers` change under `lock`. */
+    pwq_atomic_u64 capacity;
+    pwq_atomic_u64 queue_before_growth;
+    pwq_atomic_u64 keep_alive;
+    pwq_atomic_u32 max_workers, core_workers;
+    pwq_atomic_u32 workers;  /* live or being started */
+    pwq_atomic_u32 lined_up; /* tasks that wait for room */
+    pwq_atomic_u32 alerts;   /* rises when idle workers should look at the limits again */
+    pwq_atomic_u32 broken;
+    pwq_backlog backlog;
+
+    /* Written by submitters. */
+    char apart_submitters[PWQ_CACHE_LINE];
+    pwq_atomic_u64 accepted;   /* the top bit: closed */
+    pwq_atomic_u64 exits_seen; /* an earlier sum of `exits`, which spares reading them */
+    pwq_arrival_clock arrivals;
+
+    /* Written by workers. */
+    char apart_workers[PWQ_CACHE_LINE];
+    pwq_atomic_u64 exits[PWQ_EXITS];
+    pwq_atomic_u64 failed;
+    pwq_atomic_u32 in_user_code; /* workers in a callback or a finalizer, between tasks */
+    pwq_atomic_u32 helpers;      /* of parallel loops, queued or running */
+    pwq_atomic_u32 helping;      /* workers that run one of those */
+    pwq_spin idle_spin;
+    char apart_finished[PWQ_CACHE_LINE];
+    pwq_atomic_word finished; /* native tasks, whose references only the interpreter can drop */
+
+    char apart_idle[PWQ_CACHE_LINE];
+    pwq_search idle;
+
+    char apart_rest[PWQ_CACHE_LINE];
+    pwq_mutex lock;
+    pwq_queue line;
+    uint32_t blocked_workers, largest; /* guarded by lock */
+    bool line_stuck;   /* guarded by lock; the first in line got room, but no memory */
+    bool start_failed; /* guarded by lock; since the last reservation */
+    pwq_atomic_u64 rejected, caller_ran;
+    pwq_timings timings;
+} pwq_pool;
+
+static inline uint64_t pwq_smaller(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline bool pwq_pool_closed(pwq_pool *pool) {
+    return (pwq_load(&pool->accepted) & PWQ_POOL_CLOSED) != 0;
+}
+
+static inline uint64_t pwq_pool_exits(pwq_pool *pool) {
+    return pwq_load(&pool->exits[PWQ_AS_COMPLETED]) + pwq_load(&pool->exits[PWQ_AS_CANCELLED]) +
+           pwq_load(&pool->exits[PWQ_AS_DROPPED]);
+}
+
+/* The tasks that are queued or running. Never more than the truth at the start of the call, and
+ * exact if nothing changed during it. */
+static inline uint64_t pwq_pool_room_taken(pwq_pool *pool) {
+    uint64_t accepted = pwq_load(&pool->accepted) & ~PWQ_POOL_CLOSED, exits = pwq_pool_exits(pool);
+    return accepted > exits ? accepted - exits : 0;
+}
+
+#endif

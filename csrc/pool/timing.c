@@ -1,0 +1,57 @@
+#include "pool/timing.h"
+
+/* The stride is prime so that it does not fall in step with a pattern in the tasks. */
+enum { EXACT_PER_TICK = 32, ARRIVALS_PER_READING = 16, SAMPLE_STRIDE = 61 };
+
+void pwq_timings_init(pwq_timings *timings) {
+    uint64_t tick = pwq_os_coarse_tick();
+    timings->long_run = tick < PWQ_MILLISECOND ? PWQ_MILLISECOND : tick + tick / 2;
+}
+
+/* The release of `tick` pairs with its acquire, so that a reading is never from an earlier one. */
+uint64_t pwq_arrival_time(pwq_arrival_clock *clock, uint64_t number) {
+    uint64_t tick = pwq_os_coarse_now();
+    bool same_tick = tick == pwq_load_acquire(&clock->tick);
+    if (same_tick && number % ARRIVALS_PER_READING != 0 &&
+        number >= pwq_load_relaxed(&clock->tick_began) + EXACT_PER_TICK)
+        return pwq_load_relaxed(&clock->reading);
+    uint64_t now = pwq_os_now();
+    pwq_store_relaxed(&clock->reading, now);
+    if (!same_tick) {
+        pwq_store_relaxed(&clock->tick_began, number);
+        pwq_store_release(&clock->tick, tick);
+    }
+    return now;
+}
+
+void pwq_stopwatch_start(pwq_stopwatch *watch, pwq_timings *timings, uint64_t queued_at) {
+    uint64_t tick = pwq_load_relaxed(&watch->coarse_start);
+    if (tick != watch->sampled_tick) {
+        watch->sampled_tick = tick;
+        watch->tasks_in_tick = 0;
+    }
+    uint32_t number = watch->tasks_in_tick++;
+    watch->weight = number < EXACT_PER_TICK ? 1 : number % SAMPLE_STRIDE == 0 ? SAMPLE_STRIDE : 0;
+    if (watch->weight) {
+        watch->started_at = pwq_os_now();
+        pwq_histogram_record(&timings->waits, watch->started_at - queued_at, watch->weight);
+    }
+}
+
+void pwq_stopwatch_stop(pwq_stopwatch *watch, pwq_timings *timings) {
+    uint64_t coarse_start = pwq_load_relaxed(&watch->coarse_start);
+    pwq_stopwatch_reset(watch);
+    uint64_t coarse_run = pwq_load_relaxed(&watch->coarse_start) - coarse_start;
+    /* Every long run is recorded, in the sample or not, so each stands only for itself. */
+    bool is_long = coarse_run >= timings->long_run;
+    if (watch->weight)
+        pwq_histogram_record(&timings->runs, pwq_os_now() - watch->started_at,
+                             is_long ? 1 : watch->weight);
+    else if (is_long)
+        pwq_histogram_record(&timings->runs, coarse_run, 1);
+}
+
+uint64_t pwq_stopwatch_read(pwq_stopwatch *watch) {
+    uint64_t start = pwq_load_relaxed(&watch->coarse_start), now = pwq_os_coarse_now();
+    return now > start ? now - start : 0;
+}

@@ -1,0 +1,45 @@
+/* How long tasks wait and run. Three clock reads would be much of a small task, so only the first
+ * few in each tick of the coarse clock are timed exactly, and then a sample. It only feeds
+ * statistics, so accesses are relaxed unless they say otherwise.
+ */
+#ifndef PWQ_TIMING_H
+#define PWQ_TIMING_H
+
+#include "containers/histogram.h"
+#include "os/os.h"
+
+/* The last reading of the clock that submitters share. */
+typedef struct {
+    pwq_atomic_u64 tick, tick_began, reading;
+} pwq_arrival_clock;
+
+typedef struct {
+    uint64_t long_run; /* a run this long shows on the coarse clock */
+    pwq_histogram waits, runs;
+} pwq_timings;
+
+/* One worker's. Other threads read only `coarse_start`. */
+typedef struct {
+    uint64_t sampled_tick, started_at;
+    uint32_t tasks_in_tick, weight;
+    pwq_atomic_u64 coarse_start;
+} pwq_stopwatch;
+
+void pwq_timings_init(pwq_timings *timings);
+
+/* When the task with this serial number arrives. */
+uint64_t pwq_arrival_time(pwq_arrival_clock *clock, uint64_t number);
+
+/* A task's start is the coarse time at which the one before it ended, unless this runs in between.
+ */
+static inline void pwq_stopwatch_reset(pwq_stopwatch *watch) {
+    pwq_store_relaxed(&watch->coarse_start, pwq_os_coarse_now());
+}
+
+void pwq_stopwatch_start(pwq_stopwatch *watch, pwq_timings *timings, uint64_t queued_at);
+void pwq_stopwatch_stop(pwq_stopwatch *watch, pwq_timings *timings);
+
+/* How long the current task has run, to within a tick of the coarse clock. */
+uint64_t pwq_stopwatch_read(pwq_stopwatch *watch);
+
+#endif

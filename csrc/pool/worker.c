@@ -1,0 +1,272 @@
+#include "pool/worker.h"
+
+#include "pool/room.h"
+#include "pool/staffing.h"
+#include "pool/wake.h"
+
+/* How long an idle worker leaves finished native tasks for a thread that holds the interpreter's
+ * lock anyway. Waiting for that lock itself would keep it from the next native task. */
+#define COLLECT_DELAY (20 * PWQ_MILLISECOND)
+
+#define RETRY_DELAY (20 * PWQ_MILLISECOND)
+
+enum { BORROWED = 1 };
+
+static pwq_kind first_kind(pwq_worker *worker) {
+    return pwq_backlog_first_kind(&worker->pool->backlog, worker->hazards);
+}
+
+static void set_role(pwq_worker *worker, uint64_t role) {
+    pwq_search_change(&worker->pool->idle, worker->role, role);
+    worker->role = role;
+}
+
+void pwq_worker_stop_searching(pwq_worker *worker) {
+    if (worker->role != PWQ_NOT_SEARCHING) {
+        set_role(worker, PWQ_NOT_SEARCHING);
+        pwq_pool_ensure_searcher(worker->pool, worker->hazards);
+    }
+}
+
+void pwq_worker_init(pwq_worker *worker, pwq_pool *pool, pwq_hazards *mine) {
+    worker->pool = pool;
+    worker->hazards = mine;
+    pwq_stopwatch_reset(&worker->stopwatch);
+    pwq_mutex_lock(&pool->lock);
+    uint32_t workers = pwq_load(&pool->workers);
+    if (workers > pool->largest)
+        pool->largest = workers;
+    pwq_mutex_unlock(&pool->lock);
+}
+
+static pwq_step start(pwq_worker *worker, pwq_task *task) {
+    pwq_pool *pool = worker->pool;
+    bool broken = pwq_load(&pool->broken);
+    bool dropped = broken || pwq_backlog_has_expired(&pool->backlog, task);
+    if (!pwq_task_claim(task, dropped ? PWQ_PENDING : PWQ_RUNNING))
+        return PWQ_STEP_WITHDRAWN;
+    if (dropped) {
+        pwq_pool_free_room(pool, worker->hazards, PWQ_AS_DROPPED);
+        return broken ? PWQ_STEP_BROKEN : PWQ_STEP_EXPIRED;
+    }
+    pwq_stopwatch_start(&worker->stopwatch, &pool->timings, task->queued_at);
+    worker->in_native = task->native != NULL;
+    /* Release: pairs with the CAS in pwq_worker_borrow. */
+    if (!task->native || !task->native->release)
+        pwq_store_release(&worker->current, (uintptr_t)task);
+    return PWQ_STEP_RUN;
+}
+
+static bool retire(pwq_worker *worker, bool idle) {
+    if (!pwq_pool_retire_worker(worker->pool, idle))
+        return false;
+    pwq_worker_stop_searching(worker);
+    return true;
+}
+
+static bool retire_if_surplus(pwq_worker *worker) {
+    pwq_pool *pool = worker->pool;
+    return pwq_load(&pool->workers) > pwq_load(&pool->max_workers) && retire(worker, false);
+}
+
+static bool is_helper(pwq_task *task) {
+    return pwq_task_state(task) & PWQ_HELPER;
+}
+
+/* On PWQ_OK, *step says what became of the task. */
+static pwq_status take(pwq_worker *worker, pwq_kind kind, pwq_task **task, pwq_step *step) {
+    pwq_pool *pool = worker->pool;
+    pwq_transit_begin(worker->hazards, pool);
+    pwq_status status = pwq_backlog_pop(&pool->backlog, worker->hazards, kind, task);
+    if (status == PWQ_OK) {
+        if (worker->role != PWQ_NOT_SEARCHING || worker->idle_since) {
+            set_role(worker, PWQ_NOT_SEARCHING);
+            worker->idle_since = 0;
+            pwq_stopwatch_reset(&worker->stopwatch);
+        }
+        pwq_pool_ensure_searcher(pool, worker->hazards);
+        *step = kind == PWQ_KIND_NATIVE && is_helper(*task) ? PWQ_STEP_RUN : start(worker, *task);
+    }
+    pwq_transit_end(worker->hazards);
+    return status;
+}
+
+pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task) {
+    if (retire_if_surplus(worker))
+        return PWQ_STEP_EXIT;
+    pwq_step step;
+    if (take(worker, PWQ_KIND_INTERPRETED, task, &step) == PWQ_OK)
+        return step;
+    /* Now, while the lock is still held, so that the next submit already sees a searcher. */
+    set_role(worker, PWQ_DETACHED);
+    return PWQ_STEP_SERVE;
+}
+
+/* Whether the current task keeps the interpreter's other threads from running. */
+static bool excludes_others(const pwq_worker *worker) {
+    return worker->lock_is_exclusive && !worker->in_native;
+}
+
+void pwq_worker_complete(pwq_worker *worker, bool failed) {
+    pwq_stopwatch_stop(&worker->stopwatch, &worker->pool->timings);
+    /* Whoever waits for this task may submit again at once, and should find a searcher. */
+    if (!excludes_others(worker)) {
+        if (first_kind(worker))
+            worker->in_stream = true;
+        else
+            set_role(worker, worker->in_native ? PWQ_DETACHED : PWQ_ATTACHING);
+    }
+    pwq_pool_free_room(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
+    if (failed)
+        pwq_add(&worker->pool->failed, 1);
+}
+
+void pwq_worker_enter_user_code(pwq_worker *worker) {
+    pwq_add(&worker->pool->in_user_code, 1);
+    pwq_worker_stop_searching(worker);
+}
+
+void pwq_worker_leave_user_code(pwq_worker *worker) {
+    pwq_sub(&worker->pool->in_user_code, 1);
+    pwq_stopwatch_reset(&worker->stopwatch);
+}
+
+bool pwq_worker_let_go(pwq_worker *worker) {
+    if (excludes_others(worker)) {
+        pwq_store_relaxed(&worker->current, 0); /* a borrower holds that lock throughout */
+        return true;
+    }
+    return !(pwq_exchange(&worker->current, 0) & BORROWED);
+}
+
+pwq_task *pwq_worker_borrow(pwq_worker *worker) {
+    uintptr_t current = pwq_load(&worker->current);
+    while (current && !pwq_cas(&worker->current, &current, current | BORROWED)) {
+    }
+    return (pwq_task *)current;
+}
+
+bool pwq_worker_give_back(pwq_worker *worker, pwq_task *task) {
+    uintptr_t borrowed = (uintptr_t)task | BORROWED;
+    return pwq_cas(&worker->current, &borrowed, (uintptr_t)task);
+}
+
+static void list_as_finished(pwq_pool *pool, pwq_task *task) {
+    uintptr_t first = pwq_load(&pool->finished);
+    do
+        task->native->next_finished = (pwq_task *)first;
+    while (!pwq_cas(&pool->finished, &first, (uintptr_t)task));
+}
+
+/* Returns whether the interpreter must hear of it. */
+static bool run_native(pwq_worker *worker, pwq_task *task) {
+    pwq_native *native = task->native;
+    native->run(native);
+    if (pwq_native_failed(native))
+        return true;
+    pwq_worker_complete(worker, false);
+    uint32_t before = pwq_task_end(task, PWQ_FINISHED | PWQ_NATIVE_RAN);
+    bool watched = !native->release && (before & (PWQ_WATCHED | PWQ_DONE)) == PWQ_WATCHED;
+    if (native->release)
+        native->release(task);
+    else if (watched)
+        pwq_worker_stop_searching(worker);
+    else if (pwq_worker_let_go(worker))
+        list_as_finished(worker->pool, task);
+    return watched;
+}
+
+static void run_helper(pwq_worker *worker, pwq_task *task) {
+    pwq_add(&worker->pool->helping, 1);
+    task->native->run(task->native);
+    pwq_sub(&worker->pool->helping, 1);
+    task->native->release(task);
+    pwq_stopwatch_reset(&worker->stopwatch);
+}
+
+static bool has_news(void *context) {
+    pwq_worker *worker = (pwq_worker *)context;
+    return first_kind(worker) || pwq_load(&worker->pool->alerts) != worker->alerts_seen;
+}
+
+/* Comes back as a detached searcher. */
+static void park(pwq_worker *worker, uint64_t deadline) {
+    pwq_search *idle = &worker->pool->idle;
+    pwq_search_join(idle, &worker->waiter, PWQ_AT_FRONT);
+    set_role(worker, PWQ_NOT_SEARCHING);
+    if (!has_news(worker)) {
+        pwq_hazards_clear(worker->hazards);
+        while (!pwq_waiter_park(&worker->waiter, deadline) && pwq_os_now() < deadline) {
+        }
+    }
+    if (!pwq_waitset_leave(&idle->parked.waiters, &worker->waiter))
+        worker->role = worker->waiter.item; /* the waker has already counted it */
+    set_role(worker, PWQ_DETACHED);
+}
+
+/* Waits once for work. PWQ_STEP_SERVE means: look at the queue again. */
+static pwq_step rest(pwq_worker *worker) {
+    pwq_pool *pool = worker->pool;
+    set_role(worker, PWQ_DETACHED);
+    if (pwq_pool_closed(pool) && retire(worker, true))
+        return PWQ_STEP_EXIT;
+    /* A worker that follows a submitter task by task takes each cache line from it as it is
+     * written, and slows both. Hanging back for a moment lets the next ones gather. */
+    if (worker->in_stream)
+        pwq_spin_pause(&pool->idle_spin);
+    worker->in_stream = false;
+    if (pwq_spin_until(&pool->idle_spin, has_news, worker))
+        return PWQ_STEP_SERVE;
+
+    uint64_t now = pwq_os_now(), deadline = PWQ_FOREVER;
+    if (!worker->idle_since)
+        worker->idle_since = now;
+    if (pwq_load(&pool->workers) > pwq_load(&pool->core_workers)) {
+        deadline = pwq_deadline_after(worker->idle_since, pwq_load(&pool->keep_alive));
+        if (now >= deadline) {
+            if (retire(worker, true))
+                return PWQ_STEP_EXIT;
+            deadline = now + RETRY_DELAY; /* a task is on its way, though perhaps to another */
+        }
+    }
+    /* A line beside an idle worker means that memory ran out as a task was being admitted. */
+    if (pwq_pool_advance_line(pool, worker->hazards) && deadline > now + RETRY_DELAY)
+        deadline = now + RETRY_DELAY;
+    if (pwq_load(&pool->finished)) {
+        uint64_t collect_at = worker->idle_since + COLLECT_DELAY;
+        if (now >= collect_at) {
+            pwq_worker_stop_searching(worker);
+            return PWQ_STEP_COLLECT;
+        }
+        deadline = collect_at < deadline ? collect_at : deadline;
+    }
+    park(worker, deadline);
+    return PWQ_STEP_SERVE;
+}
+
+pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {
+    pwq_pool *pool = worker->pool;
+    pwq_step step = PWQ_STEP_SERVE;
+    while (step == PWQ_STEP_SERVE) {
+        /* Read before the limits, so that a later change of them counts as news. */
+        worker->alerts_seen = pwq_load(&pool->alerts);
+        if (retire_if_surplus(worker))
+            return PWQ_STEP_EXIT;
+        pwq_status status = take(worker, PWQ_KIND_NATIVE, task, &step);
+        if (status == PWQ_OK && is_helper(*task)) {
+            step = PWQ_STEP_SERVE;
+            run_helper(worker, *task);
+        } else if (status == PWQ_OK) {
+            if (step == PWQ_STEP_RUN)
+                step = run_native(worker, *task) ? PWQ_STEP_ANNOUNCE : PWQ_STEP_SERVE;
+        } else if (status == PWQ_DECLINED) {
+            set_role(worker, PWQ_ATTACHING);
+            /* A native task may have come first while we still counted as detached. */
+            if (!pwq_load(&pool->backlog.has_native) || first_kind(worker) == PWQ_KIND_INTERPRETED)
+                step = PWQ_STEP_TAKE;
+        } else {
+            step = rest(worker);
+        }
+    }
+    return step;
+}

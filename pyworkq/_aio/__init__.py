@@ -1,0 +1,1 @@
+"""`pool.run`, for asyncio."""

@@ -1,0 +1,121 @@
+"""`pool.run`: the awaitable of a task's result."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import threading
+import weakref
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, Never, TypeVar
+
+from pyworkq._aio.caller import LoopCaller
+from pyworkq._engine import ExecutorBase, Future, LoopInbox
+
+T = TypeVar("T")
+
+
+class Call(asyncio.Future[T]):
+    """What `run` returns.
+
+    It is a future, so that `gather` needs no task for it, and also a coroutine, so that
+    `create_task` takes it. It holds the executor, which refuses waiting tasks if it is freed.
+    """
+
+    __slots__ = ("_executor", "_inbox", "_source")
+
+    _executor: ExecutorBase | None
+    _inbox: LoopInbox
+    _source: concurrent.futures.Future[T] | None  # None once it has been delivered
+
+    def _settle(self) -> None:
+        source = self._source
+        if source is None or self.done():
+            pass
+        elif source.cancelled():
+            self.cancel()
+        elif (error := source.exception()) is None:
+            self.set_result(source.result())
+        elif isinstance(error, StopIteration):  # which an await would take for a return
+            replacement = RuntimeError("the task raised StopIteration")
+            replacement.__cause__ = error
+            self.set_exception(replacement)
+        else:
+            self.set_exception(error)
+        self._source = self._executor = None
+
+    def cancel(self, msg: Any = None) -> bool:
+        """Cancel the await, and the task too unless it has started."""
+        if self._source is not None:
+            self._source.cancel()
+        return super().cancel(msg)
+
+    def __await__(self) -> Generator[Any, None, T]:
+        inbox = self._inbox
+        try:
+            if inbox.poll(self._source):
+                yield  # the loop still gets its turn
+                inbox.deliver()
+        except BaseException as error:
+            inbox.stand_down()
+            if isinstance(error, asyncio.CancelledError):
+                self.cancel()
+            raise
+        return (yield from super().__await__())
+
+    def send(self, value: None) -> Call[T]:
+        """As a coroutine's: wait for this future, then return its result."""
+        if self.done():
+            raise StopIteration(self.result())
+        self._asyncio_future_blocking = True
+        return self
+
+    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Never:
+        """As a coroutine's: cancel, and raise the error."""
+        self.cancel()
+        raise error if value is None else value
+
+    def close(self) -> None:
+        """As a coroutine's: cancel."""
+        self.cancel()
+
+
+class _ThisThread(threading.local):
+    inbox: Callable[[], LoopInbox | None] = staticmethod(lambda: None)  # a weak reference
+
+    def __init__(self) -> None:
+        self.caller = LoopCaller()
+
+
+_this_thread = _ThisThread()
+
+
+def run(
+    executor: ExecutorBase, fn: Callable[..., T], args: Any, kwargs: Any
+) -> Coroutine[Any, Any, T]:
+    loop = asyncio._get_running_loop()
+    if loop is None:
+        return _run_once_awaited(executor, fn, args, kwargs)
+    inbox = _this_thread.inbox()
+    if inbox is None or inbox.loop is not loop:
+        inbox = LoopInbox(loop, Call._settle)
+        _this_thread.inbox = weakref.ref(inbox)
+    call: Call[T] = Call(loop=loop)
+    call._executor = executor
+    call._inbox = inbox
+    try:
+        source = _this_thread.caller.submit(executor, fn, args, kwargs)
+    except Exception as error:
+        source = Future()
+        source.set_exception(error)
+    call._source = source
+    inbox.expect(call, source)
+    return call
+
+
+async def _run_once_awaited(
+    executor: ExecutorBase, fn: Callable[..., T], args: Any, kwargs: Any
+) -> T:
+    if asyncio._get_running_loop() is None:
+        raise RuntimeError("run() must be awaited in an asyncio event loop")
+    return await run(executor, fn, args, kwargs)

@@ -1,0 +1,106 @@
+"""Submitting through the wrappers that tracing libraries put around the stdlib's `submit`.
+
+A wrapper ends by calling the stdlib's own function. That makes a future and a work item, and puts
+the item on `_work_queue` while it holds `_shutdown_lock` and, inside that, a process-wide lock.
+Here the item is only noted, and is submitted as `_shutdown_lock` is released: bounds and policies
+apply, a refusal passes up through the wrappers, and nothing waits under the process-wide lock.
+"""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future
+
+from pyworkq._compat.patches import stdlib_method
+from pyworkq._engine import call_as, current_caller, offer_call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class _Alias(Future):  # type: ignore[type-arg]
+    """What the stdlib's future is turned into: another name for the real one.
+
+    A wrapper may keep it, wait for it or cancel it. One that does not pays nothing.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_real(self), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(_real(self), name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return _real(self) == other
+
+    def __hash__(self) -> int:
+        return hash(_real(self))
+
+
+def _real(alias: _Alias) -> Future[Any]:
+    future: Future[Any] = object.__getattribute__(alias, "real")
+    return future
+
+
+def _submit_item(executor: Any, caller: object, item: Any) -> None:
+    call = item.task if hasattr(item, "task") else (item.fn, item.args, item.kwargs)
+    made = item.future
+    # As None, so that the callbacks that run meanwhile submit for themselves.
+    made.real = real = call_as(None, offer_call, executor, executor._pyworkq_policy, caller, *call)
+    for callback in made._done_callbacks:
+        real.add_done_callback(callback)
+    made.__class__ = _Alias
+
+
+class WrappedSubmit:
+    """One call's way through the wrappers. For that call, it is the executor's `_shutdown_lock`."""
+
+    __slots__ = ("caller", "executor", "held", "item")
+
+    def __init__(self, executor: object, caller: object) -> None:
+        self.executor = executor
+        self.caller = caller
+        self.held = False
+        self.item: object = None
+
+    def __enter__(self) -> None:
+        self.held = True
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        item, self.item, self.held = self.item, None, False
+        if item is not None and kind is None:
+            _submit_item(self.executor, self.caller, item)
+
+
+class _ThisThread(threading.local):
+    under_way: WrappedSubmit | None = None
+
+
+_this_thread = _ThisThread()
+
+
+def wrapped_submit_to(executor: object) -> WrappedSubmit | None:
+    """The submit to `executor` that this thread is in the middle of, if any."""
+    under_way = _this_thread.under_way
+    return under_way if under_way is not None and under_way.executor is executor else None
+
+
+def accept_work_item(executor: object, item: object) -> None:
+    under_way = wrapped_submit_to(executor)
+    if under_way is not None and under_way.held:
+        under_way.item = item
+    else:  # the stdlib's submit, or a copy of it, was called directly
+        _submit_item(executor, current_caller() if under_way is None else under_way.caller, item)
+
+
+def submit_through_wrappers(
+    executor: object, caller: object, fn: Any, args: Any, kwargs: Any
+) -> Future[Any]:
+    outer = _this_thread.under_way
+    try:
+        _this_thread.under_way = WrappedSubmit(executor, caller)
+        future = stdlib_method(executor, "submit")(fn, *args, **kwargs)
+    finally:
+        _this_thread.under_way = outer
+    return _real(future) if type(future) is _Alias else future

@@ -1,0 +1,162 @@
+# A C function that has been wrapped, and one call of it.
+
+from cpython.mem cimport PyMem_Malloc
+
+cdef enum:
+    INLINE_WORDS = 4
+
+
+cdef struct NativeCallState:
+    pwq_native native  # first, so that a native task is its NativeCallState
+    const pwq_function *function  # borrowed: the future keeps the function until it has run
+    uint64_t *words  # the arguments, and afterwards the result
+    uint64_t inline_words[INLINE_WORDS]
+
+
+cdef void run_call(pwq_native *native) noexcept nogil:
+    cdef NativeCallState *call = <NativeCallState *>native
+    cdef pwq_alarm raised = begin_watch(native)
+    call.words[0] = pwq_function_call(call.function, call.words)
+    end_watch(native, raised)
+
+
+@cython.final
+cdef class FunctionCall(NativeCall):
+    cdef Hold *holds
+    cdef char result_kind
+    cdef uint8_t result_size
+    cdef NativeCallState call
+
+    cdef result(self):
+        return value_of_word(self.result_kind, self.result_size, self.call.words[0])
+
+    cdef void release(self) noexcept:
+        release_holds(&self.holds)
+
+    def __dealloc__(self):
+        release_holds(&self.holds)
+        if self.call.words != &self.call.inline_words[0]:
+            PyMem_Free(self.call.words)
+
+
+cdef call_here(NativeCallable fn, tuple args, dict kwargs):
+    call = fn.prepare(items_of(args), len(args), tuple(kwargs) if kwargs else None)
+    run_native_here(call.native)
+    return call.result()
+
+
+@cython.final
+cdef class NativeFunction(NativeCallable):
+    """A C function that a pool's workers run without the GIL. `pyworkq.native` makes one.
+
+    Calling it directly runs it on the calling thread, also without the GIL.
+    """
+
+    cdef pwq_function function
+    cdef ValueType result_type
+    cdef ValueType parameter_types[PWQ_MAX_ARGUMENTS]
+    cdef tuple defaults  # of the last parameters
+    cdef object described  # a pyworkq._native.c_types.Signature
+    cdef object owner  # whatever keeps the code alive
+    cdef object read_pointer  # of ctypes or cffi: gives its address, its item and what it holds
+    cdef void *library  # which a cffi function does not
+    cdef readonly str __name__
+    cdef object __weakref__
+
+    def __cinit__(self, uintptr_t address, described, tuple defaults not None, str name, owner,
+                  read_pointer):
+        cdef pwq_scalar scalars[PWQ_MAX_ARGUMENTS]
+        cdef ValueType *each
+        cdef int i, count = len(described.parameters)
+        if address == 0:
+            raise ValueError("the function pointer is null")
+        if count > PWQ_MAX_ARGUMENTS:
+            raise ValueError(
+                f"a native function takes at most {PWQ_MAX_ARGUMENTS} arguments, not {count}"
+            )
+        self.result_type = value_type_of(described.result)
+        for i in range(count):
+            each = &self.parameter_types[i]
+            each[0] = value_type_of(described.parameters[i])
+            scalars[i] = pwq_scalar(each.kind == KIND_REAL, each.size)
+            self.takes_pointers |= each.kind == KIND_POINTER
+        cdef const char *refusal = pwq_function_init(
+            &self.function, address, self.result_type.kind == KIND_REAL, scalars, count
+        )
+        if refusal != NULL:
+            raise NotImplementedError(refusal.decode("ascii"))
+        self.described, self.defaults, self.__name__, self.owner = described, defaults, name, owner
+        self.read_pointer = read_pointer
+        with nogil:
+            self.library = hold_library(address)
+
+    def __dealloc__(self):
+        if self.library != NULL:
+            release_library(self.library)
+
+    @property
+    def signature(self):
+        """The function's type, as C text."""
+        return str(self.described)
+
+    def __getattr__(self, name):
+        # A class cannot have a descriptor of this name. Logs and reports name a task by it.
+        if name == "__qualname__":
+            return self.__name__
+        raise AttributeError(f"'NativeFunction' object has no attribute {name!r}")
+
+    def __repr__(self):
+        return f"<native function {self.__name__}: {self.described}>"
+
+    def __call__(self, *args, **kwargs):
+        return call_here(self, args, kwargs)
+
+    cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
+        ensure_unraisable_hook()
+        cdef FunctionCall call = FunctionCall.__new__(FunctionCall)
+        call.call.words = &call.call.inline_words[0]
+        if self.function.count > INLINE_WORDS:
+            call.call.words = <uint64_t *>PyMem_Malloc(self.function.count * sizeof(uint64_t))
+            if call.call.words == NULL:
+                raise MemoryError()
+        self.convert(0, arguments, positional, keywords, call.call.words, &call.holds)
+        call.result_kind, call.result_size = self.result_type.kind, self.result_type.size
+        call.call.function = &self.function
+        call.call.native.run = run_call
+        call.native = &call.call.native
+        return call
+
+    cdef int convert(
+        self, int first, PyObject **arguments, Py_ssize_t given, keywords, uint64_t *words,
+        Hold **holds,
+    ) except -1:
+        """Fill `words` for the parameters from `first` on."""
+        cdef int i = first, count = self.function.count
+        cdef const ValueType *wanted
+        if keywords is not None and len(keywords):
+            raise TypeError(f"{self.__name__}() takes no keyword arguments")
+        if first + given != count and not count - len(self.defaults) <= first + given < count:
+            after = " after start and stop" if first else ""
+            raise TypeError(
+                f"{self.__name__}() takes {count - first} argument{'s' * (count - first != 1)}"
+                f"{after}, not {given}: it is {self.described}"
+            )
+        try:
+            for i in range(first, count):
+                wanted = &self.parameter_types[i]
+                if i - first < given:
+                    value = <object>arguments[i - first]
+                else:
+                    value = self.defaults[i - count]
+                if wanted.kind == KIND_REAL:
+                    words[i] = real_word(wanted, value)
+                elif wanted.kind == KIND_POINTER:
+                    words[i] = pointer_word(wanted, value, holds, self.read_pointer)
+                else:
+                    words[i] = integer_word(wanted, value)
+        except (TypeError, ValueError, OverflowError) as error:
+            if type(error) in (TypeError, ValueError, OverflowError):
+                text = self.described.parameters[i].text
+                error.args = (f"{self.__name__}() argument {i + 1} ({text}): {error}",)
+            raise
+        return 0

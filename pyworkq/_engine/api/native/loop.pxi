@@ -1,0 +1,113 @@
+# parallel_for: a loop as a callable, and one run of it. csrc/native/loop.h shares out the work.
+
+# A pool with a very high maximum should not start that many threads for one loop.
+cdef uint32_t LARGEST_TEAM = max(32, os.cpu_count() or 1)
+cdef uint64_t LARGEST_LOOP = 2**63 - 1
+
+
+cdef struct NativeLoopState:
+    pwq_native native  # first, so that a native task is its NativeLoopState
+    pwq_loop *loop
+
+
+cdef void run_loop(pwq_native *native) noexcept nogil:
+    pwq_loop_lead((<NativeLoopState *>native).loop)
+
+
+@cython.final
+cdef class LoopCall(NativeCall):
+    cdef Hold *holds
+    cdef NativeLoopState call
+    cdef uint32_t generation
+
+    cdef result(self):
+        return None
+
+    cdef void release(self) noexcept:
+        if self.generation == fork_generation:  # or else the pool's locks may be held for ever
+            pwq_loop_dismiss(self.call.loop)
+        release_holds(&self.holds)
+
+    def __dealloc__(self):
+        if self.call.loop != NULL:
+            pwq_loop_release(self.call.loop)
+        release_holds(&self.holds)
+
+
+@cython.final
+cdef class Loop(NativeCallable):
+    """The task of a parallel_for. Called with `(n, *args)`, it runs the loop on this thread."""
+
+    cdef NativeFunction body
+    cdef uint64_t chunk  # zero: the loop chooses
+    cdef uint32_t team
+
+    def __cinit__(self, NativeFunction body not None):
+        cdef int i
+        for i in range(2):
+            if body.parameter_types[i].kind not in (KIND_SIGNED, KIND_UNSIGNED):
+                raise TypeError(
+                    f"parallel_for needs a function of two integers, start and stop, and then any "
+                    f"others, but {body.__name__}() is {body.described}"
+                )
+        self.body, self.team, self.takes_pointers = body, 1, body.takes_pointers
+
+    def __getattr__(self, name):
+        if name in ("__name__", "__qualname__"):
+            return f"parallel_for({self.body.__name__})"
+        raise AttributeError(f"'Loop' object has no attribute {name!r}")
+
+    def __call__(self, *args, **kwargs):
+        return call_here(self, args, kwargs)
+
+    cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
+        cdef uint64_t words[PWQ_MAX_ARGUMENTS]
+        cdef const ValueType *types = self.body.parameter_types
+        cdef uint64_t largest = min(types[0].largest, types[1].largest, LARGEST_LOOP)
+        if positional == 0:
+            raise TypeError("a loop needs its number of iterations")
+        size = PyNumber_Index(<object>arguments[0])
+        if not 0 <= size <= largest:
+            raise OverflowError(f"n must be from 0 to {largest} for {self.body.described}")
+        ensure_unraisable_hook()
+        cdef LoopCall call = LoopCall.__new__(LoopCall)
+        words[0] = words[1] = 0
+        self.body.convert(2, arguments + 1, positional - 1, keywords, words, &call.holds)
+        call.call.loop = pwq_loop_create(&self.body.function, words, size, self.chunk, self.team)
+        if call.call.loop == NULL:
+            raise MemoryError()
+        call.generation = fork_generation
+        call.call.native.run = run_loop
+        call.native = &call.call.native
+        pwq_loop_watch(call.call.loop, pwq_watch(call.native, begin_watch, end_watch))
+        return call
+
+
+def submit_loop(ExecutorBase executor not None, body, tuple args not None, chunk):
+    """`args` starts with the number of iterations. `chunk` is zero for the default."""
+    if not isinstance(body, NativeFunction):
+        raise TypeError(
+            f"parallel_for needs a function from pyworkq.native(), not {type(body).__name__}"
+        )
+    pool = pool_of(executor)
+    cdef Loop loop = Loop.__new__(Loop, body)
+    loop.chunk = min(chunk, <object>LARGEST_LOOP)
+    loop.team = min(pwq_load_u32(&pool.shared.max_workers), LARGEST_TEAM)
+    task = create_task(executor._pyworkq_handle, False, loop, items_of(args), len(args), None)
+    future = offer(executor, executor._pyworkq_policy, None, task)
+    if isinstance(future, FutureBase):
+        enlist_helpers(<FutureBase>future, loop)
+    return future
+
+
+cdef int enlist_helpers(FutureBase future, Loop loop) except -1:
+    """In whichever pool took the loop: a policy may have passed it on, run it or dropped it."""
+    cdef pwq_hazards *mine = my_hazards()
+    with cython.critical_section(future):
+        if future.fn is not loop or future.task.native == NULL:
+            return 0
+        if not pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_RUNNING):
+            return 0
+        pool = <Pool>future.handle.pool
+        pwq_loop_enlist((<LoopCall>future.context).call.loop, pool.shared, mine)
+    return grow_for(pool, future)

@@ -1,0 +1,177 @@
+# The one way in, for submit(), execute(), run(), map() and the journal.
+#
+# A call comes with its caller, which tells a policy how to wait, and whose tasks run in a copy of
+# its context. None is an ordinary thread. The two methods are hand-written vectorcall entries,
+# because Cython builds a tuple and a dict for `*args, **kwargs` on every call.
+
+cdef pwq_atomic_u32 call_as_is_in_use  # until then, submit is spared the thread-local read
+
+cdef object stdlib_executor = stdlib_thread.ThreadPoolExecutor
+# The stdlib's own submit and its code, once seen. Each is written once.
+cdef object genuine_submit = None
+cdef PyObject *genuine_code = NULL
+cdef object our_submit = None
+
+
+cdef inline bint stdlib_submit_is_wrapped() except -1:
+    """Whether a tracing library has replaced the stdlib class's submit, or that function's code."""
+    if genuine_code == NULL and not find_genuine_submit():
+        return True
+    return (
+        _PyType_Lookup(<PyTypeObject *>stdlib_executor, "submit") != <PyObject *>genuine_submit
+        or PyFunction_GET_CODE(genuine_submit) != genuine_code
+    )
+
+
+cdef bint find_genuine_submit() except -1:
+    global genuine_submit, genuine_code
+    submit = stdlib_executor.__dict__.get("submit")
+    if not PyFunction_Check(submit) or submit.__globals__ is not vars(stdlib_thread):
+        return False
+    code = submit.__code__
+    if "_WorkItem" not in code.co_names:
+        return False
+    with cython.critical_section(stdlib_executor):
+        if genuine_code == NULL:
+            genuine_submit = submit
+            Py_INCREF(code)
+            genuine_code = <PyObject *>code
+    return True
+
+
+find_genuine_submit()
+
+
+cdef inline bint submit_is_overridden(executor) noexcept:
+    return _PyType_Lookup(<PyTypeObject *>Py_TYPE(executor), "submit") != <PyObject *>our_submit
+
+
+cdef tuple unpack_call(PyObject **arguments, Py_ssize_t positional, keywords):
+    kwargs = {}
+    if keywords is not None:
+        kwargs = dict(zip(keywords, tuple_of(arguments + positional, len(keywords))))
+    return tuple_of(arguments, positional), kwargs
+
+
+cdef inline offer(ExecutorBase executor, policy, caller, FutureBase future):
+    """Return the future for submit to return: this one or, if there is no room, the policy's."""
+    if admit(executor._pyworkq_pool, future):
+        return future
+    if caller is None:
+        return policy(describe(future), executor._pyworkq_pool, executor)
+    return policy(describe(future), executor._pyworkq_pool, executor, caller)
+
+
+def offer_call(ExecutorBase executor not None, policy, caller, fn, tuple args, dict kwargs):
+    """Submit past any wrapper or override."""
+    pool, handle = pool_of(executor), executor._pyworkq_handle
+    if pool.adapts_tasks:
+        fn, args, kwargs = pool.adapt(handle, fn, args, kwargs)
+    values, keywords = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, None)
+    cdef bint in_context = pool.copy_context or caller is not None
+    future = create_task(handle, in_context, fn, items_of(values), len(args), keywords)
+    return offer(executor, policy, caller, future)
+
+
+cdef inline submit_call(
+    ExecutorBase executor, caller, uint8_t origin,
+    fn, PyObject **arguments, Py_ssize_t positional, keywords,
+):
+    pool = executor._pyworkq_pool
+    if pool is None or stdlib_submit_is_wrapped():
+        args, kwargs = unpack_call(arguments, positional, keywords)
+        return executor._submit_indirectly(caller, fn, args, kwargs)
+    if pool.adapts_tasks:
+        args, kwargs = unpack_call(arguments, positional, keywords)
+        return offer_call(executor, executor._pyworkq_policy, caller, fn, args, kwargs)
+    cdef bint in_context = pool.copy_context or caller is not None
+    future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
+    future.origin = origin
+    return offer(executor, executor._pyworkq_policy, caller, future)
+
+
+cdef inline submit_for_this_thread(
+    ExecutorBase executor, uint8_t origin, fn, PyObject **arguments, Py_ssize_t positional, keywords
+):
+    global this_threads_caller
+    if not pwq_load_u32(&call_as_is_in_use) or this_threads_caller == NULL:
+        return submit_call(executor, None, origin, fn, arguments, positional, keywords)
+    # Callbacks that run meanwhile submit for themselves.
+    caller, this_threads_caller = <object>this_threads_caller, NULL
+    try:
+        return submit_call(executor, caller, origin, fn, arguments, positional, keywords)
+    finally:
+        this_threads_caller = <PyObject *>caller
+
+
+def call_as(caller, fn, /, *args, **kwargs):
+    """Call a user's code, which cannot pass `caller` on to the submits that it makes."""
+    global this_threads_caller
+    outer, this_threads_caller = this_threads_caller, NULL
+    if caller is not None:
+        pwq_store_u32(&call_as_is_in_use, 1)
+        this_threads_caller = <PyObject *>caller
+    try:
+        return fn(*args, **kwargs)
+    finally:
+        this_threads_caller = outer
+
+
+def current_caller():
+    return None if this_threads_caller == NULL else <object>this_threads_caller
+
+
+def submit_as(caller, ExecutorBase executor not None, fn, tuple args, dict kwargs):
+    """As the executor's submit. Returns None if its class has overridden that."""
+    if submit_is_overridden(executor):
+        return None
+    values, keywords = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, None)
+    return submit_call(executor, caller, SUBMITTED, fn, items_of(values), len(args), keywords)
+
+
+cdef submit_entry(ExecutorBase executor, PyObject **arguments, Py_ssize_t count, PyObject *names):
+    if count == 0:
+        raise TypeError("submit() missing 1 required positional argument: 'fn'")
+    fn, keywords = <object>arguments[0], None if names == NULL else <object>names
+    return submit_for_this_thread(executor, SUBMITTED, fn, arguments + 1, count - 1, keywords)
+
+
+cdef execute_entry(ExecutorBase executor, PyObject **arguments, Py_ssize_t count, PyObject *names):
+    if count == 0:
+        raise TypeError("execute() missing 1 required positional argument: 'fn'")
+    pool = pool_of(executor)
+    fn, keywords = <object>arguments[0], None if names == NULL else <object>names
+    if submit_is_overridden(executor):
+        args, kwargs = unpack_call(arguments + 1, count - 1, keywords)
+        future = executor.submit(fn, *args, **kwargs)
+    else:
+        future = submit_for_this_thread(executor, EXECUTED, fn, arguments + 1, count - 1, keywords)
+    if type(future) is not future_type or (<FutureBase>future).origin != EXECUTED:
+        args, kwargs = unpack_call(arguments + 1, count - 1, keywords)
+        pool.report_if_it_fails(executor._pyworkq_handle, Task(fn, args, kwargs, future))
+
+
+cdef PyMethodDef submit_definition = PyMethodDef(
+    b"submit", <void *>submit_entry, METH_FASTCALL | METH_KEYWORDS,
+    b"submit($self, fn, /, *args, **kwargs)\n--\n\n"
+    b"Have a worker call `fn(*args, **kwargs)`, and return the `Future` of its result.",
+)
+cdef PyMethodDef execute_definition = PyMethodDef(
+    b"execute", <void *>execute_entry, METH_FASTCALL | METH_KEYWORDS,
+    b"execute($self, fn, /, *args, **kwargs)\n--\n\n"
+    b"As `submit`, without a future. An exception goes to `on_error`, or else to the log.",
+)
+
+
+def add_native_methods(type executor_class not None):
+    """Give the executor class submit() and execute().
+
+    The interpreter calls a C method fastest on an instance of exactly the class that defines it.
+    """
+    global our_submit
+    if not issubclass(executor_class, ExecutorBase):
+        raise TypeError("the class must derive from ExecutorBase")
+    our_submit = PyDescr_NewMethod(<PyTypeObject *>executor_class, &submit_definition)
+    executor_class.submit = our_submit
+    executor_class.execute = PyDescr_NewMethod(<PyTypeObject *>executor_class, &execute_definition)
+    return executor_class

@@ -1,0 +1,24 @@
+# The base of the engine: the process, the clock, and how a thread waits.
+
+cdef uint32_t fork_generation  # rises in a forked child; futures and queues record it
+cdef uint32_t forking_thread
+cdef object fork_repairs  # its critical section makes each repair happen once
+cdef unsigned long main_thread
+cdef pwq_atomic_u32 interpreter_exiting
+cdef object allow_switch_and_signals
+
+ctypedef cbool (*ready_test)(void *context) noexcept nogil
+ctypedef cbool (*parker)(void *context, uint64_t deadline) noexcept nogil
+
+cdef inherited_error()
+cdef uint64_t as_nanoseconds(seconds) except? 0
+cdef uint64_t deadline_after(seconds) except? 0
+cdef bint has_passed(uint64_t deadline) noexcept
+cdef uint64_t within_a_slice(uint64_t deadline) noexcept nogil
+cdef bint wait_detached(
+    ready_test ready, parker park, void *context, pwq_spin *spin, uint64_t deadline
+) noexcept
+cdef int wait_while(
+    pwq_task *task, uint32_t mask, uint32_t unwanted, pwq_spin *spin, uint64_t deadline
+) except -1
+cdef pwq_hazards *my_hazards() except NULL

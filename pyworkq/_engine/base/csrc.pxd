@@ -1,0 +1,174 @@
+# Declarations of csrc/. The headers say what each function does.
+from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+
+cdef extern from "pool/pool.h" nogil:
+    ctypedef bint cbool "bool"
+    ctypedef uint32_t pwq_atomic_u32
+    ctypedef uint64_t pwq_atomic_u64
+    uint32_t pwq_load_u32 "pwq_load" (pwq_atomic_u32 *at)
+    uint64_t pwq_add_u64 "pwq_add" (pwq_atomic_u64 *at, uint64_t value)
+    uint64_t pwq_load_u64 "pwq_load" (pwq_atomic_u64 *at)
+    void pwq_store_u32 "pwq_store" (pwq_atomic_u32 *at, uint32_t value)
+    void pwq_store_relaxed_u32 "pwq_store_relaxed" (pwq_atomic_u32 *at, uint32_t value)
+    void pwq_cpu_relax()
+    void pwq_store_u64 "pwq_store" (pwq_atomic_u64 *at, uint64_t value)
+    cbool pwq_cas_u64 "pwq_cas" (pwq_atomic_u64 *at, uint64_t *expected, uint64_t desired)
+    cbool pwq_cas_u32 "pwq_cas" (pwq_atomic_u32 *at, uint32_t *expected, uint32_t desired)
+
+    ctypedef enum pwq_status:
+        PWQ_OK, PWQ_EMPTY, PWQ_FULL, PWQ_CLOSED, PWQ_DECLINED, PWQ_DEADLOCK, PWQ_NO_MEMORY
+
+    const uint64_t PWQ_FOREVER, PWQ_MILLISECOND, PWQ_SECOND
+    uint64_t pwq_os_now()
+    uint64_t pwq_deadline_after(uint64_t start, uint64_t duration)
+
+    ctypedef struct pwq_spin:
+        pass
+    cbool pwq_spin_until(pwq_spin *spin, cbool (*ready)(void *) noexcept nogil, void *context)
+
+    ctypedef struct pwq_hazards:
+        pass
+    pwq_hazards *pwq_hazards_mine()
+    void pwq_transit_await(const void *structure)
+
+    ctypedef struct pwq_histogram:
+        pass
+    ctypedef struct pwq_percentiles:
+        uint64_t p50, p99, max
+    pwq_percentiles pwq_histogram_read(pwq_histogram *histogram)
+
+    enum:
+        PWQ_PENDING, PWQ_RUNNING, PWQ_CANCELLED, PWQ_FINISHED, PWQ_PHASE, PWQ_DONE
+        PWQ_QUEUED, PWQ_WAITING, PWQ_ADMITTED, PWQ_WATCHED, PWQ_NATIVE_RAN, PWQ_FIRST_OWNER_FLAG
+    ctypedef struct pwq_task
+    ctypedef struct pwq_native:
+        void (*run)(pwq_native *native) noexcept nogil
+        void (*release)(pwq_task *task) noexcept nogil
+        pwq_task *next_finished
+    ctypedef struct pwq_task:
+        pwq_atomic_u32 generation
+        pwq_native *native
+    cbool pwq_native_failed(pwq_native *native)
+    uint32_t pwq_task_state(pwq_task *task)
+    cbool pwq_task_done(void *task)
+    uint32_t pwq_task_change(
+        pwq_task *task, uint32_t mask, uint32_t expected, uint32_t clear, uint32_t set)
+    uint32_t pwq_task_end(pwq_task *task, uint32_t phase_and_flags)
+    cbool pwq_task_park(pwq_task *task, uint32_t mask, uint32_t unwanted, uint64_t deadline)
+
+    ctypedef struct pwq_backlog:
+        uint64_t timeout
+    ctypedef struct pwq_timings:
+        pwq_histogram waits, runs
+    ctypedef struct pwq_stopwatch:
+        pass
+    uint64_t pwq_stopwatch_read(pwq_stopwatch *watch)
+
+    const uint64_t PWQ_UNBOUNDED
+    ctypedef struct pwq_limits:
+        uint32_t max_workers, core_workers
+        uint64_t queue_size, keep_alive
+        cbool queue_first
+    ctypedef enum pwq_exit:
+        PWQ_AS_COMPLETED, PWQ_AS_CANCELLED, PWQ_AS_DROPPED
+    ctypedef enum pwq_withdrawal:
+        PWQ_NOT_HELD, PWQ_WITHDRAWN, PWQ_WITHDRAWN_AND_OWNED
+    ctypedef struct pwq_pool:
+        pwq_atomic_u32 workers, max_workers
+        pwq_atomic_u64 accepted, rejected, caller_ran
+        pwq_backlog backlog
+        pwq_timings timings
+    ctypedef struct pwq_counts:
+        uint64_t workers, largest, active, queued, blocked_workers
+        uint64_t accepted, completed, failed, cancelled, dropped, rejected, caller_ran
+    pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout)
+    void pwq_pool_destroy(pwq_pool *pool)
+    void pwq_pool_resize(pwq_pool *pool, pwq_hazards *mine, const pwq_limits *limits)
+    void pwq_pool_close(pwq_pool *pool)
+    void pwq_pool_break(pwq_pool *pool)
+    cbool pwq_pool_closed(pwq_pool *pool)
+    cbool pwq_pool_terminated(pwq_pool *pool)
+    pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    pwq_status pwq_pool_replace_oldest(
+        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_task **evicted, cbool *claimed)
+    pwq_status pwq_pool_line_up(
+        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool from_worker)
+    cbool pwq_pool_leave_line(
+        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool only_if_deadlocked)
+    pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    pwq_task *pwq_pool_evict(
+        pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, cbool only_if_expired, cbool *claimed)
+    cbool pwq_pool_has_line(pwq_pool *pool)
+    pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine)
+    cbool pwq_pool_short_of_workers(pwq_pool *pool)
+    uint64_t pwq_pool_workers_wanted(pwq_pool *pool)
+    cbool pwq_pool_has_idle_reserve(pwq_pool *pool, uint32_t size)
+    cbool pwq_pool_reserve_worker(pwq_pool *pool, cbool up_to_core)
+    uint32_t pwq_pool_unreserve_worker(pwq_pool *pool)
+    pwq_task *pwq_pool_take_finished(pwq_pool *pool)
+    pwq_counts pwq_pool_count(pwq_pool *pool)
+
+cdef extern from "pool/worker.h" nogil:
+    ctypedef struct pwq_worker:
+        pwq_pool *pool
+        cbool lock_is_exclusive
+        pwq_stopwatch stopwatch
+    ctypedef enum pwq_step:
+        PWQ_STEP_RUN, PWQ_STEP_EXPIRED, PWQ_STEP_BROKEN, PWQ_STEP_WITHDRAWN, PWQ_STEP_ANNOUNCE
+        PWQ_STEP_SERVE, PWQ_STEP_TAKE, PWQ_STEP_COLLECT, PWQ_STEP_EXIT
+    void pwq_worker_init(pwq_worker *worker, pwq_pool *pool, pwq_hazards *mine)
+    pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task)
+    pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task)
+    void pwq_worker_complete(pwq_worker *worker, cbool failed)
+    void pwq_worker_stop_searching(pwq_worker *worker)
+    void pwq_worker_enter_user_code(pwq_worker *worker)
+    void pwq_worker_leave_user_code(pwq_worker *worker)
+    cbool pwq_worker_let_go(pwq_worker *worker)
+    pwq_task *pwq_worker_borrow(pwq_worker *worker)
+    cbool pwq_worker_give_back(pwq_worker *worker, pwq_task *task)
+
+    ctypedef struct pwq_waiter:
+        uintptr_t item
+    ctypedef struct pwq_waitset:
+        pass
+    ctypedef enum pwq_end:
+        PWQ_AT_BACK, PWQ_AT_FRONT
+    cbool pwq_waitset_leave(pwq_waitset *set, pwq_waiter *waiter)
+    void pwq_waitset_wake_all(pwq_waitset *set)
+    cbool pwq_waiter_signalled(void *waiter)
+    cbool pwq_waiter_park(pwq_waiter *waiter, uint64_t deadline)
+
+    ctypedef struct pwq_handoff:
+        pwq_waitset waiters
+    cbool pwq_handoff_meet(pwq_handoff *handoff, uintptr_t *item, pwq_waiter *waiter, pwq_end end)
+
+    const uint64_t PWQ_SEARCHER
+    ctypedef struct pwq_search:
+        pwq_handoff parked
+    uint32_t pwq_search_parked(pwq_search *search)
+    void pwq_search_ensure(
+        pwq_search *search,
+        cbool (*is_needed)(void *, uint64_t) noexcept nogil, void *context)
+    cbool pwq_search_claim(pwq_search *search)
+    void pwq_search_change(pwq_search *search, uint64_t old_share, uint64_t new_share)
+    void pwq_search_join(pwq_search *search, pwq_waiter *waiter, pwq_end end)
+
+    ctypedef struct pwq_atomic_pair:
+        pass
+    const uintptr_t PWQ_TAKE_ANY, PWQ_TAKE_NONE
+    ctypedef struct pwq_ring:
+        pwq_atomic_pair *slots
+    void pwq_ring_init(pwq_ring *ring, pwq_atomic_pair *slots, uint32_t capacity)
+    void pwq_ring_close(pwq_ring *ring)
+    uint64_t pwq_ring_pushed(pwq_ring *ring)
+    uint64_t pwq_ring_popped(pwq_ring *ring)
+    int pwq_ring_visit(pwq_ring *ring, int (*visit)(uintptr_t, void *) noexcept, void *context)
+
+    ctypedef struct pwq_queue:
+        pass
+    cbool pwq_queue_init(pwq_queue *queue)
+    void pwq_queue_destroy(pwq_queue *queue)
+    void pwq_queue_close(pwq_queue *queue, pwq_hazards *mine)
+    uint64_t pwq_queue_pushed(pwq_queue *queue, pwq_hazards *mine)
+    uint64_t pwq_queue_size(pwq_queue *queue, pwq_hazards *mine)
+    int pwq_queue_visit(pwq_queue *queue, int (*visit)(uintptr_t, void *) noexcept, void *context)

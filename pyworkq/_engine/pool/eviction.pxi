@@ -1,0 +1,100 @@
+# How a task that will not run gets out of a pool.
+
+
+cdef int close_pool(Pool pool) except -1:
+    cdef pwq_task *task
+    pwq_pool_close(pool.shared)
+    if not pwq_pool_has_line(pool.shared):
+        return 0
+    while True:
+        error = pool.closed_error()  # first, since it can fail
+        task = pwq_pool_evict_waiting(pool.shared, my_hazards())
+        if task == NULL:
+            return 0
+        finish_unstarted(adopt(task), error, True)
+
+
+cdef FutureBase receive_evicted(pwq_task *task, bint claimed):
+    """Take over a task that left the queue unrun. Returns its future, if that is ours to end."""
+    if task == NULL:
+        return None
+    if task.native == NULL or task.native.release == NULL:
+        future = adopt(task)
+        return future if claimed else None
+    if claimed:
+        pwq_task_end(task, PWQ_CANCELLED)
+    task.native.release(task)
+    return None
+
+
+cdef FutureBase evict(Pool pool, pwq_exit exit, bint only_if_expired):
+    cdef pwq_hazards *mine = my_hazards()
+    cdef pwq_task *task
+    cdef cbool claimed
+    while (task := pwq_pool_evict(pool.shared, mine, exit, only_if_expired, &claimed)) != NULL:
+        future = receive_evicted(task, claimed)
+        if future is not None:
+            return future
+    return None
+
+
+cdef int drop_task(Pool pool, FutureBase future, reason) except -1:
+    try:
+        task = describe(future)
+        if task is not None:
+            pool.drop(task, reason)
+    except BaseException as error:
+        finish_unstarted(future, error, True)
+        raise
+    return 0
+
+
+cdef bint drop_expired(Pool pool) except -1:
+    future = evict(pool, PWQ_AS_DROPPED, True)
+    if future is None:
+        return False
+    drop_task(pool, future, "expired")
+    return True
+
+
+cdef int drop_expired_for_line(Pool pool) except -1:
+    while pwq_pool_has_line(pool.shared) and drop_expired(pool):
+        pass
+    return 0
+
+
+cdef watch_line(Pool pool):
+    if pool.shared.backlog.timeout != PWQ_FOREVER and pwq_pool_has_line(pool.shared):
+        pool.watch_line()
+
+
+cdef int cancel_queued(Pool pool, list described) except -1:
+    # All are taken out first: a callback may let a worker in, which would start the next one.
+    cdef list futures = []
+    future = interruption = None
+    pwq_transit_await(pool.shared)
+    try:
+        while (future := evict(pool, PWQ_AS_CANCELLED, False)) is not None:
+            futures.append(future)
+            if described is not None and (task := describe(future)) is not None:
+                described.append(task)
+    finally:
+        pwq_transit_await(pool.shared)
+        for each in futures:
+            try:
+                cancel_future(<FutureBase>each)
+            except BaseException as error:
+                interruption = interruption or [error]
+        if future is not None:  # the loop failed while it held this one
+            cancel_future(future)
+    if interruption:
+        raise interruption.pop()
+    return 0
+
+
+cdef fail_stranded(Pool pool, error):
+    while pwq_load_u32(&pool.shared.workers) == 0:
+        future = evict(pool, PWQ_AS_DROPPED, False)
+        if future is None:
+            break
+        drop_task(pool, future, error)

@@ -1,0 +1,102 @@
+# Starting workers, and what becomes of the tasks when one cannot be started.
+
+cdef enum:
+    RESERVED, CLAIMED, ABANDONED
+
+cdef uint32_t IDLE_RESERVE = 16
+# 3.12 refuses new threads once exit has begun, which would strand growth that was put off.
+cdef bint threads_can_start_at_exit = Py_Version >> 16 != 0x030C
+
+
+cdef inline bint may_put_off_growth(Pool pool) noexcept:
+    """Not with a user's factory: if that blocked, so would the worker that tasks wait for."""
+    return threads_can_start_at_exit and not pool.has_thread_factory
+
+
+cdef inline bint must_grow_now(Pool pool) noexcept:
+    """A burst of short tasks outruns idle workers that have yet to get the GIL, and would start
+    hundreds of threads for nothing. So while many are idle, it is they who ask, as they wake."""
+    return pwq_pool_short_of_workers(pool.shared) and not (
+        may_put_off_growth(pool) and pwq_pool_has_idle_reserve(pool.shared, IDLE_RESERVE)
+    )
+
+
+cdef bint decide_claim(Worker worker, uint32_t fate) noexcept:
+    cdef uint32_t expected = RESERVED
+    return pwq_cas_u32(&worker.claim_state, &expected, fate)
+
+
+cdef int abandon(Worker worker) except -1:
+    if not decide_claim(worker, ABANDONED) or worker.generation != fork_generation:
+        return False
+    pwq_pool_unreserve_worker(worker.pool.shared)
+    worker.pool.members.discard(worker)
+    worker.pool.threads.discard(worker.thread)
+    return True
+
+
+cdef int grow(Pool pool, bint up_to_core) except -1:
+    cdef int started = 0
+    cdef Worker worker
+    while up_to_core or pwq_pool_short_of_workers(pool.shared):
+        handle = find_handle(pool)
+        if handle is None and pool.has_user_code:
+            break  # no task is left
+        worker = Worker.__new__(Worker)
+        worker.pool, worker.generation = pool, fork_generation
+        worker.starter = PyThread_get_thread_ident()
+        if not pwq_pool_reserve_worker(pool.shared, up_to_core):
+            break
+        try:
+            register_pool(pool)  # again, for a finalizer: its weak references have been cleared
+            pool.members.add(worker)
+            pool.start_thread(worker, handle)
+        except BaseException:
+            abandon(worker)
+            raise
+        worker.starter = 0
+        started += 1
+    return started
+
+
+cdef int grow_for(Pool pool, FutureBase future) except -1:
+    """Grow after admitting `future`, which may be None. Raises only if its task is not accepted,
+    or on an interrupt."""
+    try:
+        grow(pool, False)
+    except BaseException as error:
+        if not is_failure_to_start(pool, error):
+            recover_from_interruption(pool, future, error)
+            raise
+        if pwq_load_u32(&pool.shared.workers) > 0:
+            return note_failure_to_start(pool, error)
+        refused = future is not None and withdraw(future) and cancel_future(future)
+        fail_stranded(pool, error)
+        if refused:
+            raise
+    return 0
+
+
+cdef bint is_failure_to_start(Pool pool, error) except -1:
+    """Anything else has come from a signal handler, and is the caller's to see."""
+    if not pool.has_thread_factory:
+        return isinstance(error, (RuntimeError, MemoryError))
+    return isinstance(error, Exception)
+
+
+cdef int note_failure_to_start(Pool pool, error) except -1:
+    try:
+        pool.thread_not_started(error)
+    except MemoryError:
+        pass  # the task is accepted, so submit must not raise for want of a log line
+    return 0
+
+
+cdef int recover_from_interruption(Pool pool, FutureBase future, interruption) except -1:
+    if future is not None:
+        cancel_future(future)
+    try:
+        grow(pool, False)  # other submitters may have counted on the worker
+    except BaseException:
+        fail_stranded(pool, interruption)
+    return 0

@@ -1,0 +1,198 @@
+# The pool: what an executor shares with its workers.
+
+
+cdef pwq_limits limits_of(tuple given) except *:
+    max_workers, core_workers, queue_size, keep_alive, queue_first = given
+    bound = PWQ_UNBOUNDED if queue_size is None else min(queue_size, <object>PWQ_UNBOUNDED)
+    return pwq_limits(max_workers, core_workers, bound, as_nanoseconds(keep_alive), queue_first)
+
+
+cdef pwq_pool *create_shared(pwq_limits *limits, uint64_t queue_timeout) except NULL:
+    cdef pwq_pool *shared = pwq_pool_create(limits, queue_timeout)
+    if shared == NULL:
+        raise MemoryError()
+    return shared
+
+
+cdef tuple seconds_of(pwq_histogram *histogram):
+    cdef pwq_percentiles times = pwq_histogram_read(histogram)
+    return times.p50 / 1e9, times.p99 / 1e9, times.max / 1e9
+
+
+cdef class Pool(PoolHooks):
+    def __cinit__(self, executor, sizing, tuple limits not None, queue_timeout, *_args, **_kwargs):
+        self.current_sizing, self.limits = sizing, limits_of(limits)
+        self.shared = create_shared(&self.limits, as_nanoseconds(queue_timeout))
+        self.executor = weakref.ref(executor)
+        self.members, self.threads = set(), set()
+
+    def open(self):
+        """Join the process's list of pools, once construction is over."""
+        register_pool(self)
+
+    @property
+    def sizing(self):
+        with cython.critical_section(self):
+            return self.current_sizing
+
+    def replace_sizing(self, old, new, tuple limits not None):
+        """Apply `new`, unless another resize has replaced `old` first."""
+        cdef pwq_limits parsed = limits_of(limits)
+        cdef pwq_hazards *mine = my_hazards()
+        with cython.critical_section(self):
+            if self.current_sizing is not old:
+                return False
+            self.current_sizing, self.limits = new, parsed
+            pwq_pool_resize(self.shared, mine, &parsed)
+        grow_for(self, None)
+        return True
+
+    @property
+    def closed(self):
+        return pwq_pool_closed(self.shared)
+
+    @property
+    def terminated(self):
+        return pwq_pool_terminated(self.shared)
+
+    @property
+    def blocked_workers(self):
+        """How many workers are blocked submitting to this pool."""
+        return pwq_pool_count(self.shared).blocked_workers
+
+    def counts(self):
+        """The measured fields of PoolStats, in its order."""
+        cdef pwq_counts counts = pwq_pool_count(self.shared)
+        return (
+            counts.workers, counts.active, counts.largest, counts.queued,
+            counts.accepted, counts.completed, counts.failed, counts.cancelled, counts.dropped,
+            counts.rejected, counts.caller_ran,
+            seconds_of(&self.shared.timings.waits), seconds_of(&self.shared.timings.runs),
+        )
+
+    def count_rejection(self, Task task not None):
+        """Count the task once, unless it got in after all: one policy may call another."""
+        cdef FutureBase future = task.future
+        cdef uint32_t settled = REJECTED | PWQ_ADMITTED
+        if future is not None:
+            if not pwq_task_change(&future.task, settled, 0, 0, REJECTED) & settled:
+                pwq_add_u64(&self.shared.rejected, 1)
+
+    def owns(self, future):
+        """Whether the future's task is this pool's, and has yet to be let go of."""
+        return isinstance(future, FutureBase) and owns(self, <FutureBase>future)
+
+    def holds(self, FutureBase future not None):
+        """Whether the future's task is queued here, or waits for room here."""
+        return owns(self, future) and pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_WAITING) != 0
+
+    def workers(self):
+        """A WorkerView of each worker, taken without its help."""
+        return [view_of(<Worker>worker) for worker in self.members.copy()]
+
+    def close(self, bint broken=False):
+        """Stop intake, and refuse the tasks that wait for room."""
+        if broken:
+            pwq_pool_break(self.shared)
+        close_pool(self)
+
+    def prestart(self, PoolHandle handle not None):
+        """Start the workers of the core, and return how many."""
+        remember_handle(self, handle)
+        try:
+            return grow(self, True)
+        except BaseException:
+            grow_for(self, None)  # a submit may have counted on the worker that did not start
+            raise
+
+    def restart_interrupted_starts(self):
+        """For a signal handler, which cannot wait for a start that it has interrupted."""
+        for worker in self.members.copy():
+            if (<Worker>worker).starter == PyThread_get_thread_ident():
+                abandon(<Worker>worker)
+        grow_for(self, None)
+
+    # What a policy can do with a refused task.
+
+    def replace_expired(self, Task task not None):
+        """Admit it in place of tasks that have expired; False if that makes no room."""
+        future = refused_future(self, task)
+        while drop_expired(self):
+            if admit(self, future):
+                return True
+        return admit(self, future)  # a worker may have dropped them since the refusal
+
+    def replace_oldest(self, Task task not None):
+        """Admit a refused task in place of the oldest queued one; False if there is none."""
+        return replace_oldest(self, refused_future(self, task))
+
+    def line_up(self, Task task not None):
+        """Have a refused task admitted when its turn for room comes. Does not wait."""
+        line_up(self, refused_future(self, task), False)
+        watch_line(self)
+
+    def leave_line(self, FutureBase future not None):
+        """Take a task out of the line, still pending; False if it is no longer there."""
+        return self.holds(future) and leave_line(self, future, False)
+
+    def wait_for_room(self, Task task not None, timeout):
+        """Admit a refused task in its turn. Returns None, or the reason for giving up."""
+        return wait_for_room(self, refused_future(self, task), deadline_after(timeout))
+
+    def run_here(self, Task task not None):
+        """Run a refused task on this thread."""
+        future = refused_future(self, task)
+        pwq_add_u64(&self.shared.caller_ran, 1)
+        run_here(future)
+
+    # Ways out, other than through a worker.
+
+    def drop_expired_for_line(self):
+        """Drop the expired tasks that keep others waiting, and watch the line if it stays."""
+        try:
+            drop_expired_for_line(self)
+        finally:
+            watch_line(self)
+
+    def take_queued(self):
+        """Hand back the oldest queued Task with its future pending, or None."""
+        while (future := evict(self, PWQ_AS_CANCELLED, False)) is not None:
+            try:
+                task = describe(future)
+            except BaseException:
+                cancel_future(future)
+                raise
+            if task is not None:
+                return task
+        return None
+
+    def cancel_queued(self, list described=None):
+        """Cancel every queued task, first adding a Task for each to `described`."""
+        cancel_queued(self, described)
+
+
+cdef int start_afresh(Pool pool) except -1:
+    """In a forked child. The old state is leaked: threads that are gone may hold its locks, and
+    freeing its tasks would run finalizers that belong to the parent."""
+    cdef bint closed = pwq_pool_closed(pool.shared)
+    free_inherited_mutex(pool)
+    free_inherited_mutex(pool.members)
+    free_inherited_mutex(pool.threads)
+    pool.shared = create_shared(&pool.limits, pool.shared.backlog.timeout)
+    if closed:
+        pwq_pool_close(pool.shared)
+    pool.members.clear()
+    pool.threads.clear()
+    return 0
+
+
+def after_fork_in_child():
+    global fork_generation, forking_thread, main_thread
+    free_inherited_mutex(pool_references)
+    free_inherited_mutex(fork_repairs)
+    forking_thread = this_threads_number()
+    fork_generation += 1
+    main_thread = PyThread_get_thread_ident()
+    forget_parents_news()
+    for pool in live_pools():
+        start_afresh(<Pool>pool)

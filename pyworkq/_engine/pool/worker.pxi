@@ -1,0 +1,83 @@
+# A worker's life, from its reservation to its exit.
+
+WorkerView = collections.namedtuple("WorkerView", "thread task running_for waiting_on")
+
+
+@cython.final
+cdef class Worker(ThreadState):
+    """A place among a pool's workers. The new thread claims it, or its starter gives it up.
+
+    Whichever is first wins, so a start that fails halfway leaves neither a gap nor an extra worker.
+    """
+
+    def __init__(self):
+        raise TypeError("only a pool makes its workers")
+
+    def assign(self, thread):
+        """Record the thread that is about to start."""
+        with cython.critical_section(self):
+            self.thread = thread
+        if pwq_load_u32(&self.claim_state) != ABANDONED:
+            self.pool.threads.add(thread)
+
+    def claim(self):
+        """On the new thread: False if the place has been given up."""
+        global this_threads_worker
+        if self.pool is None or not decide_claim(self, CLAIMED):
+            return False
+        this_threads_worker = <PyObject *>self
+        return True
+
+    def give_up(self, error):
+        """If the thread ended without claiming its place, fail the tasks that it leaves alone."""
+        if abandon(self):
+            fail_stranded(self.pool, error)
+
+    def serve(self):
+        """Run tasks until the pool counts this worker out."""
+        global this_threads_worker
+        cdef pwq_hazards *mine = pwq_hazards_mine()
+        if this_threads_worker != <PyObject *>self:
+            raise RuntimeError("only the thread that has claimed a worker can serve as it")
+        try:
+            if self.generation != fork_generation:
+                return
+            if mine == NULL:
+                pwq_pool_unreserve_worker(self.pool.shared)
+                return fail_stranded(self.pool, MemoryError())
+            pwq_worker_init(&self.state, self.pool.shared, mine)
+            self.state.lock_is_exclusive = THREADS_TAKE_TURNS
+            while self.generation == fork_generation:
+                try:
+                    return serve_pool(self)
+                except BaseException:
+                    report_worker_error()
+        finally:
+            this_threads_worker = NULL
+            self.pool.members.discard(self)
+            if not pwq_pool_closed(self.pool.shared):
+                self.pool.threads.discard(self.thread)
+            collect_finished(self.pool)
+
+
+cdef void report_worker_error() noexcept:
+    stdlib_logger.critical("Exception in worker", exc_info=True)
+
+
+cdef view_of(Worker worker):
+    cdef FutureBase current = None
+    with cython.critical_section(worker):
+        thread, waiting_on = worker.thread, worker.waiting_on
+        running_for = pwq_stopwatch_read(&worker.state.stopwatch)
+        task = pwq_worker_borrow(&worker.state)
+        if task != NULL:
+            current = <FutureBase>future_around(task)
+            if not pwq_worker_give_back(&worker.state, task):
+                Py_DECREF(current)
+    if isinstance(waiting_on, set):
+        waiting_on = tuple((<set>waiting_on).copy())
+    else:
+        waiting_on = () if waiting_on is None else (waiting_on,)
+    if current is None or phase_of(current) != PWQ_RUNNING:
+        return WorkerView(thread, None, 0.0, waiting_on)
+    return WorkerView(thread, describe(current), running_for / 1e9, waiting_on)

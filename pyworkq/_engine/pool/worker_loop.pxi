@@ -1,0 +1,168 @@
+# The loop that each worker runs, and the running of one task.
+
+
+cdef serve_pool(Worker worker):
+    cdef Pool pool = worker.pool
+    cdef pwq_worker *state = &worker.state
+    cdef pwq_step step = PWQ_STEP_TAKE
+    cdef pwq_task *task = NULL
+    cdef PyThreadState *thread
+    while worker.generation == fork_generation:
+        if step == PWQ_STEP_TAKE:
+            step = pwq_worker_take(state, &task)
+        if step == PWQ_STEP_RUN:
+            step = PWQ_STEP_TAKE
+            run_task(worker, task)
+        elif step == PWQ_STEP_SERVE:
+            thread = PyEval_SaveThread()
+            step = pwq_worker_serve(state, &task)
+            gil_take_politely(thread)
+            if step == PWQ_STEP_TAKE and may_put_off_growth(pool) and must_grow_now(pool):
+                grow_for(pool, None)
+        elif step == PWQ_STEP_EXIT:
+            return
+        else:
+            handle_step(worker, step, task)
+            step = PWQ_STEP_TAKE
+
+
+cdef inline int run_task(Worker worker, pwq_task *task) except -1:
+    cdef PyObject *future = future_around(task)
+    cdef bint in_user_code = False
+    try:
+        run_and_finish(worker, <FutureBase>future, &in_user_code)
+    finally:
+        if pwq_worker_let_go(&worker.state) and not release_unless_last(future):
+            pwq_worker_stop_searching(&worker.state)  # it may have a finalizer of its own
+            Py_DECREF(<object>future)
+        if in_user_code:
+            pwq_worker_leave_user_code(&worker.state)
+    return 0
+
+
+cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_code) except -1:
+    cdef bint failed
+    outcome = make_call(future, &failed)
+    if not PyFunction_Check(future.fn):
+        run_due_finalizers()
+    if worker.generation == fork_generation:
+        pwq_worker_complete(&worker.state, failed)
+    # Asked first: a caller that takes the result at once and submits again needs no new thread.
+    cdef bint frees_outcome = freeing_may_run_code(outcome) and Py_REFCNT(future) == 1
+    cdef bint patched = is_patched("set_exception" if failed else "set_result")
+    cdef uint32_t before = 0 if patched else record_finish(future, outcome, failed)
+    if before & (PWQ_WATCHED | PWQ_DONE) or failed or frees_outcome or patched:
+        in_user_code[0] = True
+        enter_user_code(worker)
+        if patched:
+            finish_through_patch(future, outcome, failed)
+        return report_and_announce(future, outcome, failed, before)
+    outcome = None
+    return forget_on_worker(worker, future, in_user_code)
+
+
+cdef void finish_through_patch(FutureBase future, outcome, bint failed) noexcept:
+    patch_of(future, "set_exception" if failed else "set_result")(outcome)
+
+
+cdef inline int forget_on_worker(Worker worker, FutureBase future, bint *in_user_code) except -1:
+    """As forget_call, but enters user code before it frees anything that could have a finalizer."""
+    cdef PyObject *held[REFERENCES_OF_A_CALL]
+    cdef int i, last_holds = 0
+    for i in range(take_call(future, held)):
+        if not freeing_may_run_code(<object>held[i]):
+            Py_DECREF(<object>held[i])
+        elif not release_unless_last(held[i]):
+            held[last_holds] = held[i]
+            last_holds += 1
+    if last_holds:
+        in_user_code[0] = True
+        try:
+            enter_user_code(worker)
+        finally:
+            release_all(held, last_holds)
+    return 0
+
+
+cdef void run_due_finalizers() noexcept:
+    """A collection may be due, and run finalizers: the worker must not yet count as free."""
+    allow_switch_and_signals()
+
+
+cdef inline void let_go(Worker worker, FutureBase current) noexcept:
+    if pwq_worker_let_go(&worker.state):
+        Py_DECREF(current)
+
+
+cdef inline void enter_user_code(Worker worker) noexcept:
+    """The room is free but the worker is not, and a task may have been admitted counting on it."""
+    pwq_worker_enter_user_code(&worker.state)
+    if pwq_pool_short_of_workers(worker.pool.shared):
+        grow_for(worker.pool, None)
+
+
+cdef int report_and_announce(FutureBase future, outcome, bint failed, uint32_t before) except -1:
+    """After a task has run and record_finish has returned `before`."""
+    try:
+        if failed:
+            pool = <Pool>future.handle.pool
+            if pool.reports_errors or future.origin == EXECUTED:
+                pool.task_failed(future.handle, describe(future), outcome)
+    finally:
+        forget_call(future)
+        if before & (PWQ_WATCHED | PWQ_DONE) == PWQ_WATCHED:
+            announce(future)
+    return 0
+
+
+cdef int fail_native(Worker worker, pwq_task *task) except -1:
+    """End a native task that has failed, as run_task ends a task that raised."""
+    future = <FutureBase>future_around(task)
+    error = take_error(task.native)
+    (<NativeCall>future.context).release()  # before anyone can see the error
+    pwq_worker_complete(&worker.state, True)
+    cdef uint32_t before = record_finish(future, error, True)
+    let_go(worker, future)
+    enter_user_code(worker)
+    try:
+        report_and_announce(future, error, True, before)
+    finally:
+        future = error = None
+        pwq_worker_leave_user_code(&worker.state)
+    return 0
+
+
+cdef int handle_step(Worker worker, pwq_step step, pwq_task *task) except -1:
+    """The steps that need the GIL but run no task."""
+    if step == PWQ_STEP_ANNOUNCE:
+        if pwq_native_failed(task.native):
+            return fail_native(worker, task)
+        future = <FutureBase>future_around(task)
+        let_go(worker, future)
+    elif step != PWQ_STEP_COLLECT:
+        future = receive_evicted(task, step != PWQ_STEP_WITHDRAWN)
+        if future is None:
+            return 0
+    enter_user_code(worker)
+    try:
+        if step == PWQ_STEP_COLLECT:
+            collect_finished(worker.pool)
+        elif step == PWQ_STEP_ANNOUNCE:
+            forget_call(future)
+            announce(future)
+        else:
+            drop_task(worker.pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
+    finally:
+        pwq_worker_leave_user_code(&worker.state)
+    return 0
+
+
+cdef int run_here(FutureBase future) except -1:
+    cdef bint failed
+    if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_RUNNING) & PWQ_PHASE:
+        return 0
+    outcome = make_call(future, &failed)
+    report_and_announce(future, outcome, failed, record_finish(future, outcome, failed))
+    if failed and isinstance(outcome, KeyboardInterrupt):
+        raise outcome  # Ctrl-C is meant for the caller
+    return 0

@@ -1,0 +1,100 @@
+# Ending a future other than by running its task.
+
+
+cdef int announce(FutureBase future) except -1:
+    """Tell the listeners of a watched future that it has ended."""
+    try:
+        tell_waiters(future)
+        if stdlib_future_is_patched():  # its add_done_callback may be about to append
+            lock_condition(future, PWQ_FOREVER)
+            unlock_condition(future)
+    finally:
+        run_callbacks(future)
+    return 0
+
+
+cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1:
+    """For a task that no pool holds. Returns False if the future was already done."""
+    cdef uint32_t before = record_finish(future, outcome, failed)
+    if before & PWQ_DONE:
+        return False
+    if before & PWQ_PHASE == PWQ_PENDING:
+        forget_call(future)
+    if before & PWQ_WATCHED:
+        announce(future)
+    return True
+
+
+cdef int withdraw(FutureBase future) except -1:
+    """Take the task back from its pool, still pending. Returns whether it was there to take."""
+    cdef pwq_withdrawal result = PWQ_NOT_HELD
+    if phase_of(future) != PWQ_PENDING:
+        return False
+    cdef pwq_hazards *mine = my_hazards()
+    # A second canceller waits here, so it cannot end the future before the room is free.
+    with cython.critical_section(future):
+        if future.handle is not None:
+            result = pwq_pool_withdraw(future.handle.pool.shared, mine, &future.task)
+    if result == PWQ_WITHDRAWN_AND_OWNED:
+        Py_DECREF(future)
+    return result != PWQ_NOT_HELD
+
+
+cdef int finish_by_hand(FutureBase future, outcome, bint failed) except -1:
+    withdraw(future)
+    if not finish_unstarted(future, outcome, failed):
+        raise InvalidStateError(f"{future._state}: {future!r}")
+    return 0
+
+
+cdef bint cancel_future(FutureBase future) except -1:
+    withdraw(future)
+    cdef uint32_t before = pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_CANCELLED)
+    if before & PWQ_PHASE != PWQ_PENDING:
+        return before & PWQ_PHASE == PWQ_CANCELLED
+    forget_call(future)
+    if before & PWQ_WATCHED:
+        announce(future)
+    return True
+
+
+def fail(FutureBase future not None, error):
+    """Fail a future that no pool holds, unless it is already done."""
+    finish_unstarted(future, error, True)
+
+
+cdef int assign_outcome(FutureBase future, outcome, bint failed) except -1:
+    phase_of(future)
+    displaced = []
+    with cython.critical_section(future):
+        displaced.append(future.outcome)
+        store_outcome(future, outcome, failed)
+    if displaced[0] is not None and not THREADS_TAKE_TURNS:
+        # result_of may be reading it on another thread, so it lives as long as the future.
+        vars(future).setdefault("_displaced_outcomes", []).extend(displaced)
+    return 0
+
+
+cdef dict assignable_states = {
+    "PENDING": PWQ_PENDING,
+    "RUNNING": PWQ_RUNNING,
+    "CANCELLED": PWQ_CANCELLED | NOT_YET_NOTIFIED,
+    "CANCELLED_AND_NOTIFIED": PWQ_CANCELLED | NOTIFIED | ANNOUNCED,
+    "FINISHED": PWQ_FINISHED | ANNOUNCED,
+}
+
+
+cdef int assign_state(FutureBase future, name) except -1:
+    """As in the stdlib, telling the waiters is left to whoever assigns."""
+    if name not in assignable_states:
+        raise ValueError(f"{name!r} is not the state of a future")
+    cdef uint32_t bits = assignable_states[name]
+    if future.origin != HAND_MADE:
+        if bits & PWQ_PHASE == PWQ_PENDING:
+            # It could then be cancelled, which would free the arguments under a running task.
+            raise InvalidStateError("a submitted future cannot be made pending")
+        bits &= ~NOT_YET_NOTIFIED  # no worker will come to tell them
+    if withdraw(future):
+        forget_call(future)
+    pwq_task_change(&future.task, 0, 0, PWQ_PHASE | ANNOUNCED | NOTIFIED | NOT_YET_NOTIFIED, bits)
+    return tell_waiters(future)

@@ -1,0 +1,39 @@
+# The small types of task.pxd.
+
+
+cdef class NativeCall:
+    cdef result(self):
+        raise NotImplementedError
+
+    cdef void release(self) noexcept:
+        pass
+
+
+cdef class NativeCallable:
+    cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
+        raise NotImplementedError
+
+
+cdef class PoolState:
+    def __dealloc__(self):
+        if self.shared != NULL:
+            pwq_pool_destroy(self.shared)
+
+
+cdef class PoolHandle:
+    def __cinit__(self, PoolState pool not None, *_args):
+        self.pool = pool
+
+
+cdef class ThreadState:
+    pass
+
+
+cdef inline PyObject *future_around(pwq_task *task) noexcept:
+    """Borrowed."""
+    return <PyObject *>(<char *>task - (<char *>&(<FutureBase>None).task - <char *><void *>None))
+
+
+cdef inline FutureBase adopt(pwq_task *task):
+    """Take over the pool's reference to a task."""
+    return <FutureBase>take_over(future_around(task))

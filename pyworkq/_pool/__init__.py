@@ -1,0 +1,1 @@
+"""What an executor shares with its workers: sizes, threads, policies and exit."""

@@ -1,0 +1,229 @@
+"""A pool's slow paths. It fills in the engine's `PoolHooks`."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from concurrent.futures.thread import BrokenThreadPool
+from functools import partial
+from itertools import count
+
+from pyworkq._engine import Pool as EnginePool
+from pyworkq._engine import PoolHandle, fail, is_exiting, monotonic, nap, threads_are_green
+from pyworkq._pool.errors import RejectedExecutionError
+from pyworkq._pool.threads import WorkerSetup, watch_for_early_end, work
+from pyworkq._util.log import Throttle, logger
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Literal
+
+    from pyworkq._engine import Task, Worker
+    from pyworkq._pool.errors import Reason
+    from pyworkq._pool.sizing import Sizing
+    from pyworkq._stats import PoolStats, Snapshot, State
+    from pyworkq._util.timer import Alarm, Timer
+
+# Nobody announces that a queued task has expired, so while others wait for its room, we look.
+_SECONDS_BETWEEN_EXPIRIES = 0.05
+
+
+class Handle(PoolHandle):
+    """The user's callables, which the executor and its tasks keep alive but the workers do not."""
+
+    setup = WorkerSetup()
+    thread_factory: Callable[..., threading.Thread] | None = None
+    on_error: Callable[[Task, BaseException], object] | None = None
+
+
+class Pool(EnginePool):
+    """What an executor shares with its workers. It refers to the executor only weakly."""
+
+    sizing: Sizing
+    shut_down = False
+    discards = False  # its policy is "discard"
+    broken: str | None = None
+    report_due = float("-inf")  # until then, a refusal is not passed to `report_refusal`
+    _timer: Timer | None = None
+    _next_expiry = float("-inf")
+
+    def __init__(
+        self,
+        executor: object,
+        *_for_engine: object,
+        name: str,
+        report_refusal: Callable[[Pool], None],
+    ) -> None:
+        self.name = name
+        self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
+        self._report_refusal = report_refusal
+        self._thread_numbers = count()
+        self._throttle = Throttle()
+
+    # State.
+
+    @property
+    def state(self) -> State:
+        if self.broken:
+            return "broken"
+        if not self.closed:
+            return "running"
+        return "terminated" if self.terminated else "shutting_down"
+
+    def snapshot(self) -> Snapshot:
+        return self.name, self.state, self.sizing, self.counts()
+
+    def stats(self) -> PoolStats:
+        from pyworkq._stats import stats_from
+
+        return stats_from(self.snapshot())
+
+    def resize(self, changes: dict[str, Any]) -> None:
+        while True:
+            new = (old := self.sizing).changed(**changes)
+            if self.replace_sizing(old, new, new.limits()):
+                return
+
+    def stop_intake(self) -> None:
+        self.shut_down = True
+        self.close()
+
+    def fail_initializer(self) -> None:
+        self.broken = "A thread initializer failed, the thread pool is not usable anymore"
+        self.close(broken=True)
+
+    # Threads.
+
+    def start_thread(self, worker: Worker, handle: Handle | None) -> None:
+        if threads_are_green():
+            raise RuntimeError(
+                "this pool was made before gevent monkey-patched threading, and cannot run on "
+                "greenlets: patch first"
+            )
+        given = Handle if handle is None else handle
+        factory = given.thread_factory
+        thread = (threading.Thread if factory is None else factory)(
+            target=partial(work, worker, [given.setup], self.fail_initializer),
+            name=f"{self.name}_{next(self._thread_numbers)}",
+        )
+        if not isinstance(thread, threading.Thread):
+            raise TypeError(f"thread_factory must return a Thread, not {type(thread).__name__}")
+        if factory is not None:
+            watch_for_early_end(thread, worker)
+        worker.assign(thread)
+        thread.start()
+
+    def thread_not_started(self, error: Exception) -> None:
+        if self._throttle.allows("thread"):
+            logger.warning("pool %r could not start another worker: %r", self.name, error)
+
+    def join(self, timeout: float | None = None) -> None:
+        """Wait until a closed pool has no task and no thread left, or for `timeout`."""
+        if sys.is_finalizing():
+            return  # the daemon workers that are left can never run again
+        deadline = None if timeout is None else monotonic() + timeout
+        self.restart_interrupted_starts()
+        while True:
+            terminated = self._is_over()
+            for thread in self.threads.copy():
+                if thread.is_alive() and (
+                    deadline is None or thread is not threading.current_thread()
+                ):
+                    thread.join(_seconds_until(deadline))
+            if terminated or _seconds_until(deadline) == 0:
+                return
+            if not self._is_over():
+                nap(0.001)  # a submit that got in just before the close is starting a thread
+
+    def _is_over(self) -> bool:
+        """The timer may still be in the callbacks of a task that it has dropped."""
+        return self.terminated and not (self._timer and self._timer.is_calling_elsewhere())
+
+    def adapt(self, handle: Any, fn: Any, args: Any, kwargs: Any) -> Any:
+        return handle.setup.adapt(fn, args, kwargs)
+
+    # Time.
+
+    def call_later(self, delay: float, action: Callable[[], object]) -> Alarm:
+        if self._timer is None:  # a race only makes a second one
+            from pyworkq._util.after_fork import repair_in_forked_child
+            from pyworkq._util.timer import Timer
+
+            repair_in_forked_child(self, lambda pool: vars(pool).pop("_next_expiry", None))
+            self._timer = Timer(f"{self.name}-timer", daemon=True)
+        return self._timer.call_later(delay, action)
+
+    def watch_line(self) -> None:
+        if (now := monotonic()) >= self._next_expiry:
+            try:
+                self._next_expiry = now + _SECONDS_BETWEEN_EXPIRIES
+                self.call_later(_SECONDS_BETWEEN_EXPIRIES, self.drop_expired_for_line)
+            except RuntimeError as error:  # the line still moves when a worker comes free
+                self.thread_not_started(error)
+
+    # Tasks that do not get in, do not run, or fail.
+
+    def closed_error(self) -> Exception:
+        if self.broken:
+            return self.broken_error(self.broken)
+        if self.shut_down or not is_exiting():
+            return RuntimeError("cannot schedule new futures after shutdown")
+        return RuntimeError("cannot schedule new futures after interpreter shutdown")
+
+    def rejection(self, reason: Reason) -> RejectedExecutionError:
+        return RejectedExecutionError(reason, self.snapshot())
+
+    def note_rejection(self, task: Task | None) -> None:
+        """Every submit that finds no room passes through here, with its task unless it got in."""
+        if task is not None:
+            self.count_rejection(task)
+        if monotonic() >= self.report_due:
+            self._report_refusal(self)
+
+    def drop(self, task: Task, reason: Reason | Literal["broken"] | BaseException) -> None:
+        if isinstance(reason, BaseException):
+            error, cause = reason, "no worker could be started"
+        elif reason == "broken":
+            error, cause = self.closed_error(), "the pool is broken"
+        else:
+            error, cause = self.rejection(reason), reason
+        self.warn(cause, f"was dropped ({cause})", task)
+        fail(task.future, error)
+
+    def warn(self, kind: str, what: str, task: Task) -> None:
+        if self._throttle.allows(kind):
+            logger.warning("task %r %s; %s", task.name, what, self.stats())
+
+    def task_failed(self, handle: Handle, task: Task, error: BaseException) -> None:
+        if handle.on_error is None:
+            logger.error("task %r raised in pool %r", task.name, self.name, exc_info=error)
+            return
+        if self.owns(task.future):
+            task.future._reported_in = self  # type: ignore[attr-defined]
+        try:
+            handle.on_error(task, error)
+        except Exception as handler_error:
+            if handler_error is not error and handler_error.__context__ is None:
+                handler_error.__context__ = error  # so that the log shows the task's error too
+            logger.exception("on_error raised for task %r in pool %r", task.name, self.name)
+
+    def report_if_it_fails(self, handle: Handle, task: Task) -> None:
+        def report(future: Any) -> None:
+            error = None if future.cancelled() else future.exception()
+            # A drop has been logged already, at a limited rate.
+            if error is not None and not (
+                isinstance(error, RejectedExecutionError) and error.__traceback__ is None
+            ):
+                self.task_failed(handle, task, error)
+
+        # One of our own that has been let go of has been reported and marked by now.
+        ours = self.owns(task.future) or getattr(task.future, "_reported_in", None) is self
+        if not (ours and self.reports_errors):
+            task.future.add_done_callback(report)
+
+
+def _seconds_until(deadline: float | None) -> float | None:
+    if deadline is None:
+        return None
+    return min(max(deadline - monotonic(), 0), threading.TIMEOUT_MAX)

@@ -1,0 +1,155 @@
+"""Gets tasks that must not be lost onto a pool that may be full, whatever its policy."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from pyworkq._engine import ExecutorBase, offer_call
+from pyworkq._pool.errors import RejectedExecutionError
+from pyworkq._pool.policies import line_up
+from pyworkq._pool.pool import Pool
+from pyworkq._util.after_fork import repair_in_forked_child
+from pyworkq._util.interruption import see_through
+from pyworkq._util.timer import Timer
+
+# How long a place in the window stays empty after the pool has dropped its task.
+_PAUSE = 0.05
+
+
+class KeptTask(ABC):
+    """A task for a `Resubmitter`, which sees to it that `run` or `strand` is called.
+
+    After an interruption either may be called again, so the task must see to it that it acts once.
+    """
+
+    due = True  # until it starts or is withdrawn
+    queued: Future[Any] | None = None  # while the pool has the task
+
+    def __call__(self) -> None:
+        self.due = False
+        self.run()
+
+    def withdraw(self) -> None:
+        """Give back the task's place in the pool or the backlog."""
+        self.due = False
+        if (queued := self.queued) is not None:
+            queued.cancel()
+
+    @abstractmethod
+    def run(self) -> None:
+        """Do the work, on the pool."""
+
+    @abstractmethod
+    def strand(self) -> None:
+        """Learn, on any thread, that the pool will not run this task."""
+
+
+class Resubmitter:
+    """All that the journal and tickets ask of a pool.
+
+    Tasks that the pool has dropped, or that could fill it, wait in a backlog. The pool has only a
+    window of that at a time, so there is room for new work and no queue of ours to expire in.
+    """
+
+    def __init__(self, pool: Any, name: str) -> None:
+        if not isinstance(pool, ExecutorBase):
+            raise TypeError(f"pool must be a pyworkq.ThreadPoolExecutor, not {type(pool)!r}")
+        if pool._pyworkq_pool is None:
+            raise TypeError(
+                "pool must run on pyworkq's own workers, and this one runs the stdlib's code, "
+                "as under gevent or in a subclass that builds on the stdlib's workers"
+            )
+        self._executor: Any = pool  # a pool whose executor is freed shuts down
+        self._pool: Pool = pool._pyworkq_pool
+        # Not a daemon: the interpreter must not exit over a task that is on its way.
+        self.helper = Timer(name, daemon=False)
+        self._start_afresh()
+        repair_in_forked_child(self, Resubmitter._start_afresh)
+
+    def _start_afresh(self) -> None:
+        # Only the helper changes these, since nothing interrupts its thread.
+        self._backlog: deque[KeptTask] = deque()
+        self._window: set[KeptTask] = set()
+
+    @property
+    def pool_closed(self) -> bool:
+        return self._pool.closed
+
+    def submit(self, task: KeptTask) -> RejectedExecutionError | None:
+        """Offer `task` under the pool's policy. Return the refusal, if that is to discard it."""
+        queued = self._executor.submit(task)
+        if self._pool.discards and queued.done() and task.due:
+            error = _rejection(queued)
+            if error is not None and error.reason == "discarded":
+                return error
+        self._watch(task, queued)
+        return None
+
+    def put(self, task: KeptTask) -> bool:
+        """Queue `task` now or in its turn for room, without waiting. False if it is stranded."""
+        try:
+            queued = offer_call(self._executor, line_up, None, task, (), {})
+        except Exception:  # shut down, or no worker could be started
+            task.strand()
+            return False
+        self._watch(task, queued)
+        return True
+
+    def put_sparingly(self, task: KeptTask) -> None:
+        """As `put`, but leave a bounded pool room for new work."""
+        if self._pool.sizing.queue_size is None:
+            self.put(task)
+        else:
+            self._pass_to_helper(task, 0)
+
+    def _watch(self, task: KeptTask, queued: Future[Any]) -> None:
+        task.queued = queued
+        queued.add_done_callback(lambda done: see_through(partial(self._left_pool, task, done)))
+
+    def _left_pool(self, task: KeptTask, queued: Future[Any]) -> None:
+        task.queued = None
+        if task.due and _rejection(queued) is None:
+            task.due = False
+            see_through(task.strand)
+        if task in self._window:
+            self._pass_to_helper(task, _PAUSE if task.due else 0)
+        elif task.due:
+            self._pass_to_helper(task, 0)
+
+    def _pass_to_helper(self, task: KeptTask, delay: float) -> None:
+        try:
+            self.helper.call_later(delay, partial(self._refill, task))
+        except RuntimeError:  # no thread can start, as at interpreter exit
+            self._window.discard(task)
+            for each in task, *self._backlog.copy():
+                if each.due:
+                    each.due = False
+                    each.strand()
+
+    def _refill(self, task: KeptTask) -> None:
+        """Take in a task that the pool does not have, and fill the window."""
+        if task in self._window:
+            self._window.discard(task)
+            self._backlog.appendleft(task)
+        else:
+            self._backlog.append(task)
+        while self._backlog and len(self._window) < self._window_size():
+            task = self._backlog.popleft()
+            if task.due:
+                self._window.add(task)
+                if not self.put(task):
+                    self._window.discard(task)
+
+    def _window_size(self) -> float:
+        """A task for each worker, but no more than half of the pool's room."""
+        workers, queue_size = self._pool.sizing.max_workers, self._pool.sizing.queue_size
+        if queue_size is None or queue_size >= workers:
+            return workers
+        return (workers + queue_size) / 2
+
+
+def _rejection(queued: Future[Any]) -> RejectedExecutionError | None:
+    error = None if queued.cancelled() else queued.exception()
+    return error if isinstance(error, RejectedExecutionError) else None

@@ -1,0 +1,52 @@
+"""CPython's own tests of thread pools and futures, from the interpreter's `test` package."""
+
+import concurrent.futures
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ..support import PATIENCE
+
+RUNS = [
+    ("test_thread_pool", "pyworkq"),
+    ("test_future", "pyworkq"),
+    ("test_init", "pyworkq"),
+    ("test_shutdown", "pyworkq"),
+    ("test_wait", "pyworkq"),
+    ("test_wait", "stdlib"),
+    ("test_as_completed", "pyworkq"),
+    ("test_as_completed", "stdlib"),
+]
+
+
+def interpreter_has_the_tests():
+    try:
+        return importlib.util.find_spec("test.test_concurrent_futures.test_future") is not None
+    except ModuleNotFoundError:
+        return False
+
+
+pytestmark = pytest.mark.skipif(
+    not interpreter_has_the_tests(), reason="this Python was installed without its own tests"
+)
+
+
+@pytest.fixture(scope="module")
+def processes(tmp_path_factory):
+    """They mostly sleep, so all start at once."""
+    runner = [sys.executable, "-P", Path(__file__).with_name("cpython_suite.py")]
+    options = {"capture_output": True, "text": True, "timeout": PATIENCE * 3}
+    folder = tmp_path_factory.mktemp("cpython")
+    with concurrent.futures.ThreadPoolExecutor(len(RUNS)) as pool:
+        return {
+            run: pool.submit(subprocess.run, [*runner, *run], cwd=folder, **options) for run in RUNS
+        }
+
+
+@pytest.mark.parametrize("run", RUNS, ids="-".join)
+def test_cpythons_tests_pass(processes, run):
+    process = processes[run].result()
+    assert process.returncode == 0, process.stdout + process.stderr

@@ -1,0 +1,153 @@
+import threading
+from functools import partial
+
+import freezegun
+import pytest
+import time_machine
+
+from pyworkq import ThreadPoolExecutor, wait
+from pyworkq._drain import drain_all
+
+from ..durable_support import closed_gate, occupied
+from ..support import PATIENCE
+
+
+def test_drain_finishes_what_fits_in_the_timeout():
+    pool = ThreadPoolExecutor(2)
+    futures = [pool.submit(abs, -n) for n in range(200)]
+    left = pool.drain(PATIENCE)
+    assert (left.unstarted, left.running) == ([], [])
+    assert [future.result(0) for future in futures] == list(range(200))
+
+
+def test_drain_of_an_unused_pool_leaves_nothing():
+    left = ThreadPoolExecutor().drain(PATIENCE)
+    assert (left.unstarted, left.running) == ([], [])
+
+
+def test_drain_stops_intake():
+    pool = ThreadPoolExecutor(1)
+    pool.drain(0)
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        pool.submit(int)
+
+
+def test_unstarted_tasks_come_back_in_order_with_their_arguments():
+    with ThreadPoolExecutor(1) as pool, occupied(pool):
+        futures = [pool.submit(int, str(n), base=16) for n in range(5)]
+        left = pool.drain(0.01)
+    assert [(task.fn, task.args, task.kwargs) for task in left.unstarted] == [
+        (int, (str(n),), {"base": 16}) for n in range(5)
+    ]
+    assert [task.future for task in left.unstarted] == futures
+    assert all(future.cancelled() for future in futures)
+    assert not wait(futures, timeout=0).not_done
+
+
+def test_a_running_task_is_reported_and_goes_on():
+    with ThreadPoolExecutor(1) as pool, closed_gate() as gate:
+        future = pool.submit(gate, "reply")
+        gate.await_arrivals()
+        [task] = pool.drain(0.01).running
+        assert (task.fn, task.args, task.kwargs, task.future) == (gate, ("reply",), {}, future)
+    assert future.result(0) == "reply"
+
+
+def test_tasks_without_a_future_come_back_too():
+    with ThreadPoolExecutor(1) as pool, occupied(pool):
+        pool.execute(print, "hello", end="")
+        [task] = pool.drain(0).unstarted
+    assert (task.fn, task.args, task.kwargs) == (print, ("hello",), {"end": ""})
+
+
+def test_the_items_of_a_map_come_back_one_by_one():
+    with ThreadPoolExecutor(1) as pool, occupied(pool):
+        results = pool.map(pow, [2, 3], [4, 5])
+        left = pool.drain(0)
+    assert [(task.fn, task.args) for task in left.unstarted] == [(pow, (2, 4)), (pow, (3, 5))]
+    del results
+
+
+def test_a_task_that_its_owner_cancelled_does_not_come_back():
+    with ThreadPoolExecutor(1) as pool, occupied(pool):
+        assert pool.submit(abs, 1).cancel()
+        pool.submit(abs, 2)
+        assert [task.args for task in pool.drain(0).unstarted] == [(2,)]
+
+
+def test_a_second_drain_hands_nothing_back_again():
+    with ThreadPoolExecutor(1) as pool, occupied(pool) as gate:
+        pool.submit(int)
+        pool.shutdown(wait=False)
+        assert len(pool.drain(0).unstarted) == 1
+        again = pool.drain(0)
+        assert again.unstarted == []
+        assert [task.fn for task in again.running] == [gate]
+
+
+def test_callbacks_of_unstarted_tasks_have_run_when_drain_returns():
+    heard = []
+    with ThreadPoolExecutor(1) as pool, occupied(pool):
+        future = pool.submit(int)
+        future.add_done_callback(heard.append)
+        pool.drain(0)
+        assert heard == [future]
+
+
+@pytest.mark.parametrize(
+    "freeze", [freezegun.freeze_time, partial(time_machine.travel, tick=False)]
+)
+def test_the_timeout_passes_under_a_frozen_clock(freeze):
+    with ThreadPoolExecutor(1) as pool, occupied(pool), freeze("2020-01-01"):
+        pool.submit(int)
+        left = pool.drain(0.01)
+    assert (len(left.unstarted), len(left.running)) == (1, 1)
+
+
+def test_several_pools_are_drained_into_one_account():
+    one, other = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+    with one, other, occupied(one), occupied(other):
+        futures = [one.submit(int), other.submit(int)]
+        left = drain_all([one._pyworkq_pool, other._pyworkq_pool], 0)
+    assert [task.future for task in left.unstarted] == futures
+    assert len(left.running) == 2
+
+
+@pytest.mark.parametrize(("timeout", "error"), [(float("nan"), ValueError), ("1", TypeError)])
+def test_a_bad_timeout_is_refused_and_the_pool_stays_open(timeout, error):
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(error, match="timeout"):
+            pool.drain(timeout)
+        assert pool.submit(int).result(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("settings", [{}, {"queue_size": 4, "policy": "block"}])
+def test_racing_drains_and_submits_run_or_return_each_task_once(settings):
+    def race():
+        pool = ThreadPoolExecutor(3, **settings)
+        accepted, ran, returned = [], [], []
+        busy = threading.Event()
+
+        def submit(client):
+            for n in range(2000):
+                try:
+                    pool.submit(ran.append, (client, n))
+                except RuntimeError:
+                    return
+                accepted.append((client, n))
+                if n == 50:
+                    busy.set()
+
+        def drain():
+            assert busy.wait(PATIENCE)
+            returned.extend([task.args[0] for task in pool.drain(0).unstarted])
+
+        with ThreadPoolExecutor(5) as racers:
+            runs = [racers.submit(drain) for _ in range(2)]
+            runs += [racers.submit(submit, client) for client in range(3)]
+        pool.shutdown()
+        assert [run.exception() for run in runs] == [None] * 5
+        assert sorted(ran + returned) == sorted(accepted)
+
+    for _ in range(10):
+        race()
