@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 from .tables import describe_peers, format_cost, format_ratio
 
 DOCS = Path(__file__).parent.parent / "docs"
-HEADLINE = "Small tasks"
+EVERYDAY, HEADLINE = "Everyday tasks", "Small tasks"
 BEGIN, END = "<!-- measured -->", "<!-- end of measured -->"
 
 
@@ -31,7 +31,7 @@ class Run:
         return [row for row in self.rows if row["table"] == name]
 
     def table_names(self):
-        return list(dict.fromkeys([HEADLINE, *(row["table"] for row in self.rows)]))
+        return list(dict.fromkeys([EVERYDAY, HEADLINE, *(row["table"] for row in self.rows)]))
 
 
 def markdown(header, rows):
@@ -89,7 +89,7 @@ def main(paths):
         f"### {name}\n\n{results_table(first.table(name))}" for name in first.table_names()
     ]
     if others:
-        sections.insert(2, f"### Python versions\n\n{versions_table(runs)}")
+        sections.insert(3, f"### Python versions\n\n{versions_table(runs)}")
     for run in others:
         if rows := [row for row in run.rows if row["table"] != HEADLINE]:
             sections.append(f"### More on Python {run.python}\n\n{results_table(rows)}")

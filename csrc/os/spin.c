@@ -4,7 +4,7 @@
 #define PAUSE (5 * PWQ_MICROSECOND)
 enum { POLLS_PER_CLOCK_READ = 32, MAX_BACKOFF = 128 };
 
-static bool poll(bool (*ready)(void *), void *context) {
+bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context) {
     uint64_t deadline = 0;
     for (;;) {
         for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
@@ -14,7 +14,7 @@ static bool poll(bool (*ready)(void *), void *context) {
         }
         uint64_t now = pwq_os_now();
         if (deadline == 0)
-            deadline = now + POLL_LIMIT;
+            deadline = now + duration;
         else if (now >= deadline)
             return false;
     }
@@ -32,7 +32,8 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
         return false;
 
     uint32_t backoff = pwq_load_relaxed(&spin->backoff);
-    bool paid = (backoff == 1 || pwq_os_has_parallelism()) && poll(ready, context);
+    bool paid =
+        (backoff == 1 || pwq_os_has_parallelism()) && pwq_spin_for(POLL_LIMIT, ready, context);
     if (paid) {
         backoff = 1;
     } else {

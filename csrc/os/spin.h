@@ -19,6 +19,9 @@ typedef struct {
 /* Polls `ready(context)` and returns whether it came true. */
 bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context);
 
+/* The same for `duration`, whether or not that has been paying. */
+bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context);
+
 /* Does nothing for a few microseconds, if polling here has been paying. */
 void pwq_spin_pause(pwq_spin *spin);
 

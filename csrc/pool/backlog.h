@@ -15,8 +15,9 @@ typedef enum { PWQ_ANY_KIND, PWQ_KIND_NATIVE, PWQ_KIND_INTERPRETED } pwq_kind;
 enum { PWQ_KIND_BITS = 3 };
 
 typedef struct {
-    uint64_t timeout;          /* how long a task may wait, or PWQ_FOREVER */
-    pwq_atomic_u32 has_native; /* a native task has been pushed, ever */
+    uint64_t timeout;             /* how long a task may wait, or PWQ_FOREVER */
+    pwq_atomic_u32 has_native;    /* a native task has been pushed, ever */
+    pwq_atomic_u64 excused_until; /* a wait counts from here, because workers were held back */
     pwq_queue queue;
     pwq_mutex lock;
 } pwq_backlog;
@@ -33,8 +34,17 @@ static inline bool pwq_backlog_is_timed(const pwq_backlog *backlog) {
     return backlog->timeout != PWQ_FOREVER;
 }
 
-static inline bool pwq_backlog_has_expired(const pwq_backlog *backlog, const pwq_task *task) {
-    return pwq_backlog_is_timed(backlog) && pwq_os_now() - task->queued_at > backlog->timeout;
+static inline bool pwq_backlog_has_expired(pwq_backlog *backlog, const pwq_task *task) {
+    if (!pwq_backlog_is_timed(backlog))
+        return false;
+    uint64_t excused_until = pwq_load(&backlog->excused_until);
+    uint64_t since = excused_until > task->queued_at ? excused_until : task->queued_at;
+    return pwq_os_now() > pwq_deadline_after(since, backlog->timeout);
+}
+
+static inline void pwq_backlog_excuse(pwq_backlog *backlog, uint64_t until) {
+    if (pwq_backlog_is_timed(backlog))
+        pwq_store(&backlog->excused_until, until);
 }
 
 static inline void pwq_backlog_lock(pwq_backlog *backlog) {
@@ -70,6 +80,17 @@ static inline pwq_status pwq_backlog_pop(pwq_backlog *backlog, pwq_hazards *mine
     if (status == PWQ_OK)
         *task = pwq_task_of(item);
     return status;
+}
+
+/* Whether no task has used a quarter of the timeout. That is the most that an excuse should add. */
+static inline bool pwq_backlog_can_wait(pwq_backlog *backlog, pwq_hazards *mine) {
+    uintptr_t item = 0;
+    pwq_backlog_lock(backlog);
+    bool can_wait = !pwq_backlog_is_timed(backlog) ||
+                    pwq_queue_pop(&backlog->queue, mine, PWQ_TAKE_NONE, &item) != PWQ_DECLINED ||
+                    pwq_os_now() - pwq_task_of(item)->queued_at < backlog->timeout / 4;
+    pwq_backlog_unlock(backlog);
+    return can_wait;
 }
 
 /* The first task if it has expired, or else NULL. */

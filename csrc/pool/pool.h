@@ -4,6 +4,7 @@
 
 #include "pool/room.h"
 #include "pool/staffing.h"
+#include "pool/standby.h"
 
 typedef struct {
     uint32_t max_workers;

@@ -1,5 +1,6 @@
 #include "pool/room.h"
 
+#include "pool/standby.h"
 #include "pool/wake.h"
 
 /* Takes room for the task or, with `regardless`, counts it in even if there is none. */
@@ -25,8 +26,11 @@ static pwq_status take_room(pwq_pool *pool, pwq_task *task, bool regardless) {
 
 /* On success the task may be run and freed before this returns. */
 static bool enqueue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    bool is_native = task->native != NULL;
     if (!pwq_backlog_push(&pool->backlog, mine, task))
         return false;
+    if (is_native)
+        pwq_pool_note_native(pool);
     pwq_pool_ensure_searcher(pool, mine);
     return true;
 }

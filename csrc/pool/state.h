@@ -1,4 +1,4 @@
-/* A pool's shared state. room.h, wake.h, staffing.h and worker.h each say what holds of their part.
+/* A pool's shared state. Each other header says what holds of its part.
  *
  * The pool as a whole is not lock-free: waking a parked worker takes the handoff's mutex, and a
  * stalled searcher delays the tasks that it is coming for. `lock` guards the line and changes of
@@ -10,6 +10,7 @@
 #include "containers/search.h"
 #include "os/spin.h"
 #include "pool/backlog.h"
+#include "pool/pace.h"
 #include "pool/timing.h"
 
 #define PWQ_UNBOUNDED (UINT64_C(1) << 61)
@@ -17,6 +18,16 @@
 
 /* How a task that held room left the pool. */
 typedef enum { PWQ_AS_COMPLETED, PWQ_AS_CANCELLED, PWQ_AS_DROPPED, PWQ_EXITS } pwq_exit;
+
+/* Where to read the interpreter's lock. These are hints, and NULL if there is none to read. */
+typedef struct {
+    pwq_atomic_u32 *locked;
+    pwq_atomic_u32 *switches; /* rises when the lock passes to another thread */
+    pwq_floor *floor;
+    bool has_parallelism;
+} pwq_gauge;
+
+enum { PWQ_ON_DUTY = 1 };
 
 typedef struct {
     /* Seldom written. The limits and `workers` change under `lock`. */
@@ -28,6 +39,8 @@ typedef struct {
     pwq_atomic_u32 lined_up; /* tasks that wait for room */
     pwq_atomic_u32 alerts;   /* rises when idle workers should look at the limits again */
     pwq_atomic_u32 broken;
+    pwq_atomic_u32 native_waits; /* one has been pushed since a worker last found no task */
+    pwq_gauge gauge;             /* for the owner to set, before the first worker */
     pwq_backlog backlog;
 
     /* Written by submitters. */
@@ -44,11 +57,14 @@ typedef struct {
     pwq_atomic_u32 helpers;      /* of parallel loops, queued or running */
     pwq_atomic_u32 helping;      /* workers that run one of those */
     pwq_spin idle_spin;
+    pwq_pace pace;
     char apart_finished[PWQ_CACHE_LINE];
     pwq_atomic_word finished; /* native tasks, whose references only the interpreter can drop */
 
     char apart_idle[PWQ_CACHE_LINE];
     pwq_search idle;
+    pwq_atomic_u32 standby; /* see standby.h */
+    pwq_atomic_u32 lulls;   /* rises when a running worker finds no task */
 
     char apart_rest[PWQ_CACHE_LINE];
     pwq_mutex lock;

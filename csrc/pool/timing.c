@@ -44,11 +44,9 @@ void pwq_stopwatch_stop(pwq_stopwatch *watch, pwq_timings *timings) {
     uint64_t coarse_run = pwq_load_relaxed(&watch->coarse_start) - coarse_start;
     /* Every long run is recorded, in the sample or not, so each stands only for itself. */
     bool is_long = coarse_run >= timings->long_run;
-    if (watch->weight)
-        pwq_histogram_record(&timings->runs, pwq_os_now() - watch->started_at,
-                             is_long ? 1 : watch->weight);
-    else if (is_long)
-        pwq_histogram_record(&timings->runs, coarse_run, 1);
+    watch->ran_for = watch->weight ? pwq_os_now() - watch->started_at : is_long ? coarse_run : 0;
+    if (watch->weight || is_long)
+        pwq_histogram_record(&timings->runs, watch->ran_for, is_long ? 1 : watch->weight);
 }
 
 uint64_t pwq_stopwatch_read(pwq_stopwatch *watch) {

@@ -21,6 +21,7 @@ typedef struct {
 /* One worker's. Other threads read only `coarse_start`. */
 typedef struct {
     uint64_t sampled_tick, started_at;
+    uint64_t ran_for; /* the last task; zero if it was neither sampled nor long */
     uint32_t tasks_in_tick, weight;
     pwq_atomic_u64 coarse_start;
 } pwq_stopwatch;

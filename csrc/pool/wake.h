@@ -3,7 +3,8 @@
  * A searcher is DETACHED, or ATTACHING: on its way to the interpreter's lock, which may take long.
  * Invariant: while a worker is parked, the first task has a searcher, and a detached one if it is
  * native. Whoever changes the first task or stops searching restores that. The last worker to park
- * is woken first, so surplus workers stay idle long enough to retire.
+ * is woken first, so surplus workers stay idle long enough to retire. An attaching searcher may
+ * take its time on purpose: see standby.h.
  */
 #ifndef PWQ_WAKE_H
 #define PWQ_WAKE_H

@@ -92,14 +92,22 @@ static pwq_status take(pwq_worker *worker, pwq_kind kind, pwq_task **task, pwq_s
 }
 
 pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task) {
-    if (retire_if_surplus(worker))
-        return PWQ_STEP_EXIT;
-    pwq_step step;
-    if (take(worker, PWQ_KIND_INTERPRETED, task, &step) == PWQ_OK)
+    pwq_pool *pool = worker->pool;
+    pwq_step step = PWQ_STEP_SERVE;
+    if (retire_if_surplus(worker)) {
+        step = PWQ_STEP_EXIT;
+    } else if (pwq_pacer_may_go_on(&worker->pacer, pool, worker->hazards,
+                                   worker->stopwatch.ran_for) &&
+               take(worker, PWQ_KIND_INTERPRETED, task, &step) == PWQ_OK) {
+        if (!worker->pacer.running && pool->gauge.switches)
+            pwq_pacer_join(&worker->pacer, pool);
         return step;
-    /* Now, while the lock is still held, so that the next submit already sees a searcher. */
-    set_role(worker, PWQ_DETACHED);
-    return PWQ_STEP_SERVE;
+    } else {
+        /* Now, while the lock is still held, so that the next submit already sees a searcher. */
+        set_role(worker, PWQ_DETACHED);
+    }
+    pwq_pacer_leave(&worker->pacer, pool);
+    return step;
 }
 
 /* Whether the current task keeps the interpreter's other threads from running. */
@@ -186,7 +194,16 @@ static void run_helper(pwq_worker *worker, pwq_task *task) {
 
 static bool has_news(void *context) {
     pwq_worker *worker = (pwq_worker *)context;
-    return first_kind(worker) || pwq_load(&worker->pool->alerts) != worker->alerts_seen;
+    pwq_kind kind = first_kind(worker);
+    return (kind && !(worker->is_held_back && kind == PWQ_KIND_INTERPRETED &&
+                      pwq_pool_has_standby(worker->pool))) ||
+           pwq_load(&worker->pool->alerts) != worker->alerts_seen;
+}
+
+static void note_lack_of_tasks(pwq_pool *pool) {
+    if (pwq_load_relaxed(&pool->native_waits))
+        pwq_store_relaxed(&pool->native_waits, 0);
+    pwq_pool_rouse_standby(pool); /* or the next task would wait for the end of its nap */
 }
 
 /* Comes back as a detached searcher. */
@@ -195,6 +212,8 @@ static void park(pwq_worker *worker, uint64_t deadline) {
     pwq_search_join(idle, &worker->waiter, PWQ_AT_FRONT);
     set_role(worker, PWQ_NOT_SEARCHING);
     if (!has_news(worker)) {
+        if (!worker->is_held_back)
+            note_lack_of_tasks(worker->pool);
         pwq_hazards_clear(worker->hazards);
         while (!pwq_waiter_park(&worker->waiter, deadline) && pwq_os_now() < deadline) {
         }
@@ -215,11 +234,11 @@ static pwq_step rest(pwq_worker *worker) {
     if (worker->in_stream)
         pwq_spin_pause(&pool->idle_spin);
     worker->in_stream = false;
-    if (pwq_spin_until(&pool->idle_spin, has_news, worker))
+    if (!worker->is_held_back && pwq_spin_until(&pool->idle_spin, has_news, worker))
         return PWQ_STEP_SERVE;
 
     uint64_t now = pwq_os_now(), deadline = PWQ_FOREVER;
-    if (!worker->idle_since)
+    if (!worker->idle_since || worker->is_held_back)
         worker->idle_since = now;
     if (pwq_load(&pool->workers) > pwq_load(&pool->core_workers)) {
         deadline = pwq_deadline_after(worker->idle_since, pwq_load(&pool->keep_alive));
@@ -244,6 +263,23 @@ static pwq_step rest(pwq_worker *worker) {
     return PWQ_STEP_SERVE;
 }
 
+/* An interpreted task is first. */
+static pwq_step approach(pwq_worker *worker) {
+    pwq_pool *pool = worker->pool;
+    set_role(worker, PWQ_ATTACHING);
+    /* A native task may have come first while we still counted as detached. */
+    if (pwq_load(&pool->backlog.has_native) && first_kind(worker) != PWQ_KIND_INTERPRETED)
+        return PWQ_STEP_SERVE;
+    pwq_turn turn =
+        pwq_pacer_await_turn(&worker->pacer, pool, worker->hazards, worker->alerts_seen);
+    if (turn != PWQ_LEAVE_TO_STANDBY)
+        return turn == PWQ_GO_IN ? PWQ_STEP_TAKE : PWQ_STEP_SERVE;
+    worker->is_held_back = true;
+    pwq_step step = rest(worker);
+    worker->is_held_back = false;
+    return step;
+}
+
 pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {
     pwq_pool *pool = worker->pool;
     pwq_step step = PWQ_STEP_SERVE;
@@ -259,13 +295,8 @@ pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {
         } else if (status == PWQ_OK) {
             if (step == PWQ_STEP_RUN)
                 step = run_native(worker, *task) ? PWQ_STEP_ANNOUNCE : PWQ_STEP_SERVE;
-        } else if (status == PWQ_DECLINED) {
-            set_role(worker, PWQ_ATTACHING);
-            /* A native task may have come first while we still counted as detached. */
-            if (!pwq_load(&pool->backlog.has_native) || first_kind(worker) == PWQ_KIND_INTERPRETED)
-                step = PWQ_STEP_TAKE;
         } else {
-            step = rest(worker);
+            step = status == PWQ_DECLINED ? approach(worker) : rest(worker);
         }
     }
     return step;

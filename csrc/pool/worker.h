@@ -10,7 +10,7 @@
 #ifndef PWQ_WORKER_H
 #define PWQ_WORKER_H
 
-#include "pool/state.h"
+#include "pool/standby.h"
 
 typedef struct {
     pwq_pool *pool;
@@ -20,9 +20,11 @@ typedef struct {
     bool lock_is_exclusive; /* for the owner to set: the interpreter runs one thread at a time */
     bool in_native;         /* the current task is a native task */
     bool in_stream;         /* since it last rested, a task has been waiting as another ended */
+    bool is_held_back;      /* it rests although tasks wait, and leaves them to the standby */
     uint64_t idle_since;    /* zero while it has work */
     pwq_waiter waiter;
     pwq_stopwatch stopwatch;
+    pwq_pacer pacer;
 
     pwq_atomic_word current; /* read by other threads. The low bit: borrowed. */
 } pwq_worker;
@@ -34,10 +36,10 @@ typedef enum {
     PWQ_STEP_WITHDRAWN, /* *task was cancelled as it was taken: drop the reference */
     PWQ_STEP_ANNOUNCE,  /* *task is a watched native task that has ended, and is still the current
                            one */
-    PWQ_STEP_SERVE,     /* no interpreted task is first: call pwq_worker_serve */
-    PWQ_STEP_TAKE,      /* one is: take the lock and call pwq_worker_take */
-    PWQ_STEP_COLLECT,   /* drop the references from pwq_pool_take_finished */
-    PWQ_STEP_EXIT       /* the worker has been counted out */
+    PWQ_STEP_SERVE,   /* no interpreted task is first, or it is held back: call pwq_worker_serve */
+    PWQ_STEP_TAKE,    /* one is: take the lock and call pwq_worker_take */
+    PWQ_STEP_COLLECT, /* drop the references from pwq_pool_take_finished */
+    PWQ_STEP_EXIT     /* the worker has been counted out */
 } pwq_step;
 
 /* On the new thread, for a reserved worker. `worker` must be zeroed. */

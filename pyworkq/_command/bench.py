@@ -24,6 +24,15 @@ class Row(NamedTuple):
     tasks: int
     ours: Callable[..., None]
     theirs: Callable[..., None] | None = None  # where the stdlib's side is spelt differently
+    workers: int = WORKERS
+
+
+def everyday_rows(paths: list[str]) -> list[Row]:
+    tasks = {"os.stat": work.size_of, "open and parse a JSON file": work.parse_json}
+    return [
+        Row(f"{name}, 32 workers", 6_000, partial(work.for_files, task=task, paths=paths), None, 32)
+        for name, task in tasks.items()
+    ]
 
 
 ROWS = [
@@ -43,7 +52,10 @@ ROWS = [
 
 def measure(row: Row) -> tuple[float, float]:
     """The median nanoseconds a task, for the stdlib and for us, taking turns."""
-    with StdlibExecutor(WORKERS) as stdlib_pool, pyworkq.ThreadPoolExecutor(WORKERS) as our_pool:
+    with (
+        StdlibExecutor(row.workers) as stdlib_pool,
+        pyworkq.ThreadPoolExecutor(row.workers) as our_pool,
+    ):
         sides = (
             partial(row.theirs or row.ours, stdlib_pool, row.tasks),
             partial(row.ours, our_pool, row.tasks),
@@ -57,13 +69,18 @@ def measure(row: Row) -> tuple[float, float]:
 
 
 def main() -> int:
+    with work.small_files() as paths:
+        report([*everyday_rows(paths), *ROWS])
+    return 0
+
+
+def report(rows: list[Row]) -> None:
     gil = "" if getattr(sys, "_is_gil_enabled", lambda: True)() else ", free-threaded"
     print(f"Python {platform.python_version()}{gil}, {os.cpu_count()} CPUs, {WORKERS} workers")
-    width = max(len(row.title) for row in ROWS)
+    width = max(len(row.title) for row in rows)
     lines = [f"{'Nanoseconds a task':<{width}} {'stdlib':>9} {'pyworkq':>9} {'ratio':>7}"]
-    for number, row in enumerate(ROWS, 1):
-        print(f"[{number}/{len(ROWS)}] {row.title}", file=sys.stderr, flush=True)
+    for number, row in enumerate(rows, 1):
+        print(f"[{number}/{len(rows)}] {row.title}", file=sys.stderr, flush=True)
         theirs, ours = measure(row)
         lines.append(f"{row.title:<{width}} {theirs:9,.0f} {ours:9,.0f} {theirs / ours:6.1f}x")
     print("", *lines, sep="\n")
-    return 0

@@ -1,9 +1,13 @@
 """The work that `pyworkq bench` and the benchmark suite time. Each checks its own results."""
 
+import json
+import os
+import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -61,3 +65,29 @@ def from_threads(pool: Executor, count: int, threads: int = 4) -> None:
 def sleeps(pool: Executor, count: int, seconds: float = 0.001) -> None:
     if list(pool.map(time.sleep, [seconds] * count)) != [None] * count:
         raise AssertionError("a sleeping task was lost")
+
+
+@contextmanager
+def small_files(count: int = 200) -> Iterator[list[str]]:
+    """The paths of JSON files of about 600 bytes, whose `n` counts up."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [os.path.join(folder, f"{number}.json") for number in range(count)]
+        for number, path in enumerate(paths):
+            with open(path, "w") as file:
+                json.dump({f"field{i}": f"{i:016}" for i in range(20)} | {"n": number}, file)
+        yield paths
+
+
+def size_of(path: str) -> int:
+    return os.stat(path).st_size
+
+
+def parse_json(path: str) -> Any:
+    with open(path) as file:
+        return json.load(file)["n"]
+
+
+def for_files(pool: Executor, count: int, task: Callable[[str], int], paths: list[str]) -> None:
+    values = list(pool.map(task, paths * (count // len(paths))))
+    if values != [*map(task, paths)] * (count // len(paths)):
+        raise AssertionError("a task gave the wrong result")

@@ -34,6 +34,8 @@ def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
     bound = "no bound" if stats.queue_size is None else f"room for {size(stats.queue_size)}"
     most = size(stats.max_workers)
     yield "pool", f"{stats.active} of {most} workers busy, {stats.queued} queued ({bound})"
+    if evidence.held_back:
+        yield "held back", f"{_count(evidence.held_back, 'worker')}, counted among the busy"
     yield "tasks", f"{evidence.completed} completed, {evidence.rejected} refused"
     if evidence.busy and any(worker.cpu_share is not None for worker in evidence.workers):
         yield "busy time", _busy_time(evidence)

@@ -78,6 +78,7 @@ class Evidence:
     gil_contended: bool
     collections: Collections
     deadlocked: bool
+    held_back: int = 0  # Workers that the pool kept from waiting tasks, for most of the time.
 
 
 def collect_evidence(pool: Pool, interval: float) -> Evidence:
@@ -127,6 +128,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         gil_contended=contended,
         collections=Collections(timer.collections, timer.seconds, timer.cpu_seconds, timer.longest),
         deadlocked=is_deadlocked(pool),
+        held_back=sorted(watch.held_back)[len(watch.held_back) // 2],
     )
 
 
@@ -136,6 +138,7 @@ class _Watch:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.stats: list[PoolStats] = []
+        self.held_back: list[int] = []
         self.readings: dict[threading.Thread, list[ThreadReading]] = {}
         self._delays: list[float] = []
 
@@ -170,6 +173,7 @@ class _Watch:
         for native_id, reading in read_threads(full).items():
             self.readings.setdefault(threads[native_id], []).append(reading)
         self.stats.append(self.pool.stats())
+        self.held_back.append(self.pool.held_back)
 
 
 def _busy_workers(pool: Pool) -> tuple[WorkerReport, ...]:

@@ -52,6 +52,13 @@ _GIL = Verdict(
     False,
     "Move the computing to processes, to code that releases the GIL, or to free-threaded Python.",
 )
+_HELD_BACK = Verdict(
+    "healthy",
+    "workers are held back, because these tasks finish sooner without passing the GIL around",
+    False,
+    "This is not a fault: the pool lets more in as soon as its tasks block.",
+)
+_HELD_BACK_AND_FULL = _GIL._replace(finding=f"{_HELD_BACK.finding}, but still more arrive")
 _CPU_SATURATED = Verdict(
     "cpu",
     "the workers are computing, and the processors are saturated",
@@ -105,6 +112,8 @@ def judge(evidence: Evidence) -> Verdict:
         return _HEALTHY
     if _collector_dominates(evidence):
         return _GC
+    if evidence.held_back:
+        return _HELD_BACK_AND_FULL if evidence.rejected else _HELD_BACK
     if roomy and busy < 1.5:
         return _HEALTHY
     if _gil_dominates(evidence, spent):

@@ -74,8 +74,23 @@ static void let_go(pwq_worker *worker, task *current) {
         task_release(current);
 }
 
+static void attach(owner *self) {
+    if (self->has_interpreter_lock)
+        pwq_mutex_lock(&self->interpreter_lock);
+}
+
+static void detach(owner *self) {
+    if (self->has_interpreter_lock)
+        pwq_mutex_unlock(&self->interpreter_lock);
+}
+
 static void run_interpreted(pwq_worker *worker, task *current) {
+    bool is_gauged = worker->pool->gauge.switches != NULL;
+    if (is_gauged)
+        detach(current->owner);
     run(current);
+    if (is_gauged)
+        attach(current->owner);
     pwq_worker_complete(worker, false);
     CHECK((pwq_task_end(&current->core, PWQ_FINISHED) & PWQ_PHASE) == PWQ_RUNNING);
     if (current->callback) {
@@ -85,16 +100,6 @@ static void run_interpreted(pwq_worker *worker, task *current) {
         pwq_worker_leave_user_code(worker);
     }
     let_go(worker, current);
-}
-
-static void attach(owner *self) {
-    if (self->has_interpreter_lock)
-        pwq_mutex_lock(&self->interpreter_lock);
-}
-
-static void detach(owner *self) {
-    if (self->has_interpreter_lock)
-        pwq_mutex_unlock(&self->interpreter_lock);
 }
 
 static void work(void *context, int index) {
@@ -133,6 +138,15 @@ owner *owner_create(pwq_limits limits, uint64_t queue_timeout) {
     while (!(self->pool = pwq_pool_create(&limits, queue_timeout))) {
     }
     return self;
+}
+
+void owner_hold_back(owner *self) {
+    self->has_interpreter_lock = true;
+    self->pool->gauge = (pwq_gauge){&self->seems_locked, &self->switches, &self->floor, true};
+    pwq_pace *pace = &self->pool->pace;
+    pace->credit = pace->stake = PWQ_SECOND;
+    pace->time_again_at = PWQ_FOREVER;
+    pwq_store(&pace->phase, PWQ_PACED);
 }
 
 void owner_grow(owner *self, bool up_to_core) {

@@ -16,6 +16,8 @@ typedef struct {
     pwq_pool *pool;
     bool has_interpreter_lock; /* false models a free-threaded build */
     pwq_mutex interpreter_lock;
+    pwq_atomic_u32 seems_locked, switches; /* what the gauge reads: the test may write anything */
+    pwq_floor floor;
     pwq_atomic_u64 tasks_alive, tasks_run;
     pwq_atomic_word newest_worker; /* set only if `lends_workers`; the test then frees it */
     bool lends_workers;
@@ -46,6 +48,11 @@ static inline pwq_limits fixed(uint32_t workers, uint64_t queue_size) {
 void meet_at_latch(task *self);
 
 owner *owner_create(pwq_limits limits, uint64_t queue_timeout);
+
+/* Before the first worker: gives the pool a gauge, and starts it in a trial that it will not soon
+ * give up. Tasks then run without the interpreter's lock, as if in a system call. */
+void owner_hold_back(owner *self);
+
 void owner_resize(owner *self, pwq_limits limits);
 void owner_grow(owner *self, bool up_to_core);
 void owner_close(owner *self);

@@ -53,6 +53,8 @@ SCENES = {
     "one computes in a roomy pool": ("healthy", False, watched(workers(1, 1), 8, **CONTENDED)),
     "a backlog in a roomy pool": ("blocked", True, watched(workers(2), 8, queued=5)),
     "refusals in a roomy pool": ("blocked", True, watched(workers(2), 8, rejected=5)),
+    "held back": ("healthy", False, watched(workers(1, 1) + workers(7), queued=90, held_back=7)),
+    "held back and full": ("gil", False, watched(workers(8, 0.1), rejected=5, held_back=7)),
     "slow calls": ("blocked", True, watched(workers(4, 0.01))),
     "slow calls on a busy machine": ("blocked", True, watched(workers(4, 0.01, 0.2))),
     "slow calls in a busy process": ("blocked", False, watched(workers(4), process_cpu=1.9)),

@@ -16,6 +16,7 @@ cdef class LoopInbox:
 
     cdef readonly object loop
     cdef object settle
+    cdef PoolState pacing  # the pool of the worker that woke the loop, if it holds workers back
     cdef Py_ssize_t owed  # calls not yet delivered; for the loop's thread alone
     # A critical section guards these two.
     cdef list arrived
@@ -51,6 +52,9 @@ cdef class LoopInbox:
 
     def deliver(self):
         """Settle the calls that have arrived."""
+        if self.pacing is not None:
+            pacing, self.pacing = self.pacing, None
+            give_way(pacing, PWQ_FOREVER)
         batch = self.take_batch()
         cdef Py_ssize_t settled = 0
         try:
@@ -82,6 +86,8 @@ cdef class LoopInbox:
             if self.loop_is_coming:
                 return
             self.loop_is_coming = True
+        if THREADS_TAKE_TURNS:
+            self.pacing = this_workers_pacing_pool()
         try:
             self.loop.call_soon_threadsafe(self.deliver)
         except RuntimeError:  # the loop is closed, and nobody is left to tell

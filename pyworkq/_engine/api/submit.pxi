@@ -73,35 +73,43 @@ def offer_call(ExecutorBase executor not None, policy, caller, fn, tuple args, d
     return offer(executor, policy, caller, future)
 
 
+cdef submit_unpacked(ExecutorBase executor, caller, fn, tuple call):
+    if executor._pyworkq_pool is None or stdlib_submit_is_wrapped():
+        return executor._submit_indirectly(caller, fn, call[0], call[1])
+    return offer_call(executor, executor._pyworkq_policy, caller, fn, call[0], call[1])
+
+
 cdef inline submit_call(
     ExecutorBase executor, caller, uint8_t origin,
     fn, PyObject **arguments, Py_ssize_t positional, keywords,
 ):
     pool = executor._pyworkq_pool
-    if pool is None or stdlib_submit_is_wrapped():
-        args, kwargs = unpack_call(arguments, positional, keywords)
-        return executor._submit_indirectly(caller, fn, args, kwargs)
-    if pool.adapts_tasks:
-        args, kwargs = unpack_call(arguments, positional, keywords)
-        return offer_call(executor, executor._pyworkq_policy, caller, fn, args, kwargs)
+    if pool is None or pool.adapts_tasks or stdlib_submit_is_wrapped():
+        return submit_unpacked(executor, caller, fn, unpack_call(arguments, positional, keywords))
     cdef bint in_context = pool.copy_context or caller is not None
     future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
     future.origin = origin
     return offer(executor, executor._pyworkq_policy, caller, future)
 
 
-cdef inline submit_for_this_thread(
+cdef submit_for_outer_caller(
     ExecutorBase executor, uint8_t origin, fn, PyObject **arguments, Py_ssize_t positional, keywords
 ):
+    """Callbacks that run meanwhile submit for themselves."""
     global this_threads_caller
-    if not pwq_load_u32(&call_as_is_in_use) or this_threads_caller == NULL:
-        return submit_call(executor, None, origin, fn, arguments, positional, keywords)
-    # Callbacks that run meanwhile submit for themselves.
     caller, this_threads_caller = <object>this_threads_caller, NULL
     try:
         return submit_call(executor, caller, origin, fn, arguments, positional, keywords)
     finally:
         this_threads_caller = <PyObject *>caller
+
+
+cdef inline submit_for_this_thread(
+    ExecutorBase executor, uint8_t origin, fn, PyObject **arguments, Py_ssize_t positional, keywords
+):
+    if pwq_load_u32(&call_as_is_in_use) and this_threads_caller != NULL:
+        return submit_for_outer_caller(executor, origin, fn, arguments, positional, keywords)
+    return submit_call(executor, None, origin, fn, arguments, positional, keywords)
 
 
 def call_as(caller, fn, /, *args, **kwargs):

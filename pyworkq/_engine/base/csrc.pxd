@@ -73,7 +73,14 @@ cdef extern from "pool/pool.h" nogil:
         PWQ_AS_COMPLETED, PWQ_AS_CANCELLED, PWQ_AS_DROPPED
     ctypedef enum pwq_withdrawal:
         PWQ_NOT_HELD, PWQ_WITHDRAWN, PWQ_WITHDRAWN_AND_OWNED
+    ctypedef struct pwq_gauge:
+        pass
+    ctypedef struct pwq_pace:
+        pwq_atomic_u32 running
+    cbool pwq_pace_holds_back(pwq_pace *pace)
     ctypedef struct pwq_pool:
+        pwq_gauge gauge
+        pwq_pace pace
         pwq_atomic_u32 workers, max_workers
         pwq_atomic_u64 accepted, rejected, caller_ran
         pwq_backlog backlog
@@ -106,6 +113,8 @@ cdef extern from "pool/pool.h" nogil:
     cbool pwq_pool_reserve_worker(pwq_pool *pool, cbool up_to_core)
     uint32_t pwq_pool_unreserve_worker(pwq_pool *pool)
     pwq_task *pwq_pool_take_finished(pwq_pool *pool)
+    cbool pwq_pool_is_pacing(pwq_pool *pool, pwq_hazards *mine)
+    void pwq_pool_give_way(pwq_pool *pool, pwq_hazards *mine, uint64_t deadline)
     pwq_counts pwq_pool_count(pwq_pool *pool)
 
 cdef extern from "pool/worker.h" nogil:

@@ -1,11 +1,15 @@
-/* The only file that sees CPython's internals. It reads one flag, as a hint: if the flag cannot be
- * found, hand-overs are slower and nothing else changes. */
+/* Reads two fields of CPython's GIL, as hints. If they cannot be found, hand-overs are slower, no
+ * worker is held back, and nothing else changes. */
 #define Py_BUILD_CORE_MODULE
 #include "gil.h"
 
 #ifdef Py_GIL_DISABLED
 
 void gil_locate(void) {}
+
+pwq_gauge gil_gauge(void) {
+    return (pwq_gauge){0};
+}
 
 void gil_take_politely(PyThreadState *thread) {
     PyEval_RestoreThread(thread);
@@ -18,7 +22,7 @@ void gil_take_politely(PyThreadState *thread) {
 
 #include "os/spin.h"
 
-static pwq_atomic_u32 *gil_locked;
+static pwq_atomic_u32 *gil_locked, *gil_switches;
 static pwq_spin gil_spin;
 
 void gil_locate(void) {
@@ -33,8 +37,21 @@ void gil_locate(void) {
     /* Another patch release may lay these structures out differently. */
     pwq_atomic_u32 *locked = (pwq_atomic_u32 *)&gil->locked;
     if (pwq_load((pwq_atomic_word *)&gil->last_holder) == (uintptr_t)PyThreadState_Get() &&
-        pwq_load(locked) == 1)
+        pwq_load(locked) == 1) {
         gil_locked = locked;
+        /* The low half of an unsigned long. */
+        gil_switches = (pwq_atomic_u32 *)&gil->switch_number +
+                       (PY_BIG_ENDIAN && sizeof gil->switch_number > sizeof(uint32_t));
+    }
+}
+
+pwq_gauge gil_gauge(void) {
+#ifdef _WIN32
+    return (pwq_gauge){0}; /* its shortest nap takes longer than the tasks that would gain */
+#else
+    static pwq_floor floor;
+    return (pwq_gauge){gil_locked, gil_switches, &floor, pwq_os_has_parallelism()};
+#endif
 }
 
 static bool gil_is_free(void *unused) {

@@ -1,11 +1,16 @@
-/* Taking the GIL back without sleeping on it, when its holder is about to let go. */
+/* Looking at the GIL, to hand it over less often and without sleeping on it. */
 #ifndef PYWORKQ_GIL_H
 #define PYWORKQ_GIL_H
 
 #include <Python.h>
 
+#include "pool/state.h"
+
 /* Once, with the GIL held. */
 void gil_locate(void);
+
+/* All zero where workers are not to be held back. */
+pwq_gauge gil_gauge(void);
 
 /* PyEval_RestoreThread, after a short adaptive poll for the GIL to be free. */
 void gil_take_politely(PyThreadState *thread);

@@ -2,7 +2,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t
 
-from csrc cimport pwq_native
+from csrc cimport pwq_gauge, pwq_native
 
 cdef extern from "Python.h":
     ctypedef struct PyThreadState:
@@ -40,6 +40,7 @@ cdef extern from "Python.h":
 
 cdef extern from "gil.h":
     void gil_locate()
+    pwq_gauge gil_gauge()
     void gil_take_politely(PyThreadState *thread)
 
 cdef extern from "glue.h":

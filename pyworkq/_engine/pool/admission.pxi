@@ -101,6 +101,8 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
     try:
         if not line_up(pool, future, from_worker):
             return "deadlock"
+        if pwq_task_state(&future.task) & PWQ_WAITING:
+            give_way(pacing_pool_of(future), deadline)
         # Nobody announces that a task has expired, or that a resize has left only blocked workers.
         polls = from_worker or pool.shared.backlog.timeout != PWQ_FOREVER
         while not wait_while(

@@ -43,7 +43,7 @@ cdef int grow(Pool pool, bint up_to_core) except -1:
         if handle is None and pool.has_user_code:
             break  # no task is left
         worker = Worker.__new__(Worker)
-        worker.pool, worker.generation = pool, fork_generation
+        worker.pool, worker.home, worker.generation = pool, pool, fork_generation
         worker.starter = PyThread_get_thread_ident()
         if not pwq_pool_reserve_worker(pool.shared, up_to_core):
             break

@@ -11,6 +11,7 @@ cdef pwq_pool *create_shared(pwq_limits *limits, uint64_t queue_timeout) except 
     cdef pwq_pool *shared = pwq_pool_create(limits, queue_timeout)
     if shared == NULL:
         raise MemoryError()
+    shared.gauge = gil_gauge()
     return shared
 
 
@@ -59,6 +60,14 @@ cdef class Pool(PoolHooks):
     def blocked_workers(self):
         """How many workers are blocked submitting to this pool."""
         return pwq_pool_count(self.shared).blocked_workers
+
+    @property
+    def held_back(self):
+        """How many workers are kept from waiting tasks, because those finish sooner on fewer."""
+        if not pwq_pool_is_pacing(self.shared, my_hazards()):
+            return 0
+        cdef uint32_t workers = pwq_load_u32(&self.shared.workers)
+        return workers - min(workers, pwq_load_u32(&self.shared.pace.running))
 
     def counts(self):
         """The measured fields of PoolStats, in its order."""

@@ -142,6 +142,7 @@ cdef class Condition:
         self.release_once()
 
     def __enter__(self):
+        give_way_if_woken_by(self.future)
         return <bint>lock_condition(self.future, PWQ_FOREVER)
 
     def __exit__(self, kind, error, traceback):

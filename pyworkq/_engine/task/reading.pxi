@@ -45,6 +45,7 @@ cdef int await_future(FutureBase future, uint64_t deadline) except -1:
     """Returns False at the deadline."""
     if phase_of(future) & PWQ_DONE:
         return True
+    give_way(pacing_pool_of(future), deadline)
     cdef pwq_spin *spin = NULL if native_tasks_fill_processors(future) else &result_spin
     return wait_for_end(&future.task, future, spin, deadline)
 

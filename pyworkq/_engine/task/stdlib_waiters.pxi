@@ -9,6 +9,7 @@ cdef object messenger_is_out = _thread.allocate_lock()
 
 cdef int tell_stdlib_waiter(waiter, FutureBase future, uint32_t phase) except -1:
     if phase == PWQ_FINISHED and not future.failed:
+        note_if_it_wakes(waiter, future)
         return tell_now(waiter, "add_result", future)
     method = "add_cancelled" if phase == PWQ_CANCELLED else "add_exception"
     if not has_a_lock_taken(waiter):

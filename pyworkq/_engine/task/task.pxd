@@ -30,6 +30,7 @@ cdef class PoolHandle:
 
 
 cdef class ThreadState:
+    cdef PoolState home
     cdef object waiting_on  # a future or a set of them; guarded by a critical section
 
 
@@ -89,6 +90,9 @@ cdef int announce(FutureBase future) except -1
 cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1
 cdef int withdraw(FutureBase future) except -1
 cdef bint cancel_future(FutureBase future) except -1
+cdef PoolState pacing_pool_of(FutureBase future)
+cdef PoolState this_workers_pacing_pool()
+cdef int give_way(PoolState pool, uint64_t deadline) except -1
 cdef result_of(FutureBase future)
 cdef int await_or_raise(FutureBase future, uint64_t deadline) except -1
 cdef bint stdlib_future_is_patched() except -1

@@ -13,6 +13,7 @@ cdef class Waiter:
     cdef bint missed_one  # for lack of memory
     cdef set pending  # the waiting thread's own
     cdef uint32_t generation
+    cdef PoolState pacing  # the pool of the last task to end, if it was holding workers back
 
     def __cinit__(self):
         self.ended = []
@@ -46,6 +47,8 @@ cdef class Waiter:
                 self.ended.append(future)
             except MemoryError:
                 self.missed_one = True
+        if THREADS_TAKE_TURNS:
+            self.pacing = this_workers_pacing_pool()
         pwq_task_end(&self.signal, PWQ_DONE)
         return 0
 
@@ -54,6 +57,8 @@ cdef class Waiter:
         cdef list taken = [], told
         if self.generation != fork_generation:
             raise inherited_error()
+        if not pwq_task_done(&self.signal):
+            give_way(self.pacing, deadline)
         while not taken and wait_for_end(&self.signal, self.pending, &waiter_spin, deadline):
             told = []
             pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)

@@ -608,6 +608,8 @@ SCENARIO(pool_with_random_programs, .seeds = 60000) {
     open_timed_pool(pick(2) ? fixed(1 + pick(2), pick(3)) : elastic(1 + pick(2), pick(3), pick(2)),
                     pick(4) ? PWQ_FOREVER : PWQ_MILLISECOND);
     home->has_interpreter_lock = pick(2);
+    if (pick(3) == 0)
+        owner_hold_back(home);
     run_together(3, act_at_random, NULL);
     close_pool();
 }

@@ -20,6 +20,13 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
     return ready(context);
 }
 
+bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context) {
+    if (ready(context))
+        return true;
+    simulated_time += duration;
+    return ready(context);
+}
+
 void pwq_spin_pause(pwq_spin *spin) {
     (void)spin;
 }

@@ -1,0 +1,91 @@
+/* The rule for how many workers run at once under an interpreter's lock. It reads no clock and no
+ * lock and wakes nobody: standby.h passes those in, and acts on the answers.
+ *
+ * When several threads want the lock, each short system call hands it to another processor, and the
+ * wake-up costs more than the call. A task to which that has happened is crowded. The remedy is to
+ * hold workers back, but only a trial shows whether that pays:
+ *
+ *     CALM       nobody is held back, and a task that is not crowded costs two loads
+ *     MEASURING  the same, while tasks are timed
+ *     SETTLING   crowded workers step back. The tasks that were in flight complete the timing.
+ *     PACED      the same, for as long as tasks cost less than they did then
+ *
+ * A trial that fails is repeated ever more rarely, and so is the timing after one that succeeds.
+ * Every field is a hint, so accesses are relaxed. Writers hold the interpreter's lock. Zero is a
+ * valid start.
+ */
+#ifndef PWQ_PACE_H
+#define PWQ_PACE_H
+
+#include "os/os.h"
+
+/* Longer than a thread takes to wake up and claim a lock that it has been waiting for. */
+#define PWQ_QUIET (50 * PWQ_MICROSECOND)
+
+typedef enum { PWQ_CALM, PWQ_MEASURING, PWQ_SETTLING, PWQ_PACED } pwq_pace_phase;
+
+/* Pools that are each down to one worker would still crowd each other, so those that have more
+ * tasks than workers take turns. They share one of these. */
+typedef struct {
+    pwq_atomic_word holder; /* a pwq_pace, only ever compared */
+    pwq_atomic_u64 until;
+    uint64_t progress_at; /* of any, or each would gain by crowding the others out */
+} pwq_floor;
+
+typedef struct {
+    uint64_t length;
+    uint32_t tasks, crowded;
+} pwq_timing;
+
+typedef struct {
+    pwq_atomic_u32 phase;
+    pwq_atomic_u32 running;   /* workers that have taken a task and not since gone without */
+    pwq_atomic_u32 saturated; /* since the backlog was last empty, tasks have outnumbered workers */
+    pwq_atomic_u64 progress_at; /* a task last ended, or work began. Not kept while calm. */
+    pwq_atomic_u64 open_cost;   /* of a task, with nobody held back */
+
+    pwq_timing timing;
+    uint32_t unsettled;           /* tasks that are still to end in it */
+    uint64_t stake;               /* the time that a trial may lose */
+    uint64_t credit;              /* that, and what holding back has saved, within a limit */
+    uint64_t want;                /* of more than one worker: see pace.c */
+    uint32_t failures, successes; /* trials in a row */
+    uint64_t settling_since, retry_at, time_again_at;
+} pwq_pace;
+
+typedef struct {
+    uint64_t now;
+    uint64_t ran_for;  /* zero if it was one of a quick series, which are not all timed */
+    uint32_t switches; /* how often the lock changed hands meanwhile */
+    bool has_backlog, is_saturated, has_parallelism;
+} pwq_ended_task;
+
+/* What a waiting worker has seen of the lock. */
+typedef struct {
+    uint64_t now;
+    bool is_free;
+    uint64_t free_for; /* without a break, as far as it has watched */
+} pwq_sighting;
+
+static inline bool pwq_pace_is_calm(pwq_pace *pace) {
+    return pwq_load_relaxed(&pace->phase) == PWQ_CALM;
+}
+
+static inline bool pwq_pace_holds_back(pwq_pace *pace) {
+    return pwq_load_relaxed(&pace->phase) >= PWQ_SETTLING;
+}
+
+/* A worker has taken a task after a pause, or goes without one. `now` is needed unless calm.
+ * `lock_was_idle`: it was let in because nobody was using the lock. */
+void pwq_pace_join(pwq_pace *pace, uint64_t now, bool lock_was_idle);
+void pwq_pace_leave(pwq_pace *pace);
+
+/* Returns whether the task's worker should step back. May be skipped if it saw no switch, while
+ * calm. */
+bool pwq_pace_task_ended(pwq_pace *pace, pwq_floor *floor, pwq_ended_task task);
+
+/* Whatever is seen of the lock, this is true once no task has ended for PWQ_LONGEST_STALL. */
+bool pwq_pace_lets_in(pwq_pace *pace, pwq_floor *floor, pwq_sighting seen);
+#define PWQ_LONGEST_STALL (20 * PWQ_MILLISECOND)
+
+#endif

@@ -1,0 +1,51 @@
+# A thread that waits for a pool's results lets a worker that is getting through short tasks keep
+# the GIL for a moment: see csrc/pool/standby.h. No pool paces itself without a GIL, so nothing here
+# is shared between threads that run at once.
+
+# The future whose end last woke one of the stdlib's waiters, by address, and its pool, weakly.
+cdef void *waking_future = NULL
+cdef object waking_pool = None
+
+
+cdef inline PoolState pacing_pool_of(FutureBase future):
+    """The pool of a task that has yet to end, if that is holding workers back."""
+    if THREADS_TAKE_TURNS and future.handle is not None:
+        if pwq_pace_holds_back(&future.handle.pool.shared.pace):
+            return future.handle.pool
+    return None
+
+
+cdef int give_way(PoolState pool, uint64_t deadline) except -1:
+    cdef PyThreadState *thread
+    if pool is not None and this_threads_worker == NULL:
+        mine = my_hazards()
+        if pwq_pool_is_pacing(pool.shared, mine):
+            thread = PyEval_SaveThread()
+            pwq_pool_give_way(pool.shared, mine, deadline)
+            gil_take_politely(thread)
+    return 0
+
+
+cdef inline PoolState this_workers_pacing_pool():
+    if THREADS_TAKE_TURNS and this_threads_worker != NULL:
+        pool = (<ThreadState>this_threads_worker).home
+        if pwq_pace_holds_back(&pool.shared.pace):
+            return pool
+    return None
+
+
+cdef int note_if_it_wakes(waiter, FutureBase future) except -1:
+    """That thread sleeps in the stdlib's code, so it gives way when it next comes to ours."""
+    global waking_future, waking_pool
+    pool = this_workers_pacing_pool()
+    if pool is not None and not getattr(getattr(waiter, "event", None), "_flag", True):
+        waking_future, waking_pool = <void *>future, weakref.ref(pool)
+    return 0
+
+
+cdef inline int give_way_if_woken_by(FutureBase future) except -1:
+    global waking_future
+    if THREADS_TAKE_TURNS and waking_future == <void *>future:
+        waking_future = NULL
+        give_way(waking_pool(), PWQ_FOREVER)
+    return 0
