@@ -246,6 +246,7 @@ def main():
     if unknown := set(arguments.paths) - set(PATHS):
         parser.error(f"no such path: {', '.join(unknown)}")
     logging.disable(logging.WARNING)
+    pyworkq.set_refusal_report_interval(None)  # one in progress would count in the first measure
     flat = []
     for name in arguments.paths or PATHS:
         change = check(PATHS[name], arguments.tasks)
