@@ -49,7 +49,13 @@ test-c: build/c/build.ninja
 test-native: install $(VENV)/.extra-test $(VENV)/.extra-test-native
 	$(BIN)/pytest tests/native $(PYTEST_ARGS)
 
-test-ecosystem: install $(VENV)/.extra-test $(VENV)/.extra-test-ecosystem
+# anyio's own tests are only in its source package.
+$(VENV)/anyio-source: $(VENV)/.extra-test-ecosystem
+	rm -rf $@ && mkdir $@
+	$(BIN)/pip download -q --no-deps --no-binary anyio -d $@ $$($(BIN)/pip freeze | grep ^anyio==)
+	tar xf $@/*.tar.gz -C $@ --strip-components 1
+
+test-ecosystem: install $(VENV)/.extra-test $(VENV)/anyio-source
 	$(BIN)/pytest tests/ecosystem $(PYTEST_ARGS)
 
 # The C stress tests for other platforms, under emulators: see docs/platforms.md.

@@ -22,7 +22,8 @@ def compare(benchmark, request):
     and None stands for a peer that is not installed. A side that measures several
     things at once returns a dict of them, which gives a row for each.
 
-    `targets` maps a peer to the ratio aimed at. A miss is reported and fails nothing.
+    `targets` maps a peer to the ratio aimed at, or each of several things to such a mapping.
+    A miss is reported and fails nothing.
     """
 
     def run(title, sides, *, targets=None, unit="ns a task", rounds=7):
@@ -46,7 +47,7 @@ def compare(benchmark, request):
                 "table": request.module.__doc__.splitlines()[0].rstrip("."),
                 "title": f"{title}: {part}" if several else title,
                 "unit": unit,
-                "targets": targets or {},
+                "targets": (targets or {}).get(part, targets) or {},
                 "costs": dict.fromkeys(sides)
                 | {
                     name: statistics.median(each[part] if several else each for each in measured)

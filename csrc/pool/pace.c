@@ -8,7 +8,9 @@
 #define LONGEST_TIMING (16 * PWQ_MILLISECOND)
 /* A longer gap between tasks says nothing about the pool. */
 #define LONGEST_GAP (5 * PWQ_MILLISECOND)
+#define DEAREST_TASK (50 * PWQ_MILLISECOND)
 #define LEAST_STAKE (2 * PWQ_MILLISECOND)
+#define MOST_STAKE (100 * PWQ_MILLISECOND)
 #define TIME_ON_FLOOR (3 * PWQ_MILLISECOND)
 enum { TURNS_OF_A_SLEEPER = 2, FEWEST_TIMED = 6, MOST_DOUBLINGS = 8, MOST_STAKES = 6 };
 
@@ -88,7 +90,7 @@ static void measure(pwq_pace *pace, pwq_ended_task task) {
         enter(pace, PWQ_CALM);
     } else if (task.now >= pace->retry_at) {
         pace->unsettled = pwq_load_relaxed(&pace->running);
-        pace->settling_since = task.now;
+        pace->timed_before_trial = timing->length;
         pace->stake = LEAST_STAKE;
         pace->want = 0;
         pace->failures++; /* until it has paid */
@@ -106,7 +108,8 @@ static void settle(pwq_pace *pace, uint64_t now) {
     if (pace->successes)
         cost = (cost + pwq_load_relaxed(&pace->open_cost)) / 2;
     pwq_store_relaxed(&pace->open_cost, cost);
-    pace->credit = pace->stake = larger(excess(now, pace->settling_since) / 2, LEAST_STAKE);
+    uint64_t settling = pace->timing.length - pace->timed_before_trial;
+    pace->credit = pace->stake = within(settling / 2, LEAST_STAKE, MOST_STAKE);
     pace->time_again_at = now + doubled(64 * pace->stake, pace->successes);
     enter(pace, PWQ_PACED);
 }
@@ -148,6 +151,8 @@ static uint64_t share_floor(pwq_pace *pace, pwq_floor *floor, uint64_t now) {
 bool pwq_pace_task_ended(pwq_pace *pace, pwq_floor *floor, pwq_ended_task task) {
     uint32_t phase = pwq_load_relaxed(&pace->phase), running = pwq_load_relaxed(&pace->running);
     uint64_t cost = within(excess(task.now, floor->progress_at), 0, since_progress(pace, task.now));
+    /* The pool may have been idle but for one long task. */
+    cost = within(cost, 0, within(task.ran_for + LONGEST_GAP, 0, DEAREST_TASK));
     floor->progress_at = task.now;
     bool crowded = is_crowded(task, running);
     pwq_store_relaxed(&pace->progress_at, task.now);

@@ -50,7 +50,8 @@ typedef struct {
     uint64_t credit;              /* that, and what holding back has saved, within a limit */
     uint64_t want;                /* of more than one worker: see pace.c */
     uint32_t failures, successes; /* trials in a row */
-    uint64_t settling_since, retry_at, time_again_at;
+    uint64_t timed_before_trial;
+    uint64_t retry_at, time_again_at;
 } pwq_pace;
 
 typedef struct {

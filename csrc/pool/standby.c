@@ -14,7 +14,8 @@ static bool has_interpreted_backlog(pwq_pool *pool, pwq_hazards *mine) {
 }
 
 bool pwq_pool_is_pacing(pwq_pool *pool, pwq_hazards *mine) {
-    return pwq_pace_holds_back(&pool->pace) && !pwq_load_relaxed(&pool->native_waits) &&
+    return pwq_pace_holds_back(&pool->pace) &&
+           pwq_pool_exits(pool) >= pwq_load_relaxed(&pool->last_native) &&
            has_interpreted_backlog(pool, mine) && pwq_backlog_can_wait(&pool->backlog, mine);
 }
 
@@ -148,8 +149,9 @@ void pwq_pool_give_way(pwq_pool *pool, pwq_hazards *mine, uint64_t deadline) {
     deadline = pwq_smaller(deadline, now + LONGEST_GIVING_WAY);
     /* A small batch is over sooner than this thread and the worker could each sleep and wake. */
     uint64_t left = pwq_pool_room_taken(pool) * pwq_load_relaxed(&pool->pace.open_cost);
-    if (!pwq_pool_is_pacing(pool, mine) ||
-        (left < 2 * LONGEST_POLL && pwq_spin_for(LONGEST_POLL, lull_has_come, &watching)))
+    if (now >= deadline || !pwq_pool_is_pacing(pool, mine) ||
+        (left < 2 * LONGEST_POLL &&
+         pwq_spin_for(pwq_smaller(LONGEST_POLL, deadline - now), lull_has_come, &watching)))
         return;
     while (now < deadline && pwq_pace_holds_back(&pool->pace) &&
            progress_at != pwq_load_relaxed(&pool->pace.progress_at) &&

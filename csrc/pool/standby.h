@@ -51,10 +51,8 @@ void pwq_pool_rouse_standby(pwq_pool *pool);
 
 /* After a native task has been pushed. It must not wait behind interpreted ones that are held. */
 static inline void pwq_pool_note_native(pwq_pool *pool) {
-    if (!pwq_load_relaxed(&pool->native_waits)) {
-        pwq_store_relaxed(&pool->native_waits, 1);
-        pwq_pool_rouse_standby(pool);
-    }
+    pwq_store_relaxed(&pool->last_native, pwq_load_relaxed(&pool->accepted) & ~PWQ_POOL_CLOSED);
+    pwq_pool_rouse_standby(pool);
 }
 
 /* Whether workers are being held back from waiting tasks, or would be if there were more. */

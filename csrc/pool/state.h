@@ -39,14 +39,14 @@ typedef struct {
     pwq_atomic_u32 lined_up; /* tasks that wait for room */
     pwq_atomic_u32 alerts;   /* rises when idle workers should look at the limits again */
     pwq_atomic_u32 broken;
-    pwq_atomic_u32 native_waits; /* one has been pushed since a worker last found no task */
-    pwq_gauge gauge;             /* for the owner to set, before the first worker */
+    pwq_gauge gauge; /* for the owner to set, before the first worker */
     pwq_backlog backlog;
 
     /* Written by submitters. */
     char apart_submitters[PWQ_CACHE_LINE];
-    pwq_atomic_u64 accepted;   /* the top bit: closed */
-    pwq_atomic_u64 exits_seen; /* an earlier sum of `exits`, which spares reading them */
+    pwq_atomic_u64 accepted;    /* the top bit: closed */
+    pwq_atomic_u64 exits_seen;  /* an earlier sum of `exits`, which spares reading them */
+    pwq_atomic_u64 last_native; /* `accepted` as a native task was last pushed */
     pwq_arrival_clock arrivals;
 
     /* Written by workers. */

@@ -200,20 +200,14 @@ static bool has_news(void *context) {
            pwq_load(&worker->pool->alerts) != worker->alerts_seen;
 }
 
-static void note_lack_of_tasks(pwq_pool *pool) {
-    if (pwq_load_relaxed(&pool->native_waits))
-        pwq_store_relaxed(&pool->native_waits, 0);
-    pwq_pool_rouse_standby(pool); /* or the next task would wait for the end of its nap */
-}
-
 /* Comes back as a detached searcher. */
 static void park(pwq_worker *worker, uint64_t deadline) {
     pwq_search *idle = &worker->pool->idle;
     pwq_search_join(idle, &worker->waiter, PWQ_AT_FRONT);
     set_role(worker, PWQ_NOT_SEARCHING);
     if (!has_news(worker)) {
-        if (!worker->is_held_back)
-            note_lack_of_tasks(worker->pool);
+        if (!worker->is_held_back) /* or the next task would wait for the end of its nap */
+            pwq_pool_rouse_standby(worker->pool);
         pwq_hazards_clear(worker->hazards);
         while (!pwq_waiter_park(&worker->waiter, deadline) && pwq_os_now() < deadline) {
         }
@@ -227,7 +221,8 @@ static void park(pwq_worker *worker, uint64_t deadline) {
 static pwq_step rest(pwq_worker *worker) {
     pwq_pool *pool = worker->pool;
     set_role(worker, PWQ_DETACHED);
-    if (pwq_pool_closed(pool) && retire(worker, true))
+    /* One that is held back is not idle: nothing would replace it when the tasks come to block. */
+    if (!worker->is_held_back && pwq_pool_closed(pool) && retire(worker, true))
         return PWQ_STEP_EXIT;
     /* A worker that follows a submitter task by task takes each cache line from it as it is
      * written, and slows both. Hanging back for a moment lets the next ones gather. */
@@ -243,7 +238,7 @@ static pwq_step rest(pwq_worker *worker) {
     if (pwq_load(&pool->workers) > pwq_load(&pool->core_workers)) {
         deadline = pwq_deadline_after(worker->idle_since, pwq_load(&pool->keep_alive));
         if (now >= deadline) {
-            if (retire(worker, true))
+            if (!worker->is_held_back && retire(worker, true))
                 return PWQ_STEP_EXIT;
             deadline = now + RETRY_DELAY; /* a task is on its way, though perhaps to another */
         }

@@ -1,1 +1,1 @@
-"""`pool.run`, for asyncio."""
+"""Awaiting tasks on an asyncio event loop."""

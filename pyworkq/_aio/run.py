@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import threading
-import weakref
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Never, TypeVar
 
 from pyworkq._aio.caller import LoopCaller
+from pyworkq._aio.inbox import fail_await, inbox_of
 from pyworkq._engine import ExecutorBase, Future, LoopInbox
 
 T = TypeVar("T")
@@ -36,12 +36,8 @@ class Call(asyncio.Future[T]):
             self.cancel()
         elif (error := source.exception()) is None:
             self.set_result(source.result())
-        elif isinstance(error, StopIteration):  # which an await would take for a return
-            replacement = RuntimeError("the task raised StopIteration")
-            replacement.__cause__ = error
-            self.set_exception(replacement)
         else:
-            self.set_exception(error)
+            fail_await(self, error)
         self._source = self._executor = None
 
     def cancel(self, msg: Any = None) -> bool:
@@ -81,8 +77,6 @@ class Call(asyncio.Future[T]):
 
 
 class _ThisThread(threading.local):
-    inbox: Callable[[], LoopInbox | None] = staticmethod(lambda: None)  # a weak reference
-
     def __init__(self) -> None:
         self.caller = LoopCaller()
 
@@ -96,10 +90,7 @@ def run(
     loop = asyncio._get_running_loop()
     if loop is None:
         return _run_once_awaited(executor, fn, args, kwargs)
-    inbox = _this_thread.inbox()
-    if inbox is None or inbox.loop is not loop:
-        inbox = LoopInbox(loop, Call._settle)
-        _this_thread.inbox = weakref.ref(inbox)
+    inbox = inbox_of(loop)
     call: Call[T] = Call(loop=loop)
     call._executor = executor
     call._inbox = inbox

@@ -1,28 +1,90 @@
 """Making our executor the one that the whole process gets."""
 
 import concurrent.futures
+import gc
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 from typing import Any
 
 from pyworkq._compat.stdlib_mode import in_stdlib_mode
 from pyworkq._executor import ThreadPoolExecutor
+from pyworkq._install.imports import when_imported
+from pyworkq._util.log import logger
+
+_done: set[object] = set()
+_serves_anyio = True
 
 
-def install() -> None:
+def install(*, anyio: bool = True) -> None:
     """Make `concurrent.futures.ThreadPoolExecutor` ours, and with it asyncio's default executor.
 
     Modules that have already imported the name get our pool too. Pools that exist stay as they
-    are. Calling this again does nothing.
+    are. `run_in_executor` and `to_thread` take the path of `pool.run`. Unless `anyio` is false,
+    anyio's worker threads become a pool of that name. A second call changes only that choice.
     """
+    global _serves_anyio
+    _serves_anyio = anyio
+    if anyio and _is_first("anyio"):
+        when_imported("anyio._backends._asyncio", _adapt_anyio)
+    if not _is_first("stdlib"):
+        return
+    _warn_of_existing_pools()
     # `concurrent.futures.thread` keeps the stdlib's class: ddtrace looks there for a `submit` that
     # has bytecode to rewrite.
     concurrent.futures.ThreadPoolExecutor = ThreadPoolExecutor  # type: ignore[misc]
     StdlibExecutor.__new__ = staticmethod(_new_executor)  # type: ignore[method-assign, assignment]
+    when_imported("asyncio", _adapt_asyncio)
+    when_imported("uvloop", _adapt_uvloop)
+
+
+def _is_first(key: object) -> bool:
+    if key in _done:
+        return False
+    _done.add(key)
+    return True
 
 
 def _new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> ThreadPoolExecutor:
     """A subclass of the stdlib's class keeps its behaviour, but must pass for the new name's."""
-    chosen = (
-        ThreadPoolExecutor if cls is StdlibExecutor else in_stdlib_mode(cls, ThreadPoolExecutor)
-    )
+    if cls is StdlibExecutor:
+        return ThreadPoolExecutor.__new__(ThreadPoolExecutor)
+    name = f"{cls.__module__}.{cls.__qualname__}"
+    if _is_first(name) and not name.startswith("concurrent.futures."):
+        logger.warning(
+            "%r runs the stdlib's pool, because it derives from the stdlib's class: call "
+            "pyworkq.install() before it is imported, or use `pyworkq run`",
+            name,
+        )
+    chosen: type[ThreadPoolExecutor] = in_stdlib_mode(cls, ThreadPoolExecutor)
     return ThreadPoolExecutor.__new__(chosen)
+
+
+def _warn_of_existing_pools() -> None:
+    classes = [StdlibExecutor]
+    for cls in classes:
+        classes += [each for each in cls.__subclasses__() if each is not ThreadPoolExecutor]
+    pools = [each for each in gc.get_referrers(*classes) if type(each) in classes]
+    if names := [
+        vars(each).get("_thread_name_prefix")
+        for each in pools
+        if vars(each).get("_shutdown") is False
+    ]:
+        logger.warning("pools made before pyworkq.install() stay the stdlib's: %.500r", names)
+
+
+def _adapt_asyncio(asyncio: Any) -> None:
+    from pyworkq._aio.in_executor import speed_up_wrap_future, submit_as_loop
+
+    speed_up_wrap_future()
+    submit_as_loop(asyncio.BaseEventLoop)
+
+
+def _adapt_uvloop(uvloop: Any) -> None:
+    from pyworkq._aio.in_executor import submit_as_loop
+
+    submit_as_loop(uvloop.Loop)
+
+
+def _adapt_anyio(backend: Any) -> None:
+    from pyworkq._install.anyio_threads import take_over_threads
+
+    take_over_threads(backend, lambda: _serves_anyio)

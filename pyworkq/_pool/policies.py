@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 class Caller:
     """A thread that submits."""
 
+    copies_context = True  # this matters only for a call that began on an event loop
+
     def wait_for_room(self, task: Task, pool: Pool, timeout: float | None) -> Future[Any]:
         if (reason := pool.wait_for_room(task, timeout)) is None:
             return task.future

@@ -5,6 +5,7 @@ import ctypes
 import gc
 import pickle
 import threading
+import time
 import weakref
 
 import pytest
@@ -639,3 +640,15 @@ def test_an_override_that_calls_the_stdlibs_submit_keeps_the_context(drive):
         request_id.set("kept")
         with Direct(1) as pool:
             assert await pool.run(request_id.get) == "kept"
+
+
+def test_calls_that_are_awaited_in_turn_need_one_worker(make_pool, new_loop):
+    pool = make_pool(8)
+
+    async def await_in_turn():
+        for _ in range(300):
+            await pool.run(time.sleep, 1e-4)  # too long to be polled for
+
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(await_in_turn())
+    assert pool.stats().largest == 1

@@ -83,3 +83,31 @@ def test_the_other_kinds_of_executor_still_work():
                 with getattr(futures, name)(1) as pool:
                     assert pool.submit(abs, -1).result() == 1
     """)
+
+
+def test_what_stays_on_the_stdlibs_code_is_logged_once():
+    process = run_python("""
+        import concurrent.futures as futures, pyworkq
+        class Early(futures.ThreadPoolExecutor): pass
+        pools = [cls(1, name) for cls, name in [
+            (Early, "made early"), (Early, "closed"), (pyworkq.ThreadPoolExecutor, "ours")
+        ]]
+        pools[1].shutdown()
+        pyworkq.install()
+        pyworkq.install()
+        class Late(futures.ThreadPoolExecutor): pass
+        Early(), Early(), Late()
+    """)
+    pools, subclass = process.stderr.splitlines()
+    assert pools.endswith("stay the stdlib's: ['made early']")
+    assert subclass.startswith("'__main__.Early' runs the stdlib's pool")
+
+
+def test_a_module_that_is_adapted_keeps_its_own_loader():
+    run_python("""
+        import importlib.machinery, pyworkq
+        pyworkq.install()
+        import asyncio
+        assert type(asyncio.__loader__) is importlib.machinery.SourceFileLoader
+        assert asyncio.__spec__.loader is asyncio.__loader__
+    """)

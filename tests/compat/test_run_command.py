@@ -1,5 +1,6 @@
 """`pyworkq run` against `python` itself, on the same programs."""
 
+import multiprocessing
 import py_compile
 import subprocess
 import sys
@@ -103,3 +104,34 @@ def test_a_missing_program_is_a_usage_error(words, complaint, python):
 def test_a_module_may_be_joined_to_its_option(python, tmp_path):
     (tmp_path / "program.py").write_text(DESCRIBE)
     assert python("-m", "pyworkq", "run", "-mprogram", "-x") == python("-mprogram", "-x")
+
+
+FAMILY = """
+import concurrent.futures, multiprocessing, subprocess, sys
+
+WHOSE = "import concurrent.futures as f; print(f.ThreadPoolExecutor.__module__, flush=True)"
+
+class DefinedOnImport(concurrent.futures.ThreadPoolExecutor):
+    pass
+
+def descend(generations):
+    print(DefinedOnImport(1, "p").stats().name, flush=True)
+    if generations:
+        context = multiprocessing.get_context(sys.argv[1])
+        child = context.Process(target=descend, args=[generations - 1])
+        child.start()
+        child.join()
+    else:
+        subprocess.run([sys.executable, "-c", WHOSE])
+
+if __name__ == "__main__":
+    descend(2)
+"""
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_multiprocessings_children_get_the_pool_and_other_programs_do_not(tmp_path, method):
+    (tmp_path / "family.py").write_text(FAMILY)
+    command = [sys.executable, "-m", "pyworkq", "run", "family.py", method]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=PATIENCE)
+    assert output.split() == ["p", "p", "p", "concurrent.futures.thread"]

@@ -79,6 +79,24 @@ def test_tasks_that_poll_for_each_other_all_start(make_pool, poll):
 
 
 @needs_pacing
+@pytest.mark.parametrize("closes", [True, False], ids=["shut down", "keep_alive=0"])
+def test_a_worker_that_is_held_back_does_not_retire(make_pool, gate, closes):
+    """Once its queue has room, this kind of pool starts no worker to replace one."""
+    pool = make_pool(
+        4, core_workers=1, queue_size=BATCH, growth="queue_first", keep_alive=60 * closes
+    )
+    barrier = threading.Barrier(4)
+    futures = [pool.submit(gate) for _ in range(4)]
+    futures += [pool.submit(crowd) for _ in range(BATCH - 4)]
+    futures += [pool.submit(barrier.wait, PATIENCE) for _ in range(4)]
+    gate.await_arrivals(4)
+    if closes:
+        pool.shutdown(wait=False)
+    gate.open()
+    assert sorted(results(futures)[-4:]) == [0, 1, 2, 3]
+
+
+@needs_pacing
 def test_tasks_start_in_order(make_pool):
     pool = make_pool(WORKERS)
 

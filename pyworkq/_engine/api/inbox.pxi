@@ -1,4 +1,4 @@
-# How the results of `run` get back to their event loop.
+# How results get back to the event loop that awaits them.
 
 cdef pwq_spin await_spin
 
@@ -15,7 +15,6 @@ cdef class LoopInbox:
     """
 
     cdef readonly object loop
-    cdef object settle
     cdef PoolState pacing  # the pool of the worker that woke the loop, if it holds workers back
     cdef Py_ssize_t owed  # calls not yet delivered; for the loop's thread alone
     # A critical section guards these two.
@@ -23,12 +22,12 @@ cdef class LoopInbox:
     cdef bint loop_is_coming
     cdef object __weakref__
 
-    def __cinit__(self, loop, settle):
-        self.loop, self.settle = loop, settle
+    def __cinit__(self, loop):
+        self.loop = loop
         self.arrived = []
 
     def expect(self, call, future):
-        """Have the loop run `settle(call)` once `future` has ended."""
+        """Have the loop run `call._settle()` once `future` has ended."""
         cdef Arrival arrival = Arrival.__new__(Arrival)
         arrival.inbox, arrival.call = self, call
         self.owed += 1
@@ -59,7 +58,7 @@ cdef class LoopInbox:
         cdef Py_ssize_t settled = 0
         try:
             for call in batch:
-                self.settle(call)
+                call._settle()
                 settled += 1
         except BaseException:  # Ctrl-C, after which the loop may be run again
             for call in batch[settled:]:
@@ -98,7 +97,7 @@ cdef class LoopInbox:
 
 
 @cython.final
-cdef class Arrival:
+cdef class Arrival(QuickCallback):
     """The done callback of one call's future."""
 
     cdef LoopInbox inbox

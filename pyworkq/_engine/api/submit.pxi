@@ -1,8 +1,8 @@
 # The one way in, for submit(), execute(), run(), map() and the journal.
 #
-# A call comes with its caller, which tells a policy how to wait, and whose tasks run in a copy of
-# its context. None is an ordinary thread. The two methods are hand-written vectorcall entries,
-# because Cython builds a tuple and a dict for `*args, **kwargs` on every call.
+# A call comes with its caller, which tells a policy how to wait, and whether the task runs in a
+# copy of its context. None is an ordinary thread. The two methods are hand-written vectorcall
+# entries, because Cython builds a tuple and a dict for `*args, **kwargs` on every call.
 
 cdef pwq_atomic_u32 call_as_is_in_use  # until then, submit is spared the thread-local read
 
@@ -68,7 +68,7 @@ def offer_call(ExecutorBase executor not None, policy, caller, fn, tuple args, d
     if pool.adapts_tasks:
         fn, args, kwargs = pool.adapt(handle, fn, args, kwargs)
     values, keywords = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, None)
-    cdef bint in_context = pool.copy_context or caller is not None
+    cdef bint in_context = pool.copy_context or (caller is not None and caller.copies_context)
     future = create_task(handle, in_context, fn, items_of(values), len(args), keywords)
     return offer(executor, policy, caller, future)
 
@@ -86,7 +86,7 @@ cdef inline submit_call(
     pool = executor._pyworkq_pool
     if pool is None or pool.adapts_tasks or stdlib_submit_is_wrapped():
         return submit_unpacked(executor, caller, fn, unpack_call(arguments, positional, keywords))
-    cdef bint in_context = pool.copy_context or caller is not None
+    cdef bint in_context = pool.copy_context or (caller is not None and caller.copies_context)
     future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
     future.origin = origin
     return offer(executor, executor._pyworkq_policy, caller, future)

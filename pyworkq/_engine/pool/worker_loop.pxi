@@ -34,6 +34,9 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
     finally:
         if pwq_worker_let_go(&worker.state) and not release_unless_last(future):
             pwq_worker_stop_searching(&worker.state)  # it may have a finalizer of its own
+            if not in_user_code and freeing_may_run_code((<FutureBase>future).outcome):
+                in_user_code = True
+                enter_user_code(worker)
             Py_DECREF(<object>future)
         if in_user_code:
             pwq_worker_leave_user_code(&worker.state)
@@ -47,11 +50,11 @@ cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_c
         run_due_finalizers()
     if worker.generation == fork_generation:
         pwq_worker_complete(&worker.state, failed)
-    # Asked first: a caller that takes the result at once and submits again needs no new thread.
-    cdef bint frees_outcome = freeing_may_run_code(outcome) and Py_REFCNT(future) == 1
     cdef bint patched = is_patched("set_exception" if failed else "set_result")
     cdef uint32_t before = 0 if patched else record_finish(future, outcome, failed)
-    if before & (PWQ_WATCHED | PWQ_DONE) or failed or frees_outcome or patched:
+    if before & (PWQ_WATCHED | PWQ_DONE) or failed or patched:
+        if not (before & PWQ_DONE or failed or patched) and has_only_a_quick_callback(future):
+            return wake_awaiter(worker, future)
         in_user_code[0] = True
         enter_user_code(worker)
         if patched:
@@ -59,6 +62,18 @@ cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_c
         return report_and_announce(future, outcome, failed, before)
     outcome = None
     return forget_on_worker(worker, future, in_user_code)
+
+
+cdef int wake_awaiter(Worker worker, FutureBase future) except -1:
+    """User code comes first, so that an awaiter that submits again at once needs no new thread."""
+    cdef bint in_user_code = False
+    try:
+        forget_on_worker(worker, future, &in_user_code)
+    finally:
+        if in_user_code:
+            pwq_worker_leave_user_code(&worker.state)
+        announce(future)
+    return 0
 
 
 cdef void finish_through_patch(FutureBase future, outcome, bint failed) noexcept:

@@ -15,15 +15,14 @@ cdef inline PoolState pacing_pool_of(FutureBase future):
     return None
 
 
-cdef int give_way(PoolState pool, uint64_t deadline) except -1:
+cdef void give_way(PoolState pool, uint64_t deadline) noexcept:
     cdef PyThreadState *thread
-    if pool is not None and this_threads_worker == NULL:
-        mine = my_hazards()
-        if pwq_pool_is_pacing(pool.shared, mine):
+    if pool is not None and this_threads_worker == NULL and not has_passed(deadline):
+        mine = pwq_hazards_mine()
+        if mine != NULL and pwq_pool_is_pacing(pool.shared, mine):
             thread = PyEval_SaveThread()
             pwq_pool_give_way(pool.shared, mine, deadline)
             gil_take_politely(thread)
-    return 0
 
 
 cdef inline PoolState this_workers_pacing_pool():
@@ -34,13 +33,12 @@ cdef inline PoolState this_workers_pacing_pool():
     return None
 
 
-cdef int note_if_it_wakes(waiter, FutureBase future) except -1:
+cdef void note_if_it_wakes(waiter, FutureBase future) noexcept:
     """That thread sleeps in the stdlib's code, so it gives way when it next comes to ours."""
     global waking_future, waking_pool
     pool = this_workers_pacing_pool()
     if pool is not None and not getattr(getattr(waiter, "event", None), "_flag", True):
         waking_future, waking_pool = <void *>future, weakref.ref(pool)
-    return 0
 
 
 cdef inline int give_way_if_woken_by(FutureBase future) except -1:

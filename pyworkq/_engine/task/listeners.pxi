@@ -61,6 +61,11 @@ cdef int listen(FutureBase future, Listeners kind, listener) except -1:
     return False
 
 
+cdef bint has_only_a_quick_callback(FutureBase future) noexcept:
+    with cython.critical_section(future):
+        return future.waiters is None and isinstance(future.callbacks, QuickCallback)
+
+
 cdef int remove_waiter(FutureBase future, waiter) except -1:
     with cython.critical_section(future):
         present = future.waiters

@@ -34,6 +34,11 @@ cdef class ThreadState:
     cdef object waiting_on  # a future or a set of them; guarded by a critical section
 
 
+cdef class QuickCallback:
+    # A done callback of our own, which never blocks: a worker that runs it still counts as free.
+    pass
+
+
 cdef class NativeCall:
     # One call of a native function, with its arguments converted.
     cdef pwq_native *native  # lives as long as this object
@@ -86,13 +91,14 @@ cdef Task describe(FutureBase future)
 cdef uint32_t phase_of(FutureBase future) except? 0xFF
 cdef int collect_finished(PoolState pool) except -1
 cdef uint32_t record_finish(FutureBase future, outcome, bint failed) except? 0xFF
+cdef bint has_only_a_quick_callback(FutureBase future) noexcept
 cdef int announce(FutureBase future) except -1
 cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1
 cdef int withdraw(FutureBase future) except -1
 cdef bint cancel_future(FutureBase future) except -1
 cdef PoolState pacing_pool_of(FutureBase future)
 cdef PoolState this_workers_pacing_pool()
-cdef int give_way(PoolState pool, uint64_t deadline) except -1
+cdef void give_way(PoolState pool, uint64_t deadline) noexcept
 cdef result_of(FutureBase future)
 cdef int await_or_raise(FutureBase future, uint64_t deadline) except -1
 cdef bint stdlib_future_is_patched() except -1

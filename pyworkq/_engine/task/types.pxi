@@ -25,6 +25,10 @@ cdef class PoolHandle:
         self.pool = pool
 
 
+cdef class QuickCallback:
+    pass
+
+
 cdef class ThreadState:
     pass
 

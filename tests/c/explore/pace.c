@@ -137,6 +137,20 @@ static uint64_t share_held_back(uint64_t open, uint64_t paced, uint32_t switches
     return 100 * held / now;
 }
 
+SCENARIO(pace_stakes_no_more_after_a_long_pause, .seeds = 1) {
+    pwq_pace *pace = allocate(sizeof *pace);
+    pwq_floor *floor = allocate(sizeof *floor);
+    pwq_ended_task task = {0, PWQ_MILLISECOND / 2, 8, true, true, true};
+    pwq_pace_join(pace, 0, false);
+    while (pwq_load(&pace->phase) != PWQ_PACED) {
+        task.now += pwq_pace_holds_back(pace) ? 600 * PWQ_SECOND : task.ran_for;
+        pwq_pace_task_ended(pace, floor, task);
+    }
+    CHECK(pace->stake < 5 * PWQ_MILLISECOND && pwq_load(&pace->open_cost) < 2 * PWQ_MILLISECOND);
+    free(pace);
+    free(floor);
+}
+
 SCENARIO(pace_holds_back_only_where_that_pays, .seeds = 1) {
     CHECK(share_held_back(600 * PWQ_MICROSECOND, 300 * PWQ_MICROSECOND, 8) > 90);
     CHECK(share_held_back(300 * PWQ_MICROSECOND, 900 * PWQ_MICROSECOND, 8) < 10);

@@ -1,0 +1,127 @@
+"""anyio's threads after `install()`. tests/ecosystem also runs anyio's own tests."""
+
+import textwrap
+
+import pytest
+
+from ..support import PATIENCE, run_python
+
+pytest.importorskip("anyio")
+
+INSTALL = "import pyworkq; pyworkq.install()\n"
+IMPORT = "import anyio, anyio.to_thread, anyio.from_thread, anyio._backends._asyncio as backend\n"
+PRELUDE = f"""
+import asyncio, contextvars, threading
+PATIENCE, run_sync = {PATIENCE}, anyio.to_thread.run_sync
+def thread_name():
+    return threading.current_thread().name
+"""
+ON_ITS_OWN_THREAD = "assert anyio.run(run_sync, thread_name) == 'AnyIO worker thread'\n"
+
+
+def with_anyio(source, first=INSTALL + IMPORT):
+    return run_python(first + PRELUDE + textwrap.dedent(source))
+
+
+@pytest.mark.parametrize("first", [INSTALL + IMPORT, IMPORT + INSTALL], ids=["after", "before"])
+def test_its_calls_run_on_a_pool_named_anyio(first):
+    source = """
+        def describe_pools():
+            from pyworkq._engine import live_pools
+            return pyworkq.report(), [view.task.name for view in live_pools()[0].workers()]
+
+        report, tasks = anyio.run(run_sync, describe_pools)
+        assert report.splitlines()[1].startswith("anyio ") and tasks == ["describe_pools"]
+    """
+    assert with_anyio(source, first).stderr == ""
+
+
+def test_install_imports_neither_it_nor_asyncio():
+    run_python(INSTALL + "import sys; assert not {'anyio', 'asyncio', 'uvloop'} & {*sys.modules}")
+
+
+@pytest.mark.parametrize("earlier", ["", INSTALL + IMPORT], ids=["at first", "later"])
+def test_it_can_be_left_alone(earlier):
+    with_anyio(ON_ITS_OWN_THREAD, earlier + INSTALL.replace("()", "(anyio=False)") + IMPORT)
+
+
+def test_it_can_be_taken_on_later():
+    first = INSTALL.replace("()", "(anyio=False)") + IMPORT + INSTALL
+    with_anyio("assert anyio.run(run_sync, thread_name) == 'anyio_0'", first)
+
+
+def test_a_version_that_differs_is_left_alone_with_one_warning():
+    changed = textwrap.dedent("""
+        known = backend.AsyncIOBackend.run_sync_in_worker_thread
+        async def newer(cls, func, args, abandon_on_cancel=False, limiter=None):
+            return await known(func, args, abandon_on_cancel, limiter)
+        backend.AsyncIOBackend.run_sync_in_worker_thread = classmethod(newer)
+    """)
+    process = with_anyio(ON_ITS_OWN_THREAD, IMPORT + changed + INSTALL * 2)
+    assert process.stderr.count("anyio keeps its own threads") == 1
+
+
+def test_threads_do_not_run_out_below_a_raised_limit_or_beside_abandoned_calls():
+    with_anyio("""
+        async def main():
+            anyio.to_thread.current_default_thread_limiter().total_tokens = 150
+            barrier = threading.Barrier(150)
+
+            async def abandon_one():
+                def leave_then_wait():
+                    anyio.from_thread.run_sync(scope.cancel)
+                    barrier.wait(PATIENCE)
+
+                with anyio.CancelScope() as scope:
+                    await run_sync(leave_then_wait, abandon_on_cancel=True)
+
+            for _ in range(50):
+                await abandon_one()
+            await asyncio.gather(*[run_sync(barrier.wait, PATIENCE) for _ in range(100)])
+
+        asyncio.run(main())
+    """)
+
+
+def test_a_loop_that_outlives_the_main_thread_still_has_threads():
+    process = with_anyio("""
+        def serve():
+            threading.main_thread().join()
+            print(anyio.run(run_sync, abs, -1))
+
+        anyio.run(run_sync, int)
+        threading.Thread(target=serve).start()
+    """)
+    assert process.stdout == "1\n" or "at interpreter shutdown" in process.stderr  # as 3.12 does
+
+
+@pytest.mark.parametrize("search", ["machinery.PathFinder.find_spec(name, path)", "ask_all(name)"])
+def test_a_finder_that_is_added_later_does_not_hide_it(search):
+    finder = textwrap.dedent(f"""
+        import sys
+        from importlib import machinery, util
+
+        def ask_all(name, asking=set()):
+            if name not in asking:
+                asking.add(name)
+                return util.find_spec(name)
+
+        class Claims:
+            def find_spec(self, name, path, target=None):
+                return {search} if name.startswith("anyio") else None
+
+        sys.meta_path.insert(0, Claims())
+    """)
+    source = "assert anyio.run(run_sync, thread_name) == 'anyio_0'"
+    assert with_anyio(source, INSTALL + finder + IMPORT).stderr == ""
+
+
+def test_a_forked_child_has_the_pool_too():
+    with_anyio("""
+        import os, warnings
+        warnings.simplefilter("ignore")
+        anyio.run(run_sync, int)
+        if (child := os.fork()) == 0:
+            os._exit(not anyio.run(run_sync, thread_name).startswith("anyio_"))
+        assert os.waitpid(child, 0)[1] == 0
+    """)

@@ -1,0 +1,50 @@
+"""An unchanged FastAPI service under `pyworkq run -m uvicorn`, on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from ..support import PATIENCE
+
+APP = """
+import threading, aiofiles, fastapi
+
+app = fastapi.FastAPI()
+
+def session():
+    yield threading.current_thread().name
+
+@app.get("/sync")
+def in_thread(opened_on=fastapi.Depends(session)):
+    return [opened_on, threading.current_thread().name]
+
+@app.get("/file")
+async def from_file():
+    async with aiofiles.open(__file__) as file:
+        await file.read()
+    import pyworkq
+    return [row.split()[0] for row in pyworkq.report().splitlines()[1:]]
+"""
+
+
+@pytest.mark.parametrize("options", ["--loop=asyncio", "--loop=uvloop", "--workers=2", "--reload"])
+def test_its_threads_are_ours(tmp_path, options):
+    (tmp_path / "app.py").write_text(APP)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        uvicorn = ["-m", "uvicorn", "app:app", f"--fd={listener.fileno()}", options]
+        command = [sys.executable, "-m", "pyworkq", "run", *uvicorn]
+
+        def get(path):
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/{path}"
+            return json.load(urllib.request.urlopen(url, timeout=PATIENCE))
+
+        with subprocess.Popen(command, cwd=tmp_path, pass_fds=[listener.fileno()]) as server:
+            try:
+                assert [name.split("_")[0] for name in get("sync")] == ["anyio", "anyio"]
+                assert set(get("file")) - {"anyio"}  # the loop's default executor
+            finally:
+                server.terminate()
