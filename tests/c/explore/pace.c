@@ -78,6 +78,19 @@ SCENARIO(pace_always_has_a_standby_for_workers_that_step_back, .seeds = 30000) {
     await_all_and_close();
 }
 
+/* The resize wakes a third worker, which finds the post taken just before it is given up. */
+SCENARIO(pace_worker_that_parks_races_with_the_standby_leaving, .deviations = 2) {
+    open_pool(3, PWQ_FOREVER);
+    meet_at_gate(0, 3);
+    pwq_store(&home->seems_locked, 1);
+    submit_all(3);
+    settle();
+    pwq_store(&home->seems_locked, 0);
+    set_exploring(true);
+    owner_resize(home, fixed(3, TASKS));
+    await_all_and_close();
+}
+
 SCENARIO(pace_races_with_cancel_shrinking_and_close, .seeds = 20000) {
     open_pool(3, PWQ_FOREVER);
     for (int i = 0; i < TASKS; i++)
