@@ -19,7 +19,16 @@ if os.path.isdir(os.path.join(__path__[0], "_engine")):
 
     __path__ = pkgutil.extend_path(__path__, __name__)
 
-from pyworkq._engine import Future, HandoffQueue, Queue, ShutDown, Task, as_completed, wait
+from pyworkq._engine import (
+    Future,
+    HandoffQueue,
+    Queue,
+    ShutDown,
+    Task,
+    as_completed,
+    stop_requested,
+    wait,
+)
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._pool import process_hooks  # noqa: F401
 from pyworkq._pool.errors import RejectedExecutionError
@@ -29,6 +38,7 @@ TYPE_CHECKING = False  # importing `typing` would take longer than the rest of t
 if TYPE_CHECKING:
     from pyworkq import pools
     from pyworkq._drain import Drained
+    from pyworkq._group.group import Group
     from pyworkq._install import install
     from pyworkq._journal.journal import Journal
     from pyworkq._journal.task import JournalError, JournalTask
@@ -58,6 +68,7 @@ __all__ = [
     "Drained",
     "Executor",
     "Future",
+    "Group",
     "HandoffQueue",
     "InvalidStateError",
     "Journal",
@@ -85,6 +96,7 @@ __all__ = [
     "remove_refusal_listener",
     "report",
     "set_refusal_report_interval",
+    "stop_requested",
     "wait",
 ]
 
@@ -99,6 +111,8 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
                 return pools
             case "Drained":
                 import pyworkq._drain as module
+            case "Group":
+                import pyworkq._group.group as module
             case "install":
                 import pyworkq._install as module
             case "Journal":

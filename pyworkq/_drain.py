@@ -1,9 +1,9 @@
 """Stopping pools within a deadline, and accounting for what is left."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pyworkq._engine import Task, monotonic
+from pyworkq._engine import Future, Task, monotonic, was_asked_to_stop
 from pyworkq._pool.pool import Pool
 from pyworkq._util import checks
 
@@ -38,5 +38,20 @@ def combined(drains: Collection[Drained]) -> Drained:
 
 def cancel_what_is_left(pool: Pool) -> Drained:
     unstarted: list[Task] = []
-    pool.cancel_queued(unstarted)
-    return Drained(unstarted, [worker.task for worker in pool.workers() if worker.task is not None])
+    # Before as well as after: a cancellation stops a group, whose tasks may then return half done.
+    running = _running_in(pool)
+    try:
+        pool.cancel_queued(unstarted)
+        running = {
+            future: task
+            for future, task in running.items()
+            if not future.done() or was_asked_to_stop(future)
+        } | _running_in(pool)
+    finally:
+        pool.request_stop()
+    return Drained(unstarted, list(running.values()))
+
+
+def _running_in(pool: Pool) -> dict[Future[Any], Task]:
+    tasks = (task for worker in pool.workers() for task in (worker.task, *worker.nested))
+    return {task.future: task for task in tasks if task is not None}

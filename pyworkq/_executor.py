@@ -26,11 +26,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine, Iterable, Iterator
     from threading import Thread
     from types import EllipsisType
-    from typing import Any, ParamSpec, Protocol, Self, TypeVar, overload
+    from typing import Any, Literal, ParamSpec, Protocol, Self, TypeVar, overload
 
     from pyworkq._drain import Drained
     from pyworkq._engine import ExecutorBase as PrivateAttributes  # they keep the stdlib's types
     from pyworkq._engine import Future, NativeFunction, Task
+    from pyworkq._group.group import Group
     from pyworkq._observe.diagnosis import Diagnosis
     from pyworkq._pool.policies import PolicyName
     from pyworkq._pool.sizing import Growth
@@ -46,6 +47,9 @@ if TYPE_CHECKING:
     class MapsWithBuffer(Protocol):
         def map(self, fn: Any, /, *, buffersize: int | None) -> Any: ...
 
+    class MapsWithMore(Protocol):
+        def map(self, fn: Any, /, *, ordered: bool) -> Any: ...
+
 else:
     from pyworkq._compat.private_attributes import PrivateAttributes
 
@@ -57,6 +61,13 @@ def _asyncio_run() -> Callable[..., Any]:
     from pyworkq._aio.run import run
 
     return run
+
+
+@cache
+def _new_group() -> Callable[[ExecutorBase], Group]:
+    from pyworkq._group.group import new_group
+
+    return new_group
 
 
 def _report_refusal(pool: Pool) -> None:
@@ -127,6 +138,7 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
         handle.thread_factory, handle.on_error = thread_factory, on_error
         pool.copy_context, pool.adapts_tasks = copy_context, setup.adapts_tasks
         pool.reports_errors, pool.discards = on_error is not None, decide is policies.discard
+        pool.blocks = policy == "block" or isinstance(policy, policies.Block)
         pool.has_thread_factory = thread_factory is not None
         pool.has_user_code = pool.has_thread_factory or setup.has_user_code
         if queue_size is not None:
@@ -179,6 +191,30 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
             chunksize: int = 1,
             buffersize: int | None = None,
         ) -> Iterator[T]: ...
+        @overload
+        def map(
+            self: MapsWithMore,
+            fn: Callable[..., T],
+            *iterables: Iterable[Any],
+            timeout: float | None = None,
+            chunksize: int = 1,
+            buffersize: int | None = None,
+            ordered: bool = True,
+            return_exceptions: Literal[False] = False,
+            progress: bool | dict[str, Any] = False,
+        ) -> Iterator[T]: ...
+        @overload
+        def map(
+            self: MapsWithMore,
+            fn: Callable[..., T],
+            *iterables: Iterable[Any],
+            timeout: float | None = None,
+            chunksize: int = 1,
+            buffersize: int | None = None,
+            ordered: bool = True,
+            return_exceptions: bool,
+            progress: bool | dict[str, Any] = False,
+        ) -> Iterator[T | BaseException]: ...
 
     @yields_to_patch
     def map(
@@ -188,17 +224,33 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
         timeout: float | None = None,
         chunksize: int = 1,
         buffersize: int | None = None,
-    ) -> Iterator[T]:
+        ordered: bool = True,
+        return_exceptions: bool = False,
+        progress: bool | dict[str, Any] = False,
+    ) -> Iterator[Any]:
         """Submit a call of `fn` for each item now, and return an iterator of the results, in order.
 
         `timeout` counts from this call. With `buffersize`, at most that many tasks are submitted
         ahead of the results taken. `chunksize` has no effect on threads.
+
+        ordered: if false, yield results as they finish, and read the input only `buffersize`
+            ahead, by default four times `max_workers`.
+        return_exceptions: yield a task's exception in place of its result, and go on.
+        progress: show a tqdm bar. A dict is tqdm's keywords.
         """
-        if buffersize is not None and not isinstance(buffersize, int):
-            raise TypeError("buffersize must be an integer or None")
-        if buffersize is not None and buffersize < 1:
-            raise ValueError("buffersize must be None or > 0")
-        return map_tasks(self, fn, iterables, timeout, buffersize, RejectedExecutionError)
+        call = self, self.submit, fn, iterables, timeout, buffersize, return_exceptions
+        if ordered and progress is False:
+            return map_tasks(*call, RejectedExecutionError)
+        from pyworkq._pool.mapping import map_through
+
+        return map_through(*call, ordered, progress)
+
+    def group(self) -> Group:
+        """Return a group of tasks, for `with` or `async with`, whose block waits for them all.
+
+        The first failure stops the group, and the block raises an `ExceptionGroup` of them all.
+        """
+        return _new_group()(self)
 
     def parallel_for(
         self, native_fn: NativeFunction, n: int, *args: object, chunk: int | None = None
@@ -219,7 +271,10 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
         """
         self._pyworkq_pool.stop_intake()
         if cancel_futures:
-            self._pyworkq_pool.cancel_queued()
+            try:
+                self._pyworkq_pool.cancel_queued()
+            finally:  # not sooner, or a worker would come free and start a queued task
+                self._pyworkq_pool.request_stop()
         if wait:
             self._pyworkq_pool.join()
             if self._pyworkq_pool.report_due > 0:  # it has refused a task

@@ -72,7 +72,7 @@ pwq_counts pwq_pool_count(pwq_pool *pool) {
     counts.workers = pwq_load(&pool->workers);
     counts.largest = pool->largest > counts.workers ? pool->largest : counts.workers;
     counts.blocked_workers = pool->blocked_workers;
-    uint64_t tasks = pwq_pool_room_taken(pool);
+    uint64_t tasks = excess(pwq_pool_room_taken(pool), pwq_load(&pool->nested));
     uint64_t soon = pool->start_failed ? 0 : pwq_pool_workers_wanted(pool);
     pwq_mutex_unlock(&pool->lock);
     /* A task does not count as queued if a free worker, or one about to start, is coming for it. */

@@ -58,6 +58,10 @@ pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
     return admit(pool, mine, task, false);
 }
 
+pwq_status pwq_pool_overfill(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    return admit(pool, mine, task, true);
+}
+
 static void count_exit(pwq_pool *pool, pwq_exit exit) {
     pwq_add(&pool->exits[exit], 1);
     if (exit != PWQ_AS_COMPLETED && pwq_pool_closed(pool))

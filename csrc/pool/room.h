@@ -23,6 +23,9 @@
  * After PWQ_OK or PWQ_NO_MEMORY, ask pwq_pool_short_of_workers. */
 pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
+/* As pwq_pool_submit, but past the bound and the line, so never PWQ_FULL. */
+pwq_status pwq_pool_overfill(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
+
 /* As pwq_pool_submit, but takes over the room of the oldest task that waits for a worker. Whatever
  * the status, *evicted and *claimed are as from pwq_pool_evict. */
 pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,

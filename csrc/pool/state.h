@@ -56,6 +56,7 @@ typedef struct {
     pwq_atomic_u32 in_user_code; /* workers in a callback or a finalizer, between tasks */
     pwq_atomic_u32 helpers;      /* of parallel loops, queued or running */
     pwq_atomic_u32 helping;      /* workers that run one of those */
+    pwq_atomic_u32 nested;       /* tasks that run inside another on its worker */
     pwq_spin idle_spin;
     pwq_pace pace;
     char apart_finished[PWQ_CACHE_LINE];

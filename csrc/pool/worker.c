@@ -129,6 +129,49 @@ void pwq_worker_complete(pwq_worker *worker, bool failed) {
         pwq_add(&worker->pool->failed, 1);
 }
 
+pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested) {
+    pwq_pool *pool = worker->pool;
+    *nested = (pwq_nested){0};
+    uint32_t state = pwq_task_state(task);
+    if (!(state & PWQ_QUEUED))
+        return PWQ_STEP_WITHDRAWN;
+    pwq_transit_begin(worker->hazards, pool);
+    if (state & PWQ_LINED_UP) /* a move from the line sets QUEUED before it has pushed */
+        pwq_mutex_lock(&pool->lock);
+    bool is_broken = pwq_load(&pool->broken);
+    bool is_dropped = is_broken || pwq_backlog_has_expired(&pool->backlog, task);
+    bool claimed = pwq_task_claim(task, is_dropped ? PWQ_PENDING : PWQ_RUNNING);
+    nested->has_reference = claimed && pwq_backlog_remove(&pool->backlog, worker->hazards, task);
+    if (state & PWQ_LINED_UP)
+        pwq_mutex_unlock(&pool->lock);
+    pwq_transit_end(worker->hazards);
+    if (!claimed)
+        return PWQ_STEP_WITHDRAWN;
+    pwq_pool_ensure_searcher(pool, worker->hazards); /* the first task may now be of another kind */
+    if (is_dropped) {
+        pwq_pool_free_room(pool, worker->hazards, PWQ_AS_DROPPED);
+        return is_broken ? PWQ_STEP_BROKEN : PWQ_STEP_EXPIRED;
+    }
+    pwq_add(&pool->nested, 1);
+    pwq_stopwatch_reset(&nested->stopwatch);
+    pwq_stopwatch_start(&nested->stopwatch, &pool->timings, task->queued_at);
+    return PWQ_STEP_RUN;
+}
+
+void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, bool failed) {
+    pwq_pool *pool = worker->pool;
+    pwq_stopwatch_stop(&nested->stopwatch, &pool->timings);
+    pwq_sub(&pool->nested, 1);
+    pwq_pool_free_room(pool, worker->hazards, PWQ_AS_COMPLETED);
+    if (failed)
+        pwq_add(&pool->failed, 1);
+}
+
+pwq_task *pwq_worker_current(pwq_worker *worker) {
+    /* Relaxed: other threads change only the low bit. */
+    return (pwq_task *)(pwq_load_relaxed(&worker->current) & ~(uintptr_t)BORROWED);
+}
+
 void pwq_worker_enter_user_code(pwq_worker *worker) {
     pwq_add(&worker->pool->in_user_code, 1);
     pwq_worker_stop_searching(worker);

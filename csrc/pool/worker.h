@@ -58,6 +58,20 @@ void pwq_worker_stop_searching(pwq_worker *worker);
 void pwq_worker_enter_user_code(pwq_worker *worker);
 void pwq_worker_leave_user_code(pwq_worker *worker);
 
+/* One task that a worker runs in the middle of another, which stays its current one. */
+typedef struct {
+    pwq_stopwatch stopwatch;
+    bool has_reference; /* the pool's. If not, the thread that has popped the task drops it. */
+} pwq_nested;
+
+/* Takes this task out of the backlog, out of turn. The caller keeps a reference of its own. Returns
+ * RUN, EXPIRED, BROKEN, or WITHDRAWN if it was not there to take. After RUN, complete it. */
+pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested);
+void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, bool failed);
+
+/* For the worker's own thread. NULL between tasks. */
+pwq_task *pwq_worker_current(pwq_worker *worker);
+
 /* Forgets the current task. False if its reference has passed to a borrower. */
 bool pwq_worker_let_go(pwq_worker *worker);
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Never, TypeVar
 
 from pyworkq._aio.caller import LoopCaller
-from pyworkq._engine import ExecutorBase, Future, LoopInbox
+from pyworkq._engine import ExecutorBase, Future, LoopInbox, request_stop
 
 T = TypeVar("T")
 
@@ -47,6 +47,7 @@ class Call(asyncio.Future[T]):
     def cancel(self, msg: Any = None) -> bool:
         """Cancel the await, and the task too unless it has started."""
         if self._source is not None:
+            request_stop(self._source)
             self._source.cancel()
         return super().cancel(msg)
 

@@ -21,6 +21,7 @@ def _all_wait_for_own_pool(pool: Pool) -> bool:
     running = {view.task.future for view in workers.values() if view.task}
     if not 0 < len(running) == pool.stats().pool_size:
         return False
+    running |= {task.future for view in workers.values() for task in view.nested}
 
     def needs_a_worker(future: object) -> bool:
         return isinstance(future, Future) and (future in running or pool.holds(future))

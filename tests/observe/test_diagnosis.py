@@ -193,12 +193,13 @@ def spawn_without_gil(stdin):
     return pid.value
 
 
+# Without a timeout, ours would run the task themselves.
 WAYS_TO_WAIT = {
-    "result": lambda future: future.result(),
-    "exception": lambda future: future.exception(),
-    "pyworkq.wait": lambda future: pyworkq.wait([future]),
-    "pyworkq.wait for the first": lambda future: pyworkq.wait([future], None, "FIRST_COMPLETED"),
-    "pyworkq.as_completed": lambda future: list(pyworkq.as_completed([future])),
+    "result": lambda future: future.result(PATIENCE),
+    "exception": lambda future: future.exception(PATIENCE),
+    "pyworkq.wait": lambda future: pyworkq.wait([future], PATIENCE),
+    "pyworkq.wait for one": lambda future: pyworkq.wait([future], PATIENCE, "FIRST_COMPLETED"),
+    "pyworkq.as_completed": lambda future: list(pyworkq.as_completed([future], PATIENCE)),
     "stdlib wait": lambda future: concurrent.futures.wait([future]),
     "stdlib as_completed": lambda future: list(concurrent.futures.as_completed([future])),
 }
@@ -230,7 +231,7 @@ def test_waiting_on_a_worker_that_is_itself_deadlocked_is_deadlock():
 
     def inner():
         both_running.wait()
-        pool.submit(int).result()
+        pool.submit(int).result(PATIENCE)
 
     def outer(future):
         both_running.wait()

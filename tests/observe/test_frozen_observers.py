@@ -44,7 +44,7 @@ def test_a_diagnosis_watches_for_real_time(frozen, make_pool, gate):
 
 def test_a_deadlock_is_found(frozen, make_pool):
     pool = make_pool(1)
-    parent = pool.submit(lambda: pool.submit(int).result())
+    parent = pool.submit(lambda: pool.submit(int).result(PATIENCE))
     once_asleep(pool)
     with contextlib.ExitStack() as stack:
         stack.callback(pool.resize, max_workers=2)

@@ -1,4 +1,4 @@
-"""A pool against a simple model of room and counters.
+"""A pool against a simple model of room, counters and a group.
 
 Each task runs until the machine releases it, so the pool is at rest between steps.
 """
@@ -18,7 +18,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from pyworkq import Block, RejectedExecutionError, ThreadPoolExecutor
+from pyworkq import (
+    Block,
+    CancelledError,
+    RejectedExecutionError,
+    ThreadPoolExecutor,
+    stop_requested,
+)
 
 from ..support import PATIENCE, wait_until
 from .helpers import assert_at_rest, assert_stats, drop_reason
@@ -37,17 +43,33 @@ class Job:
         self.submitter = threading.current_thread()
         self.started, self.released = threading.Event(), threading.Event()
         self.runs = self.expected_runs = 0
+        self.group = None
 
     def __call__(self):
         self.runs += 1
         self.started.set()
         if threading.current_thread() is not self.submitter:
             assert self.released.wait(PATIENCE)
+        self.saw_stop = stop_requested()
         if self.raises:
             raise KeyError
 
     def assert_ran(self, timeout):
         assert isinstance(self.future.exception(timeout), KeyError if self.raises else type(None))
+
+
+class GroupModel:
+    def __init__(self, pool):
+        self.real = pool.group().__enter__()
+        self.stopped, self.failures = False, []
+
+    def leave(self):
+        """Returns the types of what the block raises."""
+        try:
+            self.real.__exit__(None, None, None)
+        except ExceptionGroup as together:
+            return [type(each) for each in together.exceptions]
+        return []
 
 
 class PoolMachine(RuleBasedStateMachine):
@@ -56,6 +78,7 @@ class PoolMachine(RuleBasedStateMachine):
         self.policy, self.pool, self.closed = policy, None, False
         self.jobs, self.running, self.queued = [], [], []
         self.counts = Counter()
+        self.group, self.pool_stopped = None, False
 
     @initialize(workers=worker_counts, queue_size=queue_sizes, retires=st.booleans())
     def create(self, workers, queue_size, retires):
@@ -67,6 +90,22 @@ class PoolMachine(RuleBasedStateMachine):
             core_workers=0 if retires else None,
             keep_alive=0,
         )
+        self.group = GroupModel(self.pool)
+
+    def way_in(self, job):
+        return job.group.real if job.group else self.pool
+
+    def stop(self, group):
+        group.stopped = True
+        for job in [job for job in self.queued if job.group is group]:
+            self.queued.remove(job)
+            assert job.future.cancelled()
+            self.counts["cancelled"] += 1
+
+    def note_failure(self, job, kind):
+        if job.group:
+            job.group.failures.append(kind)
+            self.stop(job.group)
 
     def has_room(self):
         held = len(self.running) + len(self.queued)
@@ -82,38 +121,53 @@ class PoolMachine(RuleBasedStateMachine):
         wait_until(lambda: self.pool.stats().pool_size <= max(self.workers, len(self.running)))
 
     def accept(self, job):
-        job.future = self.pool.submit(job)
+        job.future = self.way_in(job).submit(job)
         self.counts["accepted"] += 1
         self.queued.append(job)
         self.start_what_can_start()
 
+    def replace_oldest(self, job):
+        oldest = self.queued.pop(0)
+        try:
+            self.accept(job)
+        except CancelledError:  # dropping the oldest has stopped the group of both
+            assert job.group is oldest.group is self.group
+            self.counts.update(accepted=1, cancelled=1)
+        assert drop_reason(oldest.future) == "discarded"
+        self.counts["dropped"] += 1
+        self.note_failure(oldest, RejectedExecutionError)
+
     def refuse(self, job):
         self.counts["rejected"] += 1
         if self.policy == "caller_runs":
-            job.future, job.expected_runs = self.pool.submit(job), 1
+            job.future, job.expected_runs = self.way_in(job).submit(job), 1
             job.assert_ran(timeout=0)
             self.counts["caller_ran"] += 1
+            if job.raises:
+                self.note_failure(job, KeyError)
         elif self.policy.startswith("discard"):
-            assert drop_reason(self.pool.submit(job)) == "discarded"
+            assert drop_reason(self.way_in(job).submit(job)) == "discarded"
+            self.note_failure(job, RejectedExecutionError)
         else:
             with pytest.raises(RejectedExecutionError) as caught:
-                self.pool.submit(job)
+                self.way_in(job).submit(job)
             assert caught.value.reason == ("full" if self.policy == "abort" else "timeout")
 
-    @rule(burst=st.lists(st.booleans(), min_size=1, max_size=4))
-    def submit(self, burst):
+    @rule(burst=st.lists(st.booleans(), min_size=1, max_size=4), in_group=st.booleans())
+    def submit(self, burst, in_group):
         for job in map(Job, burst):
             self.jobs.append(job)
-            if self.closed:
+            job.group = self.group if in_group else None
+            if in_group and self.group.stopped:
+                with pytest.raises(CancelledError):
+                    self.group.real.submit(job)
+            elif self.closed:
                 with pytest.raises(RuntimeError, match="after shutdown"):
-                    self.pool.submit(job)
+                    self.way_in(job).submit(job)
             elif self.has_room():
                 self.accept(job)
             elif self.policy == "discard_oldest" and self.queued:
-                oldest = self.queued.pop(0)
-                self.accept(job)
-                assert drop_reason(oldest.future) == "discarded"
-                self.counts["dropped"] += 1
+                self.replace_oldest(job)
             else:
                 self.refuse(job)
 
@@ -125,6 +179,9 @@ class PoolMachine(RuleBasedStateMachine):
         job.released.set()
         job.assert_ran(PATIENCE)
         self.counts.update(completed=1, failed=job.raises)
+        assert job.saw_stop == (self.pool_stopped or bool(job.group and job.group.stopped))
+        if job.raises:
+            self.note_failure(job, KeyError)
         self.start_what_can_start()
 
     @precondition(lambda self: self.queued)
@@ -132,6 +189,17 @@ class PoolMachine(RuleBasedStateMachine):
     def cancel(self, position):
         assert self.queued.pop(position % len(self.queued)).future.cancel()
         self.counts["cancelled"] += 1
+
+    @rule()
+    def cancel_group(self):
+        self.group.real.cancel()
+        self.stop(self.group)
+
+    @precondition(lambda self: all(j.group is not self.group for j in self.running + self.queued))
+    @rule()
+    def replace_group(self):
+        assert Counter(self.group.leave()) == Counter(self.group.failures)
+        self.group = GroupModel(self.pool)
 
     @rule(workers=worker_counts, queue_size=queue_sizes)
     def resize(self, workers, queue_size):
@@ -144,9 +212,12 @@ class PoolMachine(RuleBasedStateMachine):
     def shutdown(self, cancel_futures):
         self.closed = True
         self.pool.shutdown(wait=False, cancel_futures=cancel_futures)
+        self.pool_stopped |= cancel_futures
         while cancel_futures and self.queued:
-            assert self.queued.pop().future.cancelled()
+            job = self.queued.pop()
+            assert job.future.cancelled()
             self.counts["cancelled"] += 1
+            self.note_failure(job, CancelledError)
 
     @invariant()
     def the_pool_agrees(self):
@@ -162,7 +233,11 @@ class PoolMachine(RuleBasedStateMachine):
         if self.pool is not None:
             self.pool.shutdown()
             assert_at_rest(self.pool)
-            assert all(job.runs == job.expected_runs + (job in self.queued) for job in self.jobs)
+            self.group.leave()
+            for job in self.jobs:
+                # A failure that was released just now may have stopped its group.
+                ran_late = job in self.queued and not (job.group and job.future.cancelled())
+                assert job.runs == job.expected_runs + ran_late
 
 
 @pytest.mark.parametrize("policy", POLICIES)

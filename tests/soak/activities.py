@@ -111,6 +111,58 @@ def map_items(scene, rng):
             entry.must_have_run = True
 
 
+def map_unordered(scene, rng):
+    entries = [scene.plan(rng, "unordered map") for _ in range(rng.randint(1, 100))]
+    unseen = {entry.result: entry for entry in entries}
+    options = {"buffersize": rng.choice([None, 1, 8]), "ordered": False, "return_exceptions": True}
+    with refusal_allowed(), contextlib.suppress(pyworkq.CancelledError):
+        for outcome in scene.pool.map(scene.run, entries, timeout=PATIENCE, **options):
+            if not means_not_run(outcome):
+                number = outcome.args[0].result if isinstance(outcome, Planned) else outcome
+                unseen.pop(number).must_have_run = True
+
+
+def in_a_group(scene, rng):
+    entries, raised, may_raise, cancels = [], [], rng.random() < 0.5, rng.random() < 0.2
+
+    def submit(rng, depth):
+        entries.append(entry := scene.plan(rng, "group", may_raise))
+        with refusal_allowed(entry):
+            entry.future = group.submit(run, entry, rng.random(), depth)
+
+    def run(entry, seed, depth):
+        with contextlib.suppress(pyworkq.CancelledError):
+            for number in range(2 * (depth > 0)):
+                submit(random.Random(seed + number), depth - 1)
+        return scene.run(entry)
+
+    try:
+        with scene.pool.group() as group:
+            for _ in range(rng.randint(1, 20)):
+                submit(rng, rng.choice([0, 0, 1, 3]))
+            if cancels:
+                group.cancel()
+    except ExceptionGroup as together:
+        raised = together.exceptions
+    assert all(entry.future.done() for entry in entries if entry.future), "it did not wait"
+    failed = Counter(each.args[0] for each in raised if isinstance(each, Planned))
+    assert failed == Counter(entry for entry in entries if entry.raises and entry.runs)
+    for error in raised:
+        assert isinstance(error, Planned | pyworkq.CancelledError) or means_not_run(error), error
+    if not raised and not cancels:  # only cancel_others may have left a gap
+        assert all(entry.runs or entry.future.cancelled() for entry in entries if entry.future)
+
+
+def nested_groups(scene, rng):
+    def open_group(entry, seed):
+        in_a_group(scene, random.Random(seed))
+        return scene.run(entry)
+
+    entry = scene.plan(rng, "opens a group")
+    if future := scene.enter(rng, entry, scene.pool.submit, open_group, entry, rng.random()):
+        await_end(future)
+
+
 def await_from_asyncio(scene, rng):
     async def await_one(entry, cancels):
         call = asyncio.ensure_future(scene.pool.run(scene.run, entry))
@@ -222,6 +274,9 @@ ACTIVITIES = [
     chain_callbacks,
     execute,
     map_items,
+    map_unordered,
+    in_a_group,
+    nested_groups,
     await_from_asyncio,
     pass_through_a_queue,
     race_for_tickets,

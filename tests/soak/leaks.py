@@ -21,7 +21,7 @@ from pathlib import Path
 import pyworkq
 from pyworkq import RejectedExecutionError, ThreadPoolExecutor
 
-from ..support import PATIENCE
+from ..support import PATIENCE, wait_until
 from .tally import natives
 
 BATCH = 1000
@@ -85,6 +85,27 @@ def exception_path():
             batch()
             if number % 20 == 0:
                 gc.collect()  # a free-threaded collector lets megabytes of cycles gather first
+
+
+def group_path():
+    def in_a_task():
+        with contextlib.suppress(ExceptionGroup), pool.group() as inner:
+            inner.submit(work, token)
+            inner.submit(work, token, keyword=token)
+        return pool.submit(work, token).result()
+
+    def batch():
+        for _ in range(BATCH // 2):
+            group.execute(work, token)
+        assert sum(1 for _ in group.map(work, [token] * (BATCH // 2), ordered=False)) == BATCH // 2
+        assert pool.submit(in_a_task).result() is token
+        wait_until(lambda: bounded.stats().accepted == bounded.stats().completed)
+
+    bounded = ThreadPoolExecutor(2, queue_size=64, policy="block")
+    with ThreadPoolExecutor(1) as pool, bounded, bounded.group() as group:
+        while True:
+            yield
+            batch()
 
 
 def cancel_path():
@@ -179,6 +200,7 @@ def queue_path():
 PATHS = {
     "result": result_path,
     "exception": exception_path,
+    "group": group_path,
     "cancel": cancel_path,
     "refusal": refusal_path,
     "native": native_path,

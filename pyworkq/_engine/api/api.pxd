@@ -10,6 +10,13 @@ cdef class ExecutorBase:
     cpdef _submit_indirectly(self, caller, fn, args, kwargs)
 
 
+cdef class GroupCaller:
+    cdef readonly TaskSet tasks
+    cdef Overseer overseer
+    cdef public bint in_context  # its tasks run in a copy of its context, as other callers' do
+    cdef offer(self, ExecutorBase executor, policy, FutureBase future)
+
+
 cdef struct Waiters:  # on one side of a queue
     pwq_search search
     pwq_spin spin

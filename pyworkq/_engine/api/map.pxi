@@ -1,4 +1,4 @@
-# Executor.map(): one task for each item, and the results in order.
+# Executor.map(): one task for each item, and the results in order or as they come.
 
 cdef enum:
     SUBMITS_BETWEEN_SWITCHES = 256
@@ -6,13 +6,26 @@ cdef enum:
 
 @cython.final
 @cython.internal
+cdef class Tripwire:
+    """A done callback that notes a failure."""
+
+    cdef pwq_atomic_u32 tripped
+
+    def __call__(self, future):
+        if not future.cancelled() and future.exception() is not None:
+            pwq_store_u32(&self.tripped, 1)
+
+
+@cython.final
+@cython.internal
 cdef class MapSource:
-    """Submits the calls of one map(), through the executor's `submit` if that is overridden."""
+    """Submits the calls of one map(), through `override` unless that is the executor's own way."""
 
     cdef ExecutorBase executor
-    cdef object fn, override
+    cdef object fn, override, watch
     cdef object items  # of arguments if `single`, otherwise of tuples of them
     cdef bint single
+    cdef Tripwire tripwire
     cdef list errors  # what ended the refills, to be raised after the results before it
 
     cdef submit(self, item):
@@ -25,10 +38,19 @@ cdef class MapSource:
             self.executor, SUBMITTED, self.fn, items_of(item), PyTuple_GET_SIZE(item), None
         )
 
+    cdef inline bint has_tripped(self) noexcept:
+        return self.tripwire is not None and pwq_load_u32(&self.tripwire.tripped) != 0
+
     cdef bint feed(self, list futures, Py_ssize_t count) except -1:
-        """Add up to `count` futures, or all for -1. Returns False at the end of the items."""
+        """Add up to `count` futures, or all for -1. Returns False if there will be no more."""
         for item in self.items:
             futures.append(self.submit(item))
+            if self.watch is not None:
+                self.watch(futures[-1])
+            if self.tripwire is not None:
+                futures[-1].add_done_callback(self.tripwire)
+                if self.has_tripped():
+                    break
             count -= 1
             if count == 0:
                 return True
@@ -38,7 +60,7 @@ cdef class MapSource:
 
     cdef int refill(self, list futures) except -1:
         try:
-            if self.items is None or self.feed(futures, 1):
+            if self.items is None or (not self.has_tripped() and self.feed(futures, 1)):
                 return 0
         except Exception as error:
             self.errors = [error]
@@ -46,30 +68,33 @@ cdef class MapSource:
         return 0
 
 
-def map_tasks(ExecutorBase executor not None, fn, tuple iterables, timeout, buffersize, refusal):
-    cdef uint64_t deadline = deadline_after(timeout)
-    cdef list futures = []
-    cdef MapSource source = MapSource.__new__(MapSource)
-    source.executor, source.fn, source.single = executor, fn, len(iterables) == 1
-    source.items = iter(iterables[0]) if source.single else zip(*iterables)
-    submit, plain = executor.submit, our_submit.__get__(executor)
-    if type(submit) is not type(plain) or submit != plain:  # a proxy equals what it wraps
-        source.override = submit
-    try:
-        more = source.feed(futures, -1 if buffersize is None else min(buffersize, sys.maxsize))
-    except refusal:
-        cancel_all(futures)  # nobody can get their results
-        raise
-    return results_in_order(futures, source if more else None, deadline)
+cdef inline await_result(future, uint64_t deadline, bint returns_errors):
+    if type(future) is not future_type or stdlib_future_is_patched():
+        timeout = () if deadline == PWQ_FOREVER else (
+            (<double>deadline - <double>pwq_os_now()) / PWQ_SECOND,
+        )
+        error = future.exception(*timeout) if returns_errors else None
+        return future.result(*timeout) if error is None else error
+    if not pwq_task_done(&(<FutureBase>future).task):
+        await_or_raise(<FutureBase>future, deadline)
+    if returns_errors and phase_of(future) == PWQ_FINISHED and (<FutureBase>future).failed:
+        return (<FutureBase>future).outcome
+    return result_of(<FutureBase>future)
 
 
-def results_in_order(list due, MapSource source, uint64_t deadline):
+cdef int cancel_all(list futures) except -1:
+    for future in futures:
+        future.cancel()
+    return 0
+
+
+def results_in_order(list due, MapSource source, uint64_t deadline, bint returns_errors):
     # `due` is a stack, so that nothing keeps a result that has been yielded.
     cdef list later = []
     due.reverse()
     try:
         while due:
-            yield next_result(due, later, source, deadline)
+            yield next_result(due, later, source, deadline, returns_errors)
             if not due:
                 due, later = later, due
                 due.reverse()
@@ -80,25 +105,107 @@ def results_in_order(list due, MapSource source, uint64_t deadline):
         due = later = source = None
 
 
-cdef inline next_result(list due, list later, MapSource source, uint64_t deadline):
-    result = await_result(due[-1], deadline)
+cdef inline next_result(
+    list due, list later, MapSource source, uint64_t deadline, bint returns_errors
+):
+    result = await_result(due[-1], deadline, returns_errors)
     due.pop()
     if source is not None:
         source.refill(later)  # only now, so that a buffer which fits the room is never refused
     return result
 
 
-cdef inline await_result(future, uint64_t deadline):
-    if type(future) is not future_type or stdlib_future_is_patched():
-        if deadline == PWQ_FOREVER:
-            return future.result()
-        return future.result((<double>deadline - <double>pwq_os_now()) / PWQ_SECOND)
-    if not pwq_task_done(&(<FutureBase>future).task):
-        await_or_raise(<FutureBase>future, deadline)
-    return result_of(<FutureBase>future)
+@cython.final
+@cython.internal
+cdef class Arrivals:
+    """The futures of an unordered map, in the order in which they end."""
+
+    cdef Waiter waiter
+    cdef list due  # a stack of those that have ended
+    cdef list fresh  # just submitted
+    cdef dict foreign  # by the future of ours that ends with each
+
+    def __cinit__(self):
+        self.waiter, self.due, self.fresh, self.foreign = Waiter(), [], [], {}
+
+    cdef int expect(self, list futures) except -1:
+        """Empties the list."""
+        for future in futures:
+            # A policy may return one future for several items.
+            if type(future) is not future_type or future in self.waiter.pending:
+                original, future = future, future_type()
+                self.foreign[future] = original
+                original.add_done_callback(functools.partial(end_stand_in, future))
+            if not self.waiter.follow(<FutureBase>future):
+                self.waiter.pending.add(future)
+                self.waiter.add(<FutureBase>future)
+        futures.clear()
+        return 0
+
+    cdef next_result(self, MapSource source, uint64_t deadline, bint returns_errors):
+        if not self.due:
+            self.due = self.waiter.take(deadline)
+            if not self.due:
+                raise TimeoutError()
+            self.due.reverse()
+        future = self.due.pop()
+        if self.foreign:
+            future = self.foreign.pop(future, future)
+        result = await_result(future, PWQ_FOREVER, returns_errors)
+        if source is not None:
+            source.refill(self.fresh)
+            self.expect(self.fresh)
+        return result
+
+    cdef int cancel(self) except -1:
+        futures = [self.foreign.get(each, each) for each in self.waiter.pending]
+        self.waiter.leave()
+        return cancel_all(futures + self.fresh)
 
 
-cdef int cancel_all(list futures) except -1:
-    for future in futures:
-        future.cancel()
-    return 0
+def end_stand_in(FutureBase stand_in not None, _original):
+    finish_unstarted(stand_in, None, False)
+
+
+def results_as_they_come(
+    Arrivals arrivals not None, MapSource source, uint64_t deadline, bint returns_errors
+):
+    try:
+        while arrivals.due or arrivals.waiter.pending:
+            yield arrivals.next_result(source, deadline, returns_errors)
+        if source is not None and source.errors:
+            raise source.errors.pop()
+    finally:
+        arrivals.cancel()
+        arrivals = source = None
+
+
+def map_tasks(
+    ExecutorBase executor not None, submit, fn, tuple iterables not None, timeout, buffersize,
+    bint returns_errors, refusal, bint ordered=True, watch=None,
+):
+    """Submit the first calls, and return the iterator. `watch` is called with each future."""
+    if buffersize is not None and not isinstance(buffersize, int):
+        raise TypeError("buffersize must be an integer or None")
+    if buffersize is not None and buffersize < 1:
+        raise ValueError("buffersize must be None or > 0")
+    cdef uint64_t deadline = deadline_after(timeout)
+    cdef list futures = []
+    cdef MapSource source = MapSource.__new__(MapSource)
+    source.executor, source.fn, source.single = executor, fn, len(iterables) == 1
+    source.items, source.watch = iter(iterables[0]) if source.single else zip(*iterables), watch
+    plain = our_submit.__get__(executor)
+    if type(submit) is not type(plain) or submit != plain:  # a proxy equals what it wraps
+        source.override = submit
+    if executor._pyworkq_pool is not None and executor._pyworkq_pool.blocks and not returns_errors:
+        source.tripwire = Tripwire()  # or the error would wait until all the input had been run
+    try:
+        more = source.feed(futures, -1 if buffersize is None else min(buffersize, sys.maxsize))
+    except refusal:
+        cancel_all(futures)  # nobody can get their results
+        raise
+    if ordered:
+        return results_in_order(futures, source if more else None, deadline, returns_errors)
+    cdef Arrivals arrivals = Arrivals()
+    arrivals.expect(futures)
+    return results_as_they_come(arrivals, source if more else None, deadline, returns_errors)

@@ -53,8 +53,16 @@ cdef tuple unpack_call(PyObject **arguments, Py_ssize_t positional, keywords):
     return tuple_of(arguments, positional), kwargs
 
 
+cdef inline bint runs_in_context(Pool pool, caller) noexcept:
+    if pool.copy_context or caller is None:
+        return pool.copy_context
+    return not isinstance(caller, GroupCaller) or (<GroupCaller>caller).in_context
+
+
 cdef inline offer(ExecutorBase executor, policy, caller, FutureBase future):
     """Return the future for submit to return: this one or, if there is no room, the policy's."""
+    if caller is not None and isinstance(caller, GroupCaller):
+        return (<GroupCaller>caller).offer(executor, policy, future)
     if admit(executor._pyworkq_pool, future):
         return future
     if caller is None:
@@ -68,7 +76,7 @@ def offer_call(ExecutorBase executor not None, policy, caller, fn, tuple args, d
     if pool.adapts_tasks:
         fn, args, kwargs = pool.adapt(handle, fn, args, kwargs)
     values, keywords = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, None)
-    cdef bint in_context = pool.copy_context or caller is not None
+    cdef bint in_context = runs_in_context(pool, caller)
     future = create_task(handle, in_context, fn, items_of(values), len(args), keywords)
     return offer(executor, policy, caller, future)
 
@@ -86,7 +94,7 @@ cdef inline submit_call(
     pool = executor._pyworkq_pool
     if pool is None or pool.adapts_tasks or stdlib_submit_is_wrapped():
         return submit_unpacked(executor, caller, fn, unpack_call(arguments, positional, keywords))
-    cdef bint in_context = pool.copy_context or caller is not None
+    cdef bint in_context = runs_in_context(pool, caller)
     future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
     future.origin = origin
     return offer(executor, executor._pyworkq_policy, caller, future)

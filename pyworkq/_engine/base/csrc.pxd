@@ -96,6 +96,7 @@ cdef extern from "pool/pool.h" nogil:
     cbool pwq_pool_closed(pwq_pool *pool)
     cbool pwq_pool_terminated(pwq_pool *pool)
     pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    pwq_status pwq_pool_overfill(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
     pwq_status pwq_pool_replace_oldest(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_task **evicted, cbool *claimed)
     pwq_status pwq_pool_line_up(
@@ -132,6 +133,11 @@ cdef extern from "pool/worker.h" nogil:
     void pwq_worker_stop_searching(pwq_worker *worker)
     void pwq_worker_enter_user_code(pwq_worker *worker)
     void pwq_worker_leave_user_code(pwq_worker *worker)
+    ctypedef struct pwq_nested:
+        cbool has_reference
+    pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested)
+    void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, cbool failed)
+    pwq_task *pwq_worker_current(pwq_worker *worker)
     cbool pwq_worker_let_go(pwq_worker *worker)
     pwq_task *pwq_worker_borrow(pwq_worker *worker)
     cbool pwq_worker_give_back(pwq_worker *worker, pwq_task *task)

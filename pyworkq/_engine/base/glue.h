@@ -18,6 +18,16 @@ static _Thread_local PyObject *this_threads_worker;
 /* The caller for which this thread is running a user's code, borrowed, or NULL. */
 static _Thread_local PyObject *this_threads_caller;
 
+/* The innermost task that this thread runs inside other code, borrowed, and how many there are. */
+static _Thread_local PyObject *this_threads_nested_task;
+static _Thread_local uint32_t this_threads_depth;
+
+/* The exception that an `except` block is handling, or None. */
+static inline PyObject *handled_exception(void) {
+    PyObject *exception = PyErr_GetHandledException();
+    return exception ? exception : Py_NewRef(Py_None);
+}
+
 /* Never zero, and half the size of a thread's identity. */
 static inline uint32_t this_threads_number(void) {
     static pwq_atomic_u32 numbered;

@@ -33,6 +33,7 @@ cdef extern from "Python.h":
     PyObject *PyFunction_GET_CODE(object function)  # borrowed
     int Py_EnterRecursiveCall(const char *where) except -1
     void Py_LeaveRecursiveCall()
+    void PyErr_SetHandledException(object exception)
 
     object PyContext_CopyCurrent()
     int PyContext_Enter(PyObject *context)
@@ -47,6 +48,9 @@ cdef extern from "glue.h":
     const bint THREADS_TAKE_TURNS
     PyObject *this_threads_worker
     PyObject *this_threads_caller
+    PyObject *this_threads_nested_task
+    uint32_t this_threads_depth
+    object handled_exception()
     uint32_t this_threads_number()
     object take_over(PyObject *owned)
     object allocate(object kind, tuple no_arguments)

@@ -37,16 +37,23 @@ cdef bint owns(Pool pool, FutureBase future) except -1:
     return handle is not None and handle.pool is pool
 
 
-cdef FutureBase refused_future(Pool pool, Task task):
+cdef FutureBase refused_future(Pool pool, Task task, bint may_be_cancelled=False):
+    """A group may cancel its task at any time from just before it waits or runs."""
     future = <FutureBase?>task.future
     if (
         future is None
         or not owns(pool, future)
         or phase_of(future) != PWQ_PENDING
         or pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_WAITING)
-    ):
+    ) and not (may_be_cancelled and future is not None and phase_of(future) == PWQ_CANCELLED):
         raise ValueError("the task is not one that this pool has just refused")
     return future
+
+
+cdef int overfill(Pool pool, FutureBase future) except -1:
+    cdef pwq_hazards *mine = my_hazards()
+    Py_INCREF(future)
+    return check_admission(pool, future, pwq_pool_overfill(pool.shared, mine, &future.task))
 
 
 cdef bint replace_oldest(Pool pool, FutureBase future) except -1:

@@ -34,6 +34,7 @@ cdef FutureBase evict(Pool pool, pwq_exit exit, bint only_if_expired):
     while (task := pwq_pool_evict(pool.shared, mine, exit, only_if_expired, &claimed)) != NULL:
         future = receive_evicted(task, claimed)
         if future is not None:
+            pwq_task_change(&future.task, 0, 0, 0, EVICTED)
             return future
     return None
 

@@ -15,10 +15,12 @@ cdef class PoolHooks(PoolState):
 cdef class Pool(PoolHooks):
     cdef public bint copy_context, adapts_tasks, has_thread_factory
     cdef public bint reports_errors  # of every task, and not only of those from execute()
+    cdef public bint blocks  # its policy waits for room
     cdef public bint has_user_code  # so a thread cannot be started without the handle
     cdef readonly object executor  # a weak reference
     cdef set members  # each Worker, from its reservation to its exit
     cdef readonly set threads
+    cdef pwq_atomic_u64 stalls  # see stalls.pxi
     # A critical section guards these three.
     cdef object weak_handle, current_sizing
     cdef pwq_limits limits
@@ -32,7 +34,11 @@ cdef class Worker(ThreadState):
     cdef uint32_t generation
     cdef unsigned long starter
     cdef Pool pool
-    cdef object thread  # guarded by a critical section
+    cdef object first_context  # a copy of its context variables as the initializer left them
+    # A critical section guards these. Only the worker's own thread writes the last two.
+    cdef object thread
+    cdef tuple nested  # the tasks that it runs inside its current one, outermost first
+    cdef pwq_task *stalled_on
 
 
 cdef bint admit(Pool pool, FutureBase future) except -1

@@ -146,13 +146,35 @@ cdef class Pool(PoolHooks):
 
     def wait_for_room(self, Task task not None, timeout):
         """Admit a refused task in its turn. Returns None, or the reason for giving up."""
-        return wait_for_room(self, refused_future(self, task), deadline_after(timeout))
+        return wait_for_room(self, refused_future(self, task, True), deadline_after(timeout))
 
     def run_here(self, Task task not None):
         """Run a refused task on this thread."""
-        future = refused_future(self, task)
-        pwq_add_u64(&self.shared.caller_ran, 1)
-        run_here(future)
+        run_here(self, refused_future(self, task, True))
+
+    @property
+    def is_own_worker(self):
+        """Whether this thread is one of the pool's workers."""
+        return is_own_worker(self)
+
+    @property
+    def may_nest(self):
+        """Whether it is, and is not yet deep in tasks that run inside one another."""
+        return may_nest_by_choice(self)
+
+    def run_nested(self, Task task not None):
+        """As run_here, but apart from the task around it. Only if `may_nest`."""
+        if not may_nest_by_choice(self):
+            raise RuntimeError("this thread cannot nest a task")
+        run_apart(<Worker>this_threads_worker, refused_future(self, task, True), False)
+
+    def overfill(self, Task task not None):
+        """Admit a refused task although there is no room."""
+        overfill(self, refused_future(self, task))
+
+    def request_stop(self):
+        """Make stop_requested() true in every task, from now on."""
+        pwq_store_u32(&self.stopping, 1)
 
     # Ways out, other than through a worker.
 
@@ -190,6 +212,7 @@ cdef int start_afresh(Pool pool) except -1:
     pool.shared = create_shared(&pool.limits, pool.shared.backlog.timeout)
     if closed:
         pwq_pool_close(pool.shared)
+    pwq_store_u64(&pool.stalls, 0)
     pool.members.clear()
     pool.threads.clear()
     return 0

@@ -1,6 +1,6 @@
 # A worker's life, from its reservation to its exit.
 
-WorkerView = collections.namedtuple("WorkerView", "thread task running_for waiting_on")
+WorkerView = collections.namedtuple("WorkerView", "thread task running_for waiting_on nested")
 
 
 @cython.final
@@ -9,6 +9,9 @@ cdef class Worker(ThreadState):
 
     Whichever is first wins, so a start that fails halfway leaves neither a gap nor an extra worker.
     """
+
+    def __cinit__(self):
+        self.nested = ()
 
     def __init__(self):
         raise TypeError("only a pool makes its workers")
@@ -47,6 +50,10 @@ cdef class Worker(ThreadState):
                 return fail_stranded(self.pool, MemoryError())
             pwq_worker_init(&self.state, self.pool.shared, mine)
             self.state.lock_is_exclusive = THREADS_TAKE_TURNS
+            try:
+                self.first_context = PyContext_CopyCurrent()
+            except MemoryError:
+                pass  # it will leave nested tasks to other workers
             while self.generation == fork_generation:
                 try:
                     return serve_pool(self)
@@ -59,15 +66,21 @@ cdef class Worker(ThreadState):
                 self.pool.threads.discard(self.thread)
             collect_finished(self.pool)
 
+    cdef PyObject *current_task(self) noexcept:
+        cdef pwq_task *task = pwq_worker_current(&self.state)
+        return NULL if task == NULL else future_around(task)
 
-cdef void report_worker_error() noexcept:
-    stdlib_logger.critical("Exception in worker", exc_info=True)
+    cdef bint run_queued(self, FutureBase future) except -1:
+        return can_run(self, future) and run_awaited(self, future)
+
+    cdef int wait_for_home(self, pwq_task *task, awaited, pwq_spin *spin) except -1:
+        return wait_for_own_pool(self, task, awaited, spin)
 
 
 cdef view_of(Worker worker):
     cdef FutureBase current = None
     with cython.critical_section(worker):
-        thread, waiting_on = worker.thread, worker.waiting_on
+        thread, waiting_on, inside = worker.thread, worker.waiting_on, worker.nested
         running_for = pwq_stopwatch_read(&worker.state.stopwatch)
         task = pwq_worker_borrow(&worker.state)
         if task != NULL:
@@ -78,6 +91,7 @@ cdef view_of(Worker worker):
         waiting_on = tuple((<set>waiting_on).copy())
     else:
         waiting_on = () if waiting_on is None else (waiting_on,)
+    nested = tuple(filter(None, [describe(each) for each in inside if each.running()]))
     if current is None or phase_of(current) != PWQ_RUNNING:
-        return WorkerView(thread, None, 0.0, waiting_on)
-    return WorkerView(thread, describe(current), running_for / 1e9, waiting_on)
+        return WorkerView(thread, None, 0.0, waiting_on, nested)
+    return WorkerView(thread, describe(current), running_for / 1e9, waiting_on, nested)

@@ -45,6 +45,8 @@ cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_c
     outcome = make_call(future, &failed)
     if not PyFunction_Check(future.fn):
         run_due_finalizers()
+    if failed:
+        forewarn_on_worker(future, outcome)
     if worker.generation == fork_generation:
         pwq_worker_complete(&worker.state, failed)
     # Asked first: a caller that takes the result at once and submits again needs no new thread.
@@ -59,6 +61,17 @@ cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_c
         return report_and_announce(future, outcome, failed, before)
     outcome = None
     return forget_on_worker(worker, future, in_user_code)
+
+
+cdef void report_worker_error() noexcept:
+    stdlib_logger.critical("Exception in worker", exc_info=True)
+
+
+cdef void forewarn_on_worker(FutureBase future, error) noexcept:
+    try:
+        forewarn_group(future, error)
+    except BaseException:  # from the callback of a task that was cancelled
+        report_worker_error()
 
 
 cdef void finish_through_patch(FutureBase future, outcome, bint failed) noexcept:
@@ -120,6 +133,7 @@ cdef int fail_native(Worker worker, pwq_task *task) except -1:
     future = <FutureBase>future_around(task)
     error = take_error(task.native)
     (<NativeCall>future.context).release()  # before anyone can see the error
+    forewarn_on_worker(future, error)
     pwq_worker_complete(&worker.state, True)
     cdef uint32_t before = record_finish(future, error, True)
     let_go(worker, future)
@@ -154,15 +168,4 @@ cdef int handle_step(Worker worker, pwq_step step, pwq_task *task) except -1:
             drop_task(worker.pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
     finally:
         pwq_worker_leave_user_code(&worker.state)
-    return 0
-
-
-cdef int run_here(FutureBase future) except -1:
-    cdef bint failed
-    if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_RUNNING) & PWQ_PHASE:
-        return 0
-    outcome = make_call(future, &failed)
-    report_and_announce(future, outcome, failed, record_finish(future, outcome, failed))
-    if failed and isinstance(outcome, KeyboardInterrupt):
-        raise outcome  # Ctrl-C is meant for the caller
     return 0

@@ -76,6 +76,8 @@ cdef int remove_waiter(FutureBase future, waiter) except -1:
 
 
 cdef int run_callback(FutureBase future, callback) except -1:
+    if type(callback) is Overseer:  # even at the recursion limit, or its group would never end
+        return (<Overseer>callback).task_ended(future)
     try:
         # A chain of callbacks written in C would otherwise overflow the stack unchecked.
         Py_EnterRecursiveCall(" in a chain of done callbacks")
@@ -95,6 +97,9 @@ cdef int run_callbacks(FutureBase future) except -1:
         future.callbacks = None
     if type(callbacks) is not list:
         return 0 if callbacks is None else run_callback(future, callbacks)
+    if callbacks and type((<list>callbacks)[0]) is Overseer:
+        # Last, so that its group waits for the others, and takes what they submit.
+        (<list>callbacks).append((<list>callbacks).pop(0))
     interruption = None
     for callback in <list>callbacks:
         try:

@@ -6,6 +6,11 @@ cdef enum:
     NOTIFIED = LOCKED << 2  # cancelled, and set_running_or_notify_cancel has seen it
     NOT_YET_NOTIFIED = LOCKED << 3  # cancelled by assigning `_state`: no waiter hears yet
     REJECTED = LOCKED << 4  # counted as a rejection
+    STOP_REQUESTED = LOCKED << 5
+    OVERSEEN = LOCKED << 6  # its first callback is its group's Overseer
+    EVICTED = LOCKED << 7  # its pool has taken it out of the queue
+    RUNS_IN_CALLER = LOCKED << 8  # and that is no worker of its pool
+    NUDGED = LOCKED << 9  # a worker that waits for it should look for a deadlock
 
 cdef enum:
     INLINE_ARGUMENTS = 3
@@ -20,6 +25,7 @@ cdef enum:
 cdef class PoolState:
     # Owns the C pool.
     cdef pwq_pool *shared
+    cdef pwq_atomic_u32 stopping  # no result of its running tasks is wanted
 
 
 cdef class PoolHandle:
@@ -32,6 +38,10 @@ cdef class PoolHandle:
 cdef class ThreadState:
     cdef PoolState home
     cdef object waiting_on  # a future or a set of them; guarded by a critical section
+    # For the thread itself. The pool's Worker implements them.
+    cdef PyObject *current_task(self) noexcept  # borrowed, or NULL
+    cdef bint run_queued(self, FutureBase future) except -1  # False if it is not queued at home
+    cdef int wait_for_home(self, pwq_task *task, awaited, pwq_spin *spin) except -1
 
 
 cdef class NativeCall:
@@ -70,6 +80,61 @@ cdef class Task:
     cdef readonly object fn, args, kwargs, future
 
 
+@cython.final
+cdef class Waiter:
+    cdef pwq_task signal  # DONE while there may be something to take
+    cdef list ended
+    cdef bint missed_one  # for lack of memory
+    cdef uint32_t generation
+    cdef PoolState pacing  # the pool of the last task to end, if it was holding workers back
+    # The waiting thread's own.
+    cdef set pending
+    cdef PoolState home  # the pool of that thread, if it is a worker
+    cdef dict at_home  # as keys, in order: those of `pending` that need a worker of `home`
+    cdef list maybe_queued  # a stack of some of those
+    cdef int follow(self, FutureBase future) except -1
+    cdef int unfollow(self, FutureBase future) except -1
+    cdef int add(self, FutureBase future) except -1
+    cdef list take(self, uint64_t deadline)
+    cdef bint depends_on_home(self) except -1
+    cdef FutureBase first_queued(self)
+    cdef int leave(self) except -1
+
+
+@cython.final
+cdef class TaskSet:
+    cdef pwq_task signal  # DONE at the end or, if it has a helper, at any change
+    cdef pwq_atomic_u32 is_stopped
+    cdef uint32_t generation
+    cdef FutureBase owner  # the task that runs the block; for that thread alone
+    # A critical section guards the rest.
+    cdef Py_ssize_t unfinished
+    cdef dict shown, failures
+    cdef bint is_open, is_left, has_helper, stopped_for_owner
+    cdef object wake
+    cdef int check_process(self) except -1
+    cpdef int count_in(self) except -1
+    cpdef int count_out(self, future) except -1
+    cpdef int show(self, future) except -1
+    cdef list snapshot(self)
+    cdef bint is_first_to_stop(self) noexcept
+    cpdef int stop(self) except -1
+    cdef list stop_for_owner(self)
+    cpdef int fail(self, error) except -1
+    cpdef bint leave(self, wake=*) except -1
+    cdef int wait(self, PoolState pool) except -1
+    cdef bint help_with(self, list futures) except -1
+
+
+@cython.final
+cdef class Overseer:
+    cdef TaskSet tasks
+    cdef bint forgives
+    cdef int task_ended(self, future) except -1
+    cdef int oversee(self, FutureBase future) except -1
+    cdef int adopt(self, future) except -1
+
+
 cdef type future_type
 
 cdef PyObject *future_around(pwq_task *task) noexcept
@@ -93,6 +158,8 @@ cdef bint cancel_future(FutureBase future) except -1
 cdef PoolState pacing_pool_of(FutureBase future)
 cdef PoolState this_workers_pacing_pool()
 cdef int give_way(PoolState pool, uint64_t deadline) except -1
+cdef int forewarn_group(FutureBase future, error) except -1
+cdef note_waiting_on(ThreadState thread, awaited)
 cdef result_of(FutureBase future)
 cdef int await_or_raise(FutureBase future, uint64_t deadline) except -1
 cdef bint stdlib_future_is_patched() except -1

@@ -26,7 +26,14 @@ cdef class PoolHandle:
 
 
 cdef class ThreadState:
-    pass
+    cdef PyObject *current_task(self) noexcept:
+        return NULL
+
+    cdef bint run_queued(self, FutureBase future) except -1:
+        raise NotImplementedError
+
+    cdef int wait_for_home(self, pwq_task *task, awaited, pwq_spin *spin) except -1:
+        raise NotImplementedError
 
 
 cdef inline PyObject *future_around(pwq_task *task) noexcept:

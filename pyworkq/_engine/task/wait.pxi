@@ -17,7 +17,7 @@ cdef inline bint ends_the_wait(FutureBase future, bint only_failure) except -1:
     return phase & PWQ_DONE != 0
 
 
-cdef int await_first(set futures, bint only_failure, uint64_t deadline) except -1:
+cdef int await_first(futures, bint only_failure, uint64_t deadline) except -1:
     """Wait until one future ends or, with `only_failure`, until one fails or all have ended."""
     for future in futures:
         if ends_the_wait(<FutureBase>future, only_failure):
@@ -54,14 +54,16 @@ def wait(fs, timeout=None, return_when="ALL_COMPLETED"):
 
     cdef uint64_t deadline = deadline_after(timeout)
     if return_when == "ALL_COMPLETED":
-        # Last first: tasks end roughly in order, so this usually sleeps once.
-        for future in reversed(in_order):
+        # Last first: tasks end roughly in order, so this usually sleeps once. But a worker may
+        # have to run them itself.
+        for future in (reversed(in_order) if this_threads_worker == NULL else in_order):
             if not await_future(<FutureBase>future, deadline):
                 break
         else:
             return stdlib_base.DoneAndNotDoneFutures(futures, done)
     elif return_when in ("FIRST_COMPLETED", "FIRST_EXCEPTION"):
-        await_first(futures, return_when == "FIRST_EXCEPTION", deadline)
+        awaited = futures if this_threads_worker == NULL else dict.fromkeys(in_order)
+        await_first(awaited, return_when == "FIRST_EXCEPTION", deadline)
     else:
         return stdlib_base.wait(futures, timeout, return_when)
 

@@ -4,33 +4,31 @@ cdef pwq_spin waiter_spin
 
 
 @cython.final
-@cython.internal
 cdef class Waiter:
     """A waiter that gathers futures as they end."""
-
-    cdef pwq_task signal  # DONE while there may be something to take
-    cdef list ended
-    cdef bint missed_one  # for lack of memory
-    cdef set pending  # the waiting thread's own
-    cdef uint32_t generation
-    cdef PoolState pacing  # the pool of the last task to end, if it was holding workers back
 
     def __cinit__(self):
         self.ended = []
         self.pending = set()
         self.generation = fork_generation
+        if this_threads_worker != NULL:
+            self.home, self.at_home = this_threads_pool(), {}
 
     cdef int follow(self, FutureBase future) except -1:
         """Returns False if the future has already ended."""
         if not pwq_task_done(&future.task):
             self.pending.add(future)
             if listen(future, WAITERS, self):
+                if self.home is not None and is_with_workers_of(future, self.home):
+                    self.at_home[future] = None
                 return True
             self.unfollow(future)
         return False
 
     cdef int unfollow(self, FutureBase future) except -1:
         self.pending.discard(future)
+        if self.home is not None:
+            self.at_home.pop(future, None)
         return remove_waiter(future, self)
 
     def add_result(self, FutureBase future not None):
@@ -59,7 +57,10 @@ cdef class Waiter:
             raise inherited_error()
         if not pwq_task_done(&self.signal):
             give_way(self.pacing, deadline)
-        while not taken and wait_for_end(&self.signal, self.pending, &waiter_spin, deadline):
+        while not taken and wait_for_end(
+            &self.signal, self.pending, &waiter_spin, deadline,
+            self if self.depends_on_home() else None,
+        ):
             told = []
             pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)
             with cython.critical_section(self):
@@ -72,7 +73,29 @@ cdef class Waiter:
                     taken.append(future)
         return taken
 
+    cdef bint depends_on_home(self) except -1:
+        """Whether this thread is a worker, and only those of its pool can end any of the tasks."""
+        home = this_threads_pool()
+        if home is None:
+            return False
+        if home is not self.home:  # an iterator has been passed to this thread
+            self.at_home = {each: None for each in self.pending if is_with_workers_of(each, home)}
+            self.home, self.maybe_queued = home, None
+        return len(self.at_home) == len(self.pending)
+
+    cdef FutureBase first_queued(self):
+        """From a copy, so that running them all in turn takes one pass and not one for each."""
+        for is_fresh in (False, True):
+            if is_fresh:
+                self.maybe_queued = list(reversed(self.at_home))
+            while self.maybe_queued:
+                future = <FutureBase>self.maybe_queued.pop()
+                if pwq_task_state(&future.task) & PWQ_QUEUED:
+                    return future
+        return None
+
     cdef int leave(self) except -1:
+        self.home = self.at_home = self.maybe_queued = None
         while self.pending:
             remove_waiter(<FutureBase>self.pending.pop(), self)
         return 0

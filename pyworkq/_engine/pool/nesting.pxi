@@ -1,0 +1,133 @@
+# Running a task on a thread that is in the middle of something else.
+
+cdef enum:
+    DEEPEST_NESTING = 200  # well within the smallest usual C stack
+    DEEPEST_BY_CHOICE = 16  # where the task can be queued instead
+
+
+cdef call_natively(FutureBase future, bint *failed):
+    """The very call that was queued: the helpers of a loop may have joined it."""
+    cdef pwq_native *native = future.task.native
+    call = <NativeCall>future.context
+    with nogil:
+        native.run(native)
+    failed[0] = pwq_native_failed(native)
+    call.release()
+    try:
+        return take_error(native) if failed[0] else call.result()
+    except MemoryError as error:
+        failed[0] = True
+        return error
+
+
+cdef call_nested(FutureBase future, bint *failed):
+    global this_threads_nested_task, this_threads_depth
+    cdef PyObject *outer = this_threads_nested_task
+    this_threads_nested_task = <PyObject *>future
+    this_threads_depth += 1
+    try:
+        if future.task.native != NULL:
+            return call_natively(future, failed)
+        return make_call(future, failed)
+    finally:
+        this_threads_nested_task = outer
+        this_threads_depth -= 1
+
+
+cdef int run_here(Pool pool, FutureBase future) except -1:
+    """Run a task that no pool holds."""
+    cdef bint failed
+    cdef uint32_t running = PWQ_RUNNING
+    if not is_own_worker(pool):
+        running |= RUNS_IN_CALLER
+    if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, running) & PWQ_PHASE:
+        return 0
+    pwq_add_u64(&pool.shared.caller_ran, 1)
+    outcome = call_nested(future, &failed)
+    try:
+        if failed:
+            forewarn_group(future, outcome)
+    finally:
+        report_and_announce(future, outcome, failed, record_finish(future, outcome, failed))
+    if failed and isinstance(outcome, KeyboardInterrupt):
+        raise outcome  # Ctrl-C is meant for the caller
+    return 0
+
+
+cdef int run_from_queue(Worker worker, FutureBase future) except -1:
+    """Returns False if another thread was first to take the task."""
+    cdef pwq_nested nested
+    cdef bint failed = True
+    cdef Pool pool = worker.pool
+    cdef pwq_step step = pwq_worker_take_nested(&worker.state, &future.task, &nested)
+    if nested.has_reference:
+        Py_DECREF(future)
+    if step == PWQ_STEP_WITHDRAWN:
+        return False
+    if step != PWQ_STEP_RUN:
+        drop_task(pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
+        return True
+    outcome = call_nested(future, &failed)
+    if failed:
+        forewarn_on_worker(future, outcome)
+    if worker.generation == fork_generation:
+        pwq_worker_complete_nested(&worker.state, &nested, failed)
+    cdef uint32_t before = 0
+    if is_patched("set_exception" if failed else "set_result"):
+        finish_through_patch(future, outcome, failed)
+    else:
+        before = record_finish(future, outcome, failed)
+    try:
+        report_and_announce(future, outcome, failed, before)
+    except BaseException:  # from a callback, and not meant for the task that waits
+        report_worker_error()
+    return True
+
+
+cdef int run_apart(Worker worker, FutureBase future, bint is_queued) except -1:
+    """Run a task as if the worker were between tasks: it sees nothing of the one around it."""
+    global this_threads_caller
+    cdef PyObject *caller = this_threads_caller
+    context, outer = worker.first_context.copy(), worker.nested
+    inner, handled = (*outer, future), handled_exception()
+    PyContext_Enter(<PyObject *>context)
+    PyErr_SetHandledException(None)
+    this_threads_caller = NULL
+    with cython.critical_section(worker):
+        worker.nested = inner
+    awaited = note_waiting_on(worker, None)
+    try:
+        return run_from_queue(worker, future) if is_queued else run_here(worker.pool, future)
+    finally:
+        note_waiting_on(worker, awaited)
+        with cython.critical_section(worker):
+            worker.nested = outer
+        this_threads_caller = caller
+        PyContext_Exit(<PyObject *>context)
+        PyErr_SetHandledException(handled)
+
+
+cdef bint can_run(Worker worker, FutureBase future) except -1:
+    return (
+        worker.first_context is not None  # or else it is still in the initializer
+        and worker.generation == fork_generation
+        and pwq_task_state(&future.task) & PWQ_QUEUED != 0
+        and owns(worker.pool, future)
+    )
+
+
+cdef bint run_awaited(Worker worker, FutureBase future) except -1:
+    if this_threads_depth >= DEEPEST_NESTING:
+        raise RecursionError(
+            f"tasks that wait for tasks of their own pool are nested {DEEPEST_NESTING} deep on one "
+            "worker; submit them to one group instead of waiting for each"
+        )
+    return run_apart(worker, future, True)
+
+
+cdef bint may_nest_by_choice(Pool pool) noexcept:
+    return (
+        is_own_worker(pool)
+        and (<Worker>this_threads_worker).first_context is not None
+        and this_threads_depth < DEEPEST_BY_CHOICE
+    )

@@ -1,0 +1,96 @@
+# Ending a certain deadlock: every worker waits, with no timeout, for tasks that need one of them.
+#
+# Such a worker is stalled. `pool.stalls` counts them in its low half, and its high half rises with
+# each change. So if it is the same before and after a look at the workers, the look was true of one
+# instant, and the CAS that checks this lets only one of them out to run a task.
+
+cdef uint64_t STALL_CHANGE = <uint64_t>1 << 32
+# Nobody announces that a resize has left only stalled workers.
+cdef uint64_t BETWEEN_LOOKS = 250 * PWQ_MILLISECOND
+
+
+cdef inline bint all_are_stalled(Pool pool, uint64_t stalls) noexcept:
+    return <uint32_t>stalls >= pwq_load_u32(&pool.shared.workers)
+
+
+cdef bint none_can_go_on(Pool pool, uint64_t stalls) except -1:
+    """A stalled worker may have what it waits for, and only not be awake yet."""
+    cdef uint32_t stuck = 0
+    cdef Worker worker
+    for worker in pool.members.copy():
+        with cython.critical_section(worker):
+            stuck += worker.stalled_on != NULL and not pwq_task_done(worker.stalled_on)
+    return stuck == <uint32_t>stalls and all_are_stalled(pool, stalls)
+
+
+cdef int nudge_others(Worker last) except -1:
+    cdef Worker worker
+    for worker in last.pool.members.copy():
+        with cython.critical_section(worker):
+            if worker is not last and worker.stalled_on != NULL:
+                pwq_task_change(worker.stalled_on, 0, 0, 0, NUDGED)
+    return 0
+
+
+cdef FutureBase queued_task_of(Worker worker, awaited):
+    if type(awaited) is TaskSet:  # one may have come from the line for room
+        for each in (<TaskSet>awaited).snapshot():
+            if isinstance(each, FutureBase) and can_run(worker, each):
+                return each
+    elif type(awaited) is Waiter:
+        awaited = (<Waiter>awaited).first_queued()
+    return awaited if isinstance(awaited, FutureBase) and can_run(worker, awaited) else None
+
+
+cdef FutureBase break_out(Worker worker, awaited, bint is_last):
+    """In a certain deadlock, count the worker out of the stalled, and return the task to run."""
+    cdef Pool pool = worker.pool
+    cdef uint64_t stalls
+    while all_are_stalled(pool, pwq_load_u64(&pool.stalls)):
+        grow_for(pool, None)
+        stalls = pwq_load_u64(&pool.stalls)
+        if not none_can_go_on(pool, stalls):
+            break
+        future = queued_task_of(worker, awaited)
+        if future is None:
+            if is_last:  # it waits for a running task, so the queued one is another's
+                nudge_others(worker)
+            break
+        if pwq_cas_u64(&pool.stalls, &stalls, stalls + STALL_CHANGE - 1):
+            return future
+    return None
+
+
+cdef inline void set_stalled_on(Worker worker, pwq_task *task) noexcept:
+    with cython.critical_section(worker):
+        worker.stalled_on = task
+
+
+cdef FutureBase stall(Worker worker, pwq_task *task, awaited, pwq_spin *spin):
+    """Wait until `task` is done, or else return a queued task that this worker must run."""
+    cdef FutureBase future = None
+    cdef bint is_last = True
+    set_stalled_on(worker, task)
+    pwq_add_u64(&worker.pool.stalls, STALL_CHANGE + 1)
+    try:
+        while not pwq_task_done(task) and (future := break_out(worker, awaited, is_last)) is None:
+            is_last = not wait_while(task, PWQ_DONE | NUDGED, 0, spin, pwq_os_now() + BETWEEN_LOOKS)
+            pwq_task_change(task, NUDGED, NUDGED, NUDGED, 0)
+            spin = NULL
+    finally:
+        if future is None and worker.generation == fork_generation:
+            pwq_add_u64(&worker.pool.stalls, STALL_CHANGE - 1)
+        set_stalled_on(worker, NULL)
+    return future
+
+
+cdef int wait_for_own_pool(Worker worker, pwq_task *task, awaited, pwq_spin *spin) except -1:
+    # A finalizer may wait in the middle of a stall.
+    while worker.stalled_on == NULL and worker.generation == fork_generation:
+        future = stall(worker, task, awaited, spin)
+        if future is None:
+            break
+        run_awaited(worker, future)
+        if pwq_task_done(task):
+            break
+    return wait_while(task, PWQ_DONE, 0, spin, PWQ_FOREVER)

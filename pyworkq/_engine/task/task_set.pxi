@@ -1,0 +1,231 @@
+# The unfinished tasks of a group, and its failures.
+#
+# A task is counted before it is offered to a pool, and counted out by its last callback. It is
+# shown, so that a stop can cancel it, only afterwards: a pool admits only a future that no other
+# thread has. Whoever shows a task then looks for a stop, and whoever stops then looks at the tasks.
+
+
+cdef inline key_of(future):
+    """Hashing it runs no user code."""
+    return future if type(future) is future_type else id(future)
+
+
+@cython.final
+cdef class TaskSet:
+    def __cinit__(self):
+        self.shown, self.failures = {}, {}
+        self.generation = fork_generation
+
+    @property
+    def stopped(self):
+        return pwq_load_u32(&self.is_stopped) != 0
+
+    cdef int check_process(self) except -1:
+        if self.generation != fork_generation:
+            raise inherited_error()
+        return 0
+
+    def open(self):
+        """Take tasks from now on, and stop if the task that calls this is asked to."""
+        self.check_process()
+        owner = running_task()
+        with cython.critical_section(self):
+            was_open, self.is_open = self.is_open, True
+        if was_open:
+            raise RuntimeError("a group can be entered only once")
+        if owner is not None:
+            self.owner = owner
+            open_groups[owner] = (*open_groups.get(owner, ()), self)
+            if is_unwanted(owner):
+                self.stop_for_owner()
+
+    def close(self):
+        """On the thread that opened it. Returns the failures, and whether the owner stopped it."""
+        owner, self.owner = self.owner, None
+        if owner is not None:
+            others = tuple([each for each in open_groups.pop(owner) if each is not self])
+            if others:
+                open_groups[owner] = others
+                if is_unwanted(owner):  # a request may have just missed them
+                    request_stop(owner)
+        self.check_process()
+        cdef dict failures = {}
+        with cython.critical_section(self):
+            failures, self.failures = self.failures, failures
+            stopped_for_owner = self.stopped_for_owner
+        return list(failures.values()), stopped_for_owner
+
+    # Tasks.
+
+    cpdef int count_in(self) except -1:
+        self.check_process()
+        if pwq_load_u32(&self.is_stopped):
+            raise CancelledError("the group has stopped")
+        with cython.critical_section(self):
+            if self.is_open and not (self.is_left and self.unfinished == 0):
+                self.unfinished += 1
+                return 0
+            is_open = self.is_open
+        if is_open:
+            raise RuntimeError("the group's block has ended, so it takes no more tasks")
+        raise RuntimeError("a group takes tasks only inside its `with` or `async with` block")
+
+    cpdef int count_out(self, future) except -1:
+        if self.generation != fork_generation:
+            return 0
+        key = key_of(future)
+        with cython.critical_section(self):
+            self.unfinished -= 1
+            _future = self.shown.pop(key, None)
+            is_over = self.is_left and self.unfinished == 0
+            is_news, wake = is_over or self.has_helper, self.wake
+        if is_news:
+            pwq_task_end(&self.signal, PWQ_DONE)
+        if is_over and wake is not None:
+            wake()
+        return 0
+
+    cpdef int show(self, future) except -1:
+        """For a future that has been counted in. One of ours may have been counted out since."""
+        if self.generation != fork_generation:
+            return 0
+        key = key_of(future)
+        with cython.critical_section(self):
+            if not (isinstance(future, FutureBase) and pwq_task_done(&(<FutureBase>future).task)):
+                self.shown[key] = future
+            is_news = self.has_helper
+        if is_news:
+            pwq_task_end(&self.signal, PWQ_DONE)
+        return call_off([future]) if pwq_load_u32(&self.is_stopped) else 0
+
+    cdef list snapshot(self):
+        """The tasks that have been shown, oldest first."""
+        cdef list futures = []
+        if self.generation == fork_generation:
+            with cython.critical_section(self):
+                futures.extend(self.shown.values())
+        return futures
+
+    # Stopping.
+
+    cdef bint is_first_to_stop(self) noexcept:
+        cdef uint32_t running = 0
+        return pwq_cas_u32(&self.is_stopped, &running, 1)
+
+    cpdef int stop(self) except -1:
+        self.is_first_to_stop()
+        return call_off(self.snapshot())
+
+    cdef list stop_for_owner(self):
+        """Returns the tasks to call off."""
+        if self.generation != fork_generation:
+            return []
+        with cython.critical_section(self):
+            is_first = self.is_first_to_stop()
+            self.stopped_for_owner |= is_first
+        return self.snapshot() if is_first else []
+
+    cpdef int fail(self, error) except -1:
+        """Keep the error, once however many tasks pass it on, and stop."""
+        if self.generation != fork_generation:
+            return 0
+        if isinstance(error, CancelledError) and pwq_load_u32(&self.is_stopped):
+            return 0  # an effect of the stop
+        try:
+            with cython.critical_section(self):
+                self.failures[id(error)] = error
+        finally:
+            if self.is_first_to_stop():
+                call_off(self.snapshot())
+        return 0
+
+    # Leaving.
+
+    cpdef bint leave(self, wake=None) except -1:
+        """End as soon as no task is left, and call `wake` then. Returns whether that is now."""
+        self.check_process()
+        with cython.critical_section(self):
+            self.is_left = True
+            _previous, self.wake = self.wake, wake
+            return self.unfinished == 0
+
+    cdef int wait(self, PoolState pool) except -1:
+        """Leave, and wait for the end. A worker of `pool` runs the queued tasks meanwhile."""
+        cdef list futures
+        cdef bint helps = (
+            this_threads_worker != NULL and (<ThreadState>this_threads_worker).home is pool
+        )
+        self.check_process()
+        with cython.critical_section(self):
+            self.has_helper = helps
+        while True:
+            pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)
+            if self.leave():
+                return 0
+            futures = self.snapshot() if helps else []
+            if helps and self.help_with(futures):
+                continue
+            futures = self.snapshot() if this_threads_worker != NULL else []
+            awaited = {each for each in futures if isinstance(each, FutureBase)}
+            stalls = helps and len(awaited) == len(futures) and all([
+                is_with_workers_of(each, pool) or each.done() for each in awaited
+            ])
+            futures = None
+            wait_for_end(&self.signal, awaited, NULL, PWQ_FOREVER, self if stalls else None)
+
+    cdef bint help_with(self, list futures) except -1:
+        """Returns whether it ran any."""
+        cdef bint ran = False
+        futures.reverse()
+        while futures:  # a stack, so that no finished task is kept
+            future = futures.pop()
+            if isinstance(future, FutureBase):
+                ran |= (<ThreadState>this_threads_worker).run_queued(<FutureBase>future)
+        return ran
+
+
+@cython.final
+cdef class Overseer:
+    """The done callback of a group's tasks. If it `forgives`, their exceptions fail no group."""
+
+    def __cinit__(self, TaskSet tasks not None, bint forgives):
+        self.tasks, self.forgives = tasks, forgives
+
+    def __call__(self, future):
+        self.task_ended(future)
+
+    cdef int task_ended(self, future) except -1:
+        cdef bint is_ours = isinstance(future, FutureBase)
+        try:
+            if phase_of(<FutureBase>future) == PWQ_CANCELLED if is_ours else future.cancelled():
+                # Who cancelled a foreign future cannot be told, and a gap must not be silent.
+                if not is_ours or pwq_task_state(&(<FutureBase>future).task) & EVICTED:
+                    self.tasks.fail(CancelledError("the pool cancelled a task of the group"))
+            elif not self.forgives:
+                error = exception_of(<FutureBase>future) if is_ours else future.exception()
+                if error is not None:
+                    self.tasks.fail(error)
+        finally:
+            self.tasks.count_out(future)
+        return 0
+
+    cdef int oversee(self, FutureBase future) except -1:
+        """For a new future, which no other thread has."""
+        self.tasks.count_in()
+        future.callbacks = self
+        share_reference(self)
+        pwq_task_change(&future.task, 0, 0, 0, OVERSEEN | PWQ_WATCHED)
+        return 0
+
+    cdef int adopt(self, future) except -1:
+        """For a future that someone else has made, while the caller is counted in."""
+        if isinstance(future, FutureBase) and overseer_of(<FutureBase>future) is self:
+            return 0
+        self.tasks.check_process()
+        with cython.critical_section(self.tasks):
+            self.tasks.unfinished += 1
+        try:
+            self.tasks.show(future)
+        finally:
+            future.add_done_callback(self)
+        return 0

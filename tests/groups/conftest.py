@@ -1,0 +1,1 @@
+from ..pool.conftest import line  # noqa: F401

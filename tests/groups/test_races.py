@@ -1,0 +1,65 @@
+"""A group's first failure against everything else. They bite hardest without a GIL."""
+
+import contextlib
+import threading
+
+import pytest
+
+from pyworkq import CancelledError, ThreadPoolExecutor
+
+from ..pool.helpers import assert_at_rest, race
+from ..support import FREE_THREADED, PATIENCE
+
+RIVALS = {
+    "submit": lambda pool, group, futures: None,
+    "cancel a future": lambda pool, group, futures: [each.cancel() for each in futures[::-1]],
+    "cancel the group": lambda pool, group, futures: group.cancel(),
+    "shutdown": lambda pool, group, futures: pool.shutdown(False, cancel_futures=True),
+    "drain": lambda pool, group, futures: pool.drain(0),
+}
+
+
+def one_race(rival, options):
+    def task(number):
+        ran.append(number)
+        if number == 0:
+            assert go.wait(PATIENCE)
+        if number % 10 == 0:
+            raise KeyError(number)
+
+    def produce(first):
+        with contextlib.suppress(CancelledError, RuntimeError):
+            for number in range(first, first + 30):
+                futures[number] = group.submit(task, number)
+
+    ran, futures, go, raised = [], {}, threading.Event(), ()
+    with ThreadPoolExecutor(3, **options) as pool:
+        try:
+            with pool.group() as group:
+                futures[0] = group.submit(task, 0)
+                race(
+                    go.set,
+                    lambda: produce(101),
+                    lambda: produce(201),
+                    lambda: rival(pool, group, list(futures.copy().values())),
+                )
+        except ExceptionGroup as together:
+            raised = together.exceptions
+        assert all(future.done() for future in futures.values())
+        ran_in_block = sorted(ran)
+    completed = [
+        number
+        for number, future in futures.items()
+        if not future.cancelled() and not isinstance(future.exception(), RuntimeError)
+    ]
+    assert ran_in_block == sorted(ran) == sorted(completed)
+    reported = [error.args[0] for error in raised if isinstance(error, KeyError)]
+    assert sorted(reported) == [number for number in sorted(ran) if number % 10 == 0]
+    assert_at_rest(pool)
+
+
+@pytest.mark.parametrize("policy", [None, "block", "caller_runs"])
+@pytest.mark.parametrize("rival", RIVALS)
+def test_each_task_ends_once_and_each_failure_is_raised_once(rival, policy):
+    for _ in range(200 if FREE_THREADED else 30):
+        one_race(RIVALS[rival], {"queue_size": 2, "policy": policy} if policy else {})
