@@ -9,6 +9,7 @@ and any other thread, so it is never done between reading a state and acting on 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.set cimport PySet_Discard
 from cpython.tuple cimport PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free

@@ -104,6 +104,14 @@ def test_a_stop_wakes_a_producer_that_waits_for_room(make_pool, gate, line):
     assert isinstance(blocked.exception(PATIENCE), CancelledError)
 
 
+def test_a_shutdown_under_a_waiting_producer_is_one_failure(make_pool, gate, line):
+    pool = make_pool(1, queue_size=0, policy="block")
+    gate.occupy(pool)
+    in_thread(lambda: (line.await_arrival(), pool.shutdown(wait=False)))
+    with failures(RuntimeError), pool.group() as group:
+        group.submit(echo)
+
+
 def test_cancelling_one_future_is_no_failure_but_a_stray_cancelled_error_is(make_pool, gate):
     pool = make_pool(1)
     with pool.group() as group:

@@ -69,7 +69,7 @@ cdef class GroupBase:
             try:
                 if error is not None:
                     self._tasks.fail(error)
-                self._tasks.wait(self._executor._pyworkq_pool)
+                self._tasks.await_end(self._executor._pyworkq_pool)
                 break
             except BaseException as interruption:
                 interruptions += 1

@@ -3,6 +3,8 @@
 cdef enum:
     SUBMITS_BETWEEN_SWITCHES = 256
 
+cdef object NO_MORE = object()
+
 
 @cython.final
 @cython.internal
@@ -38,19 +40,24 @@ cdef class MapSource:
             self.executor, SUBMITTED, self.fn, items_of(item), PyTuple_GET_SIZE(item), None
         )
 
-    cdef inline bint has_tripped(self) noexcept:
-        return self.tripwire is not None and pwq_load_u32(&self.tripwire.tripped) != 0
+    cdef inline next_future(self):
+        """Submit one more call. Returns None if there will be no more."""
+        if self.tripwire is not None and pwq_load_u32(&self.tripwire.tripped):
+            return None
+        item = next(self.items, NO_MORE)
+        if item is NO_MORE:
+            return None
+        future = self.submit(item)
+        if self.watch is not None:
+            self.watch(future)
+        if self.tripwire is not None:
+            future.add_done_callback(self.tripwire)
+        return future
 
     cdef bint feed(self, list futures, Py_ssize_t count) except -1:
         """Add up to `count` futures, or all for -1. Returns False if there will be no more."""
-        for item in self.items:
-            futures.append(self.submit(item))
-            if self.watch is not None:
-                self.watch(futures[-1])
-            if self.tripwire is not None:
-                futures[-1].add_done_callback(self.tripwire)
-                if self.has_tripped():
-                    break
+        while (future := self.next_future()) is not None:
+            futures.append(future)
             count -= 1
             if count == 0:
                 return True
@@ -58,14 +65,15 @@ cdef class MapSource:
                 allow_switch_and_signals()
         return False
 
-    cdef int refill(self, list futures) except -1:
+    cdef refill(self):
+        """As next_future, but keeps an error for later."""
         try:
-            if self.items is None or (not self.has_tripped() and self.feed(futures, 1)):
-                return 0
+            if self.items is not None and (future := self.next_future()) is not None:
+                return future
         except Exception as error:
             self.errors = [error]
         self.executor = self.fn = self.override = self.items = None
-        return 0
+        return None
 
 
 cdef inline await_result(future, uint64_t deadline, bint returns_errors):
@@ -110,8 +118,9 @@ cdef inline next_result(
 ):
     result = await_result(due[-1], deadline, returns_errors)
     due.pop()
-    if source is not None:
-        source.refill(later)  # only now, so that a buffer which fits the room is never refused
+    # Only now, so that a buffer which fits the room is never refused.
+    if source is not None and (future := source.refill()) is not None:
+        later.append(future)
     return result
 
 
@@ -122,24 +131,23 @@ cdef class Arrivals:
 
     cdef Waiter waiter
     cdef list due  # a stack of those that have ended
-    cdef list fresh  # just submitted
     cdef dict foreign  # by the future of ours that ends with each
 
     def __cinit__(self):
-        self.waiter, self.due, self.fresh, self.foreign = Waiter(), [], [], {}
+        self.waiter, self.due, self.foreign = Waiter(), [], {}
 
-    cdef int expect(self, list futures) except -1:
-        """Empties the list."""
-        for future in futures:
-            # A policy may return one future for several items.
-            if type(future) is not future_type or future in self.waiter.pending:
-                original, future = future, future_type()
-                self.foreign[future] = original
-                original.add_done_callback(functools.partial(end_stand_in, future))
-            if not self.waiter.follow(<FutureBase>future):
-                self.waiter.pending.add(future)
-                self.waiter.add(<FutureBase>future)
-        futures.clear()
+    cdef inline int expect(self, future) except -1:
+        # A policy may return one future for several items.
+        if type(future) is not future_type or (
+            pwq_task_state(&(<FutureBase>future).task) & (PWQ_WATCHED | PWQ_DONE)
+            and future in self.waiter.pending
+        ):
+            original, future = future, future_type()
+            self.foreign[future] = original
+            original.add_done_callback(functools.partial(end_stand_in, future))
+        if not self.waiter.follow(<FutureBase>future):
+            self.waiter.pending.add(future)
+            self.waiter.add(<FutureBase>future)
         return 0
 
     cdef next_result(self, MapSource source, uint64_t deadline, bint returns_errors):
@@ -152,15 +160,14 @@ cdef class Arrivals:
         if self.foreign:
             future = self.foreign.pop(future, future)
         result = await_result(future, PWQ_FOREVER, returns_errors)
-        if source is not None:
-            source.refill(self.fresh)
-            self.expect(self.fresh)
+        if source is not None and (future := source.refill()) is not None:
+            self.expect(future)
         return result
 
     cdef int cancel(self) except -1:
         futures = [self.foreign.get(each, each) for each in self.waiter.pending]
         self.waiter.leave()
-        return cancel_all(futures + self.fresh)
+        return cancel_all(futures)
 
 
 def end_stand_in(FutureBase stand_in not None, _original):
@@ -207,5 +214,6 @@ def map_tasks(
     if ordered:
         return results_in_order(futures, source if more else None, deadline, returns_errors)
     cdef Arrivals arrivals = Arrivals()
-    arrivals.expect(futures)
+    for future in futures:
+        arrivals.expect(future)
     return results_as_they_come(arrivals, source if more else None, deadline, returns_errors)

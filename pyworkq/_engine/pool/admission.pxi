@@ -125,5 +125,7 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
         cancel_future(future)
         raise
     if pwq_pool_closed(pool.shared) and not pwq_task_state(&future.task) & PWQ_ADMITTED:
-        raise pool.closed_error()
+        error = pool.closed_error()
+        finish_unstarted(future, error, True)  # unless the closing thread is first
+        raise exception_of(future) or error  # the same object, which a group reports once
     return None

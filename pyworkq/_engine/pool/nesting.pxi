@@ -119,7 +119,7 @@ cdef bint can_run(Worker worker, FutureBase future) except -1:
 cdef bint run_awaited(Worker worker, FutureBase future) except -1:
     if this_threads_depth >= DEEPEST_NESTING:
         raise RecursionError(
-            f"tasks that wait for tasks of their own pool are nested {DEEPEST_NESTING} deep on one "
+            f"tasks that wait for their pool's tasks are nested {DEEPEST_NESTING} deep on one "
             "worker; submit them to one group instead of waiting for each"
         )
     return run_apart(worker, future, True)

@@ -122,7 +122,7 @@ cdef class TaskSet:
     cdef list stop_for_owner(self)
     cpdef int fail(self, error) except -1
     cpdef bint leave(self, wake=*) except -1
-    cdef int wait(self, PoolState pool) except -1
+    cdef int await_end(self, PoolState pool) except -1
     cdef bint help_with(self, list futures) except -1
 
 
@@ -148,6 +148,7 @@ cdef int take_call(FutureBase future, PyObject **held) noexcept
 cdef int forget_call(FutureBase future) except -1
 cdef void release_all(PyObject **held, int count) noexcept
 cdef Task describe(FutureBase future)
+cdef exception_of(FutureBase future)
 cdef uint32_t phase_of(FutureBase future) except? 0xFF
 cdef int collect_finished(PoolState pool) except -1
 cdef uint32_t record_finish(FutureBase future, outcome, bint failed) except? 0xFF

@@ -149,7 +149,7 @@ cdef class TaskSet:
             _previous, self.wake = self.wake, wake
             return self.unfinished == 0
 
-    cdef int wait(self, PoolState pool) except -1:
+    cdef int await_end(self, PoolState pool) except -1:
         """Leave, and wait for the end. A worker of `pool` runs the queued tasks meanwhile."""
         cdef list futures
         cdef bint helps = (

@@ -26,10 +26,13 @@ cdef class Waiter:
         return False
 
     cdef int unfollow(self, FutureBase future) except -1:
-        self.pending.discard(future)
+        """Returns whether it was being followed."""
+        if not PySet_Discard(self.pending, future):
+            return False
         if self.home is not None:
             self.at_home.pop(future, None)
-        return remove_waiter(future, self)
+        remove_waiter(future, self)
+        return True
 
     def add_result(self, FutureBase future not None):
         """For the stdlib's methods, which a patch may call on our futures."""
@@ -68,8 +71,7 @@ cdef class Waiter:
                 if self.missed_one:
                     raise MemoryError()
             for future in told:
-                if future in self.pending:
-                    self.unfollow(<FutureBase>future)
+                if self.unfollow(<FutureBase>future):
                     taken.append(future)
         return taken
 
