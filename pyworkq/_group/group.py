@@ -33,12 +33,15 @@ class Group(GroupBase):
     def __init__(self, *_for_engine: object) -> None:
         pass
 
-    if TYPE_CHECKING:  # add_group_methods supplies the first two
+    if TYPE_CHECKING:  # add_group_methods supplies these
 
         def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
         def execute(
             self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
         ) -> None: ...
+
+    if TYPE_CHECKING:
+
         @overload
         def map(
             self,

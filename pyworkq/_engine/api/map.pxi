@@ -3,8 +3,6 @@
 cdef enum:
     SUBMITS_BETWEEN_SWITCHES = 256
 
-cdef object NO_MORE = object()
-
 
 @cython.final
 @cython.internal
@@ -40,13 +38,7 @@ cdef class MapSource:
             self.executor, SUBMITTED, self.fn, items_of(item), PyTuple_GET_SIZE(item), None
         )
 
-    cdef inline next_future(self):
-        """Submit one more call. Returns None if there will be no more."""
-        if self.tripwire is not None and pwq_load_u32(&self.tripwire.tripped):
-            return None
-        item = next(self.items, NO_MORE)
-        if item is NO_MORE:
-            return None
+    cdef submit_and_watch(self, item):
         future = self.submit(item)
         if self.watch is not None:
             self.watch(future)
@@ -54,10 +46,16 @@ cdef class MapSource:
             future.add_done_callback(self.tripwire)
         return future
 
+    cdef inline bint has_tripped(self) noexcept:
+        return self.tripwire is not None and pwq_load_u32(&self.tripwire.tripped) != 0
+
     cdef bint feed(self, list futures, Py_ssize_t count) except -1:
         """Add up to `count` futures, or all for -1. Returns False if there will be no more."""
-        while (future := self.next_future()) is not None:
-            futures.append(future)
+        cdef bint is_plain = self.watch is None and self.tripwire is None
+        for item in self.items:
+            futures.append(self.submit(item) if is_plain else self.submit_and_watch(item))
+            if not is_plain and self.has_tripped():
+                break
             count -= 1
             if count == 0:
                 return True
@@ -65,11 +63,12 @@ cdef class MapSource:
                 allow_switch_and_signals()
         return False
 
-    cdef refill(self):
-        """As next_future, but keeps an error for later."""
+    cdef inline refill(self):
+        """Return one more future, or None if there will be no more."""
         try:
-            if self.items is not None and (future := self.next_future()) is not None:
-                return future
+            if self.items is not None and not self.has_tripped():
+                for item in self.items:
+                    return self.submit_and_watch(item)
         except Exception as error:
             self.errors = [error]
         self.executor = self.fn = self.override = self.items = None

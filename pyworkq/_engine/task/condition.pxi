@@ -90,10 +90,20 @@ cdef int lock_condition(FutureBase future, uint64_t deadline) except -1:
 
 
 cdef int tell_waiters(FutureBase future) except -1:
+    cdef bint is_alone
+    cdef uint32_t state
     # With no waiter, the next to take the lock announces, and a holder does on release.
     with cython.critical_section(future):
-        if future.waiters is None:
+        waiters = future.waiters
+        if waiters is None:
             return 0
+        # One of ours relies on no frozen view, so if it is alone, that leaves no waiter.
+        state = pwq_task_state(&future.task)
+        is_alone = type(waiters) is Waiter and announcement_is_due(state) and not state & LOCKED
+        if is_alone:
+            future.waiters = None
+    if is_alone:
+        return (<Waiter>waiters).add(future)
     return unlock_condition(future) if try_lock(future) else 0
 
 
