@@ -10,7 +10,7 @@ import pyworkq
 from pyworkq import RejectedExecutionError
 
 from ..soak.tally import natives
-from ..support import PATIENCE, wait_until
+from ..support import PATIENCE, run_python, wait_until
 from .helpers import assert_at_rest, assert_stats, echo, fail, race
 
 
@@ -139,6 +139,18 @@ def test_too_deep_a_chain_is_a_clear_error(make_pool):
     assert pool.submit(chain, 200).result(PATIENCE) == 200
     with pytest.raises(RecursionError, match="nested 200 deep"):
         pool.submit(chain, 201).result(PATIENCE)
+
+
+def test_a_small_stack_does_not_overflow():
+    process = run_python("""
+        import threading, pyworkq
+        threading.stack_size(256 * 1024)
+        pool = pyworkq.ThreadPoolExecutor(1)
+        def endless(_):
+            return sum(pool.map(endless, [0], ordered=False))
+        print(pool.submit(endless, 0).exception())
+    """)
+    assert "deep on one worker" in process.stdout
 
 
 def test_an_expired_task_is_dropped_and_not_run(make_pool):

@@ -22,6 +22,13 @@ static _Thread_local PyObject *this_threads_caller;
 static _Thread_local PyObject *this_threads_nested_task;
 static _Thread_local uint32_t this_threads_depth;
 
+/* Falls as calls get deeper. Not a local's address, which a sanitizer may move off the stack. */
+#ifdef _MSC_VER
+#define stack_position() ((size_t)_AddressOfReturnAddress())
+#else
+#define stack_position() ((size_t)__builtin_frame_address(0))
+#endif
+
 /* The exception that an `except` block is handling, or None. */
 static inline PyObject *handled_exception(void) {
     PyObject *exception = PyErr_GetHandledException();

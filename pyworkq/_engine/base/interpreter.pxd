@@ -10,6 +10,7 @@ cdef extern from "Python.h":
     const unsigned long Py_Version
     PyThreadState *PyEval_SaveThread()
     unsigned long PyThread_get_thread_ident()
+    size_t PyThread_get_stacksize()
 
     ctypedef struct PyMethodDef:
         const char *ml_name
@@ -50,6 +51,7 @@ cdef extern from "glue.h":
     PyObject *this_threads_caller
     PyObject *this_threads_nested_task
     uint32_t this_threads_depth
+    size_t stack_position()
     object handled_exception()
     uint32_t this_threads_number()
     object take_over(PyObject *owned)

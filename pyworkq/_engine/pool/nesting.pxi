@@ -1,7 +1,7 @@
 # Running a task on a thread that is in the middle of something else.
 
 cdef enum:
-    DEEPEST_NESTING = 200  # well within the smallest usual C stack
+    DEEPEST_NESTING = 200  # each takes about 3 kB of the C stack
     DEEPEST_BY_CHOICE = 16  # where the task can be queued instead
 
 
@@ -116,10 +116,16 @@ cdef bint can_run(Worker worker, FutureBase future) except -1:
     )
 
 
+cdef bint may_go_deeper(Worker worker, uint32_t deepest) noexcept:
+    """Of a stack that the program has sized, half is left for the innermost task."""
+    cdef size_t used = worker.stack_top - stack_position()
+    return this_threads_depth < deepest and not 0 < worker.stack_size // 2 < used
+
+
 cdef bint run_awaited(Worker worker, FutureBase future) except -1:
-    if this_threads_depth >= DEEPEST_NESTING:
+    if not may_go_deeper(worker, DEEPEST_NESTING):
         raise RecursionError(
-            f"tasks that wait for their pool's tasks are nested {DEEPEST_NESTING} deep on one "
+            f"tasks that wait for their pool's tasks are nested {this_threads_depth} deep on one "
             "worker; submit them to one group instead of waiting for each"
         )
     return run_apart(worker, future, True)
@@ -129,5 +135,5 @@ cdef bint may_nest_by_choice(Pool pool) noexcept:
     return (
         is_own_worker(pool)
         and (<Worker>this_threads_worker).first_context is not None
-        and this_threads_depth < DEEPEST_BY_CHOICE
+        and may_go_deeper(<Worker>this_threads_worker, DEEPEST_BY_CHOICE)
     )

@@ -34,6 +34,7 @@ cdef class Worker(ThreadState):
     cdef uint32_t generation
     cdef unsigned long starter
     cdef Pool pool
+    cdef size_t stack_top, stack_size  # the size is zero for the platform's default
     cdef object first_context  # a copy of its context variables as the initializer left them
     # A critical section guards these. Only the worker's own thread writes the last two.
     cdef object thread

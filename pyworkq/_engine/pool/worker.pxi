@@ -19,7 +19,7 @@ cdef class Worker(ThreadState):
     def assign(self, thread):
         """Record the thread that is about to start."""
         with cython.critical_section(self):
-            self.thread = thread
+            self.thread, self.stack_size = thread, PyThread_get_stacksize()
         if pwq_load_u32(&self.claim_state) != ABANDONED:
             self.pool.threads.add(thread)
 
@@ -50,6 +50,7 @@ cdef class Worker(ThreadState):
                 return fail_stranded(self.pool, MemoryError())
             pwq_worker_init(&self.state, self.pool.shared, mine)
             self.state.lock_is_exclusive = THREADS_TAKE_TURNS
+            self.stack_top = stack_position()
             try:
                 self.first_context = PyContext_CopyCurrent()
             except MemoryError:
