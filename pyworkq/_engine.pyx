@@ -9,6 +9,7 @@ and any other thread, so it is never done between reading a state and acting on 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.set cimport PySet_Discard
 from cpython.tuple cimport PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free
@@ -48,6 +49,8 @@ include "_engine/task/waiter.pxi"
 include "_engine/task/stdlib_waiters.pxi"
 include "_engine/task/condition.pxi"
 include "_engine/task/ending.pxi"
+include "_engine/task/stopping.pxi"
+include "_engine/task/task_set.pxi"
 include "_engine/task/future.pxi"
 include "_engine/task/creation.pxi"
 include "_engine/task/wait.pxi"
@@ -58,11 +61,14 @@ include "_engine/pool/eviction.pxi"
 include "_engine/pool/growth.pxi"
 include "_engine/pool/admission.pxi"
 include "_engine/pool/worker_loop.pxi"
+include "_engine/pool/nesting.pxi"
+include "_engine/pool/stalls.pxi"
 include "_engine/pool/worker.pxi"
 include "_engine/pool/pool.pxi"
 
 include "_engine/api/executor.pxi"
 include "_engine/api/submit.pxi"
+include "_engine/api/group.pxi"
 include "_engine/api/map.pxi"
 include "_engine/api/inbox.pxi"
 include "_engine/api/inspection.pxi"

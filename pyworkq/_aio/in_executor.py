@@ -12,7 +12,7 @@ from concurrent.futures import Executor
 from functools import wraps
 from typing import Any
 
-from pyworkq._aio.caller import LoopCaller
+from pyworkq._aio.caller import LoopCaller, call_off
 from pyworkq._aio.inbox import fail_await, inbox_of
 from pyworkq._engine import ExecutorBase, Future, Task, call_as
 from pyworkq._pool.policies import THREAD
@@ -66,7 +66,7 @@ class _Link:
 
     def __call__(self, destination: asyncio.Future[Any]) -> None:
         if destination.cancelled():
-            self._source.cancel()
+            call_off(self._source)
 
     def _settle(self) -> None:
         source, destination = self._source, self._destination

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Never, TypeVar
 
-from pyworkq._aio.caller import LoopCaller
+from pyworkq._aio.caller import LoopCaller, call_off
 from pyworkq._aio.inbox import fail_await, inbox_of
 from pyworkq._engine import ExecutorBase, Future, LoopInbox
 
@@ -43,7 +43,7 @@ class Call(asyncio.Future[T]):
     def cancel(self, msg: Any = None) -> bool:
         """Cancel the await, and the task too unless it has started."""
         if self._source is not None:
-            self._source.cancel()
+            call_off(self._source)
         return super().cancel(msg)
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -90,17 +90,20 @@ def run(
     loop = asyncio._get_running_loop()
     if loop is None:
         return _run_once_awaited(executor, fn, args, kwargs)
-    inbox = inbox_of(loop)
-    call: Call[T] = Call(loop=loop)
-    call._executor = executor
-    call._inbox = inbox
     try:
         source = _this_thread.caller.submit(executor, fn, args, kwargs)
     except Exception as error:
         source = Future()
         source.set_exception(error)
-    call._source = source
-    inbox.expect(call, source)
+    return awaitable_of(source, executor, loop)
+
+
+def awaitable_of(
+    source: concurrent.futures.Future[T], executor: ExecutorBase, loop: asyncio.AbstractEventLoop
+) -> Call[T]:
+    call: Call[T] = Call(loop=loop)
+    call._source, call._executor, call._inbox = source, executor, inbox_of(loop)
+    call._inbox.expect(call, source)
     return call
 
 

@@ -17,8 +17,9 @@ from functools import cached_property, partial, wraps
 from typing import Any
 from weakref import WeakSet
 
+from pyworkq._aio.caller import call_off
 from pyworkq._aio.inbox import inbox_of
-from pyworkq._engine import Future, Task, is_exiting, offer_call, threads_are_green
+from pyworkq._engine import Future, Task, is_exiting, offer_call, request_stop, threads_are_green
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._pool.policies import abort
 from pyworkq._util.log import logger
@@ -140,7 +141,7 @@ class _Threads:
                         await call.end()
                     return call.source.result()
                 except asyncio.CancelledError:
-                    call.source.cancel()
+                    call_off(call.source)
                     raise
                 finally:
                     del call  # the traceback of its exception refers to this frame
@@ -179,6 +180,7 @@ class _Threads:
                 while not (abandon_on_cancel or call.ended):
                     with suppress(asyncio.CancelledError):
                         await call.end()
+                request_stop(call.source)
                 raise
             finally:
                 del call

@@ -617,6 +617,7 @@ def test_ctrl_c_as_the_loop_is_being_woken_loses_no_later_result(make_pool, gate
 def test_a_callback_that_run_sets_off_submits_as_a_thread_does(make_pool, gate, drive):
     pool, other = make_pool(1, queue_size=1, policy="discard_oldest"), make_pool(1)
     gate.occupy(pool)
+    other.prestart()  # without a GIL, a thread begins with its starter's context
     follow_ups = []
     pool.submit(int).add_done_callback(lambda _: follow_ups.append(other.submit(request_id.get)))
 

@@ -163,3 +163,32 @@ def test_a_loop_that_is_not_running_yet_can_be_given_a_call(check):
 
         assert await asyncio.to_thread(on_another_loop) == 1
     """)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "asyncio.to_thread(until_stopped)",
+        "run_sync(until_stopped, abandon_on_cancel=True)",
+        "Overriding().run(until_stopped)",
+    ],
+)
+def test_a_cancelled_await_asks_its_task_to_stop(check, call):
+    check(f"""
+        import time
+        from anyio.to_thread import run_sync
+
+        class Overriding(ThreadPoolExecutor):
+            def submit(self, fn):
+                return super().submit(fn)
+
+        def until_stopped():
+            loop.call_soon_threadsafe(awaiting.cancel)
+            while not (pyworkq.stop_requested() or gate.is_set()):
+                time.sleep(0.001)
+            loop.call_soon_threadsafe(stopped.set)
+
+        stopped, awaiting = asyncio.Event(), asyncio.ensure_future({call})
+        await asyncio.wait_for(stopped.wait(), PATIENCE)
+        assert awaiting.cancelled()
+    """)

@@ -10,6 +10,7 @@ cdef extern from "Python.h":
     const unsigned long Py_Version
     PyThreadState *PyEval_SaveThread()
     unsigned long PyThread_get_thread_ident()
+    size_t PyThread_get_stacksize()
 
     ctypedef struct PyMethodDef:
         const char *ml_name
@@ -33,6 +34,7 @@ cdef extern from "Python.h":
     PyObject *PyFunction_GET_CODE(object function)  # borrowed
     int Py_EnterRecursiveCall(const char *where) except -1
     void Py_LeaveRecursiveCall()
+    void PyErr_SetHandledException(object exception)
 
     object PyContext_CopyCurrent()
     int PyContext_Enter(PyObject *context)
@@ -47,6 +49,10 @@ cdef extern from "glue.h":
     const bint THREADS_TAKE_TURNS
     PyObject *this_threads_worker
     PyObject *this_threads_caller
+    PyObject *this_threads_nested_task
+    uint32_t this_threads_depth
+    size_t stack_position()
+    object handled_exception()
     uint32_t this_threads_number()
     object take_over(PyObject *owned)
     object allocate(object kind, tuple no_arguments)

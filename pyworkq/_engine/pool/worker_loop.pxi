@@ -48,6 +48,8 @@ cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_c
     outcome = make_call(future, &failed)
     if not PyFunction_Check(future.fn):
         run_due_finalizers()
+    if failed:
+        forewarn_on_worker(future, outcome)
     if worker.generation == fork_generation:
         pwq_worker_complete(&worker.state, failed)
     cdef bint patched = is_patched("set_exception" if failed else "set_result")
@@ -74,6 +76,17 @@ cdef int wake_awaiter(Worker worker, FutureBase future) except -1:
             pwq_worker_leave_user_code(&worker.state)
         announce(future)
     return 0
+
+
+cdef void report_worker_error() noexcept:
+    stdlib_logger.critical("Exception in worker", exc_info=True)
+
+
+cdef void forewarn_on_worker(FutureBase future, error) noexcept:
+    try:
+        forewarn_group(future, error)
+    except BaseException:  # from the callback of a task that was cancelled
+        report_worker_error()
 
 
 cdef void finish_through_patch(FutureBase future, outcome, bint failed) noexcept:
@@ -135,6 +148,7 @@ cdef int fail_native(Worker worker, pwq_task *task) except -1:
     future = <FutureBase>future_around(task)
     error = take_error(task.native)
     (<NativeCall>future.context).release()  # before anyone can see the error
+    forewarn_on_worker(future, error)
     pwq_worker_complete(&worker.state, True)
     cdef uint32_t before = record_finish(future, error, True)
     let_go(worker, future)
@@ -169,15 +183,4 @@ cdef int handle_step(Worker worker, pwq_step step, pwq_task *task) except -1:
             drop_task(worker.pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
     finally:
         pwq_worker_leave_user_code(&worker.state)
-    return 0
-
-
-cdef int run_here(FutureBase future) except -1:
-    cdef bint failed
-    if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_RUNNING) & PWQ_PHASE:
-        return 0
-    outcome = make_call(future, &failed)
-    report_and_announce(future, outcome, failed, record_finish(future, outcome, failed))
-    if failed and isinstance(outcome, KeyboardInterrupt):
-        raise outcome  # Ctrl-C is meant for the caller
     return 0
