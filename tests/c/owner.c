@@ -241,6 +241,21 @@ bool task_cancel(task *self) {
     return outcome != PWQ_NOT_HELD;
 }
 
+bool task_run_nested(task *self, pwq_worker *worker) {
+    pwq_nested nested;
+    pwq_step step = pwq_worker_take_nested(worker, &self->core, &nested);
+    if (nested.has_reference)
+        task_release(self);
+    if (step == PWQ_STEP_RUN) {
+        run(self);
+        pwq_worker_complete_nested(worker, &nested, false);
+        CHECK((pwq_task_end(&self->core, PWQ_FINISHED) & PWQ_PHASE) == PWQ_RUNNING);
+    } else if (step != PWQ_STEP_WITHDRAWN) {
+        end_unrun(self);
+    }
+    return step != PWQ_STEP_WITHDRAWN;
+}
+
 bool task_await(task *self) {
     while (!pwq_task_park(&self->core, PWQ_DONE, 0, PWQ_FOREVER)) {
     }

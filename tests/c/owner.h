@@ -75,6 +75,9 @@ pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker);
 
 bool task_cancel(task *self);
 
+/* On a worker, from a task's body. False if another thread was first to take the task. */
+bool task_run_nested(task *self, pwq_worker *worker);
+
 /* Waits for the end, and returns whether the task ran. */
 bool task_await(task *self);
 

@@ -336,6 +336,30 @@ SCENARIO(pool_replacement_races_with_the_start_and_cancel, .deviations = 2, .see
     close_pool();
 }
 
+static void evict_first(void) {
+    owner_evict(home, false);
+}
+
+static void run_1_nested(task *self) {
+    meet_at_latch(self);
+    task_run_nested(tasks[1], (pwq_worker *)pwq_load(&home->newest_worker));
+}
+
+/* Task 1 is queued, or else moves from the line as the eviction of task 2 makes room. */
+SCENARIO(pool_nested_take_races_with_a_pop_and_cancel, .deviations = 1, .seeds = 12000) {
+    open_pool(fixed(1, 1));
+    home->lends_workers = true;
+    create_gated(0, INTERPRETED, 1)->body = run_1_nested;
+    submit_0();
+    settle();
+    if (pick(2))
+        submit(create(2, INTERPRETED));
+    create(1, either_kind());
+    CHECK((tasks[2] ? task_line_up(tasks[1], false) : task_submit(tasks[1])) == PWQ_OK);
+    RACE(open_gate, evict_first, cancel_1);
+    close_pool();
+}
+
 /* Room and the line. */
 
 SCENARIO(pool_accepts_exactly_as_many_as_it_has_room_for, .deviations = 2, .seeds = 12000) {
@@ -406,10 +430,6 @@ SCENARIO(pool_keeps_a_worker_for_a_task_in_the_line, .deviations = 2, .seeds = 2
 
 static void line_up_1(void) {
     task_line_up(tasks[1], false);
-}
-
-static void evict_first(void) {
-    owner_evict(home, false);
 }
 
 SCENARIO(pool_starts_a_worker_for_a_task_in_the_line, .deviations = 1, .seeds = 80000) {
