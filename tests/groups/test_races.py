@@ -6,8 +6,9 @@ import threading
 import pytest
 
 from pyworkq import CancelledError, ThreadPoolExecutor
+from pyworkq._pool.policies import Caller
 
-from ..pool.helpers import assert_at_rest, race
+from ..pool.helpers import assert_at_rest, in_thread, race
 from ..support import FREE_THREADED, PATIENCE
 
 RIVALS = {
@@ -63,3 +64,25 @@ def one_race(rival, options):
 def test_each_task_ends_once_and_each_failure_is_raised_once(rival, policy):
     for _ in range(200 if FREE_THREADED else 30):
         one_race(RIVALS[rival], {"queue_size": 2, "policy": policy} if policy else {})
+
+
+def test_a_stop_that_races_with_joining_the_line_frees_the_producer(make_pool, gate, monkeypatch):
+    def meet_and_wait(*args):
+        meeting.wait(PATIENCE)
+        return wait_for_room(*args)
+
+    def produce():
+        with contextlib.suppress(CancelledError):
+            group.submit(int)
+
+    wait_for_room, meeting = Caller.wait_for_room, threading.Barrier(2)
+    monkeypatch.setattr(Caller, "wait_for_room", meet_and_wait)
+    pool = make_pool(1, queue_size=0, policy="block")
+    gate.occupy(pool)
+    for _ in range(1000 if FREE_THREADED else 30):
+        with pool.group() as group:
+            producer = in_thread(produce)
+            meeting.wait(PATIENCE)
+            group.cancel()
+            producer.result(PATIENCE)
+    assert pool.stats().accepted == 1

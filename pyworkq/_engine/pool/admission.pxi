@@ -79,9 +79,9 @@ cdef bint line_up(Pool pool, FutureBase future, bint from_worker) except -1:
     """Returns False if that would leave every worker blocked."""
     cdef pwq_hazards *mine = my_hazards()
     grow_for(pool, None)  # a worker that another submit is about to start counts against deadlock
-    # A user's policy may have shown the future to a thread that cancels it.
+    # A group or a user's policy may have shown the future to a thread that cancels it.
     with cython.critical_section(future):
-        if pwq_task_state(&future.task) & PWQ_PHASE != PWQ_PENDING:
+        if pwq_task_state(&future.task) & (PWQ_PHASE | KEEP_OUT) != PWQ_PENDING:
             return True
         Py_INCREF(future)
         status = pwq_pool_line_up(pool.shared, mine, &future.task, from_worker)

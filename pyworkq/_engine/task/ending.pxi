@@ -35,6 +35,8 @@ cdef int withdraw(FutureBase future) except -1:
     with cython.critical_section(future):
         if future.handle is not None:
             result = pwq_pool_withdraw(future.handle.pool.shared, mine, &future.task)
+            if result == PWQ_NOT_HELD:  # pairs with line_up
+                pwq_task_change(&future.task, 0, 0, 0, KEEP_OUT)
     if result == PWQ_WITHDRAWN_AND_OWNED:
         Py_DECREF(future)
     return result != PWQ_NOT_HELD

@@ -11,6 +11,7 @@ cdef enum:
     EVICTED = LOCKED << 7  # its pool has taken it out of the queue
     RUNS_IN_CALLER = LOCKED << 8  # and that is no worker of its pool
     NUDGED = LOCKED << 9  # a worker that waits for it should look for a deadlock
+    KEEP_OUT = LOCKED << 10  # a thread has found that no pool holds it, and is about to end it
 
 cdef enum:
     INLINE_ARGUMENTS = 3
