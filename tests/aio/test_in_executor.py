@@ -192,3 +192,23 @@ def test_a_cancelled_await_asks_its_task_to_stop(check, call):
         await asyncio.wait_for(stopped.wait(), PATIENCE)
         assert awaiting.cancelled()
     """)
+
+
+def test_a_finalizer_on_a_worker_that_wakes_the_loop_strands_no_task(check):
+    check("""
+        def wake_after_a_finalizer(callback):
+            finished.append(bool(pyworkq.wait([pool.submit(int)], PATIENCE / 2).done))
+            wake(callback)
+
+        pool, meeting, finished = ThreadPoolExecutor(2), threading.Barrier(2), []
+        pyworkq.wait([pool.submit(meeting.wait, PATIENCE) for _ in range(2)])
+        wake, loop.call_soon_threadsafe = loop.call_soon_threadsafe, wake_after_a_finalizer
+        for _ in range(20):  # so that the other worker is parked in some round
+            gate.clear()
+            loop.call_soon(gate.set)
+            await loop.run_in_executor(pool, threading.Event.wait, gate)
+            if not all(finished):
+                break
+        del loop.call_soon_threadsafe
+        assert finished and all(finished)
+    """)

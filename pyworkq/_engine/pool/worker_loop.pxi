@@ -74,6 +74,7 @@ cdef int wake_awaiter(Worker worker, FutureBase future) except -1:
     finally:
         if in_user_code:
             pwq_worker_leave_user_code(&worker.state)
+        pwq_worker_stop_searching(&worker.state)  # the loop's Python code may set off finalizers
         announce(future)
     return 0
 
