@@ -8,6 +8,7 @@ import pytest
 
 import pyworkq
 from pyworkq import RejectedExecutionError
+from pyworkq._pool.policies import Caller
 
 from ..soak.tally import natives
 from ..support import PATIENCE, run_python, wait_until
@@ -90,6 +91,37 @@ def test_nothing_is_run_while_another_worker_can_go_on(make_pool, gate, other_wa
     await_stall(pool, 1 if other_waits_for == "an event" else 2)
     gate.open()
     assert future.result(PATIENCE)
+
+
+def test_nothing_is_run_while_a_group_waits_for_a_task_in_its_caller(make_pool, gate, monkeypatch):
+    def owner():
+        with pool.group() as group:
+            groups.put(group)
+            assert may_leave.wait(PATIENCE)
+
+    def parent():
+        gate()
+        return pool.submit(threading.get_ident).result() != threading.get_ident()
+
+    def run_once_awaited(*args):
+        may_leave.set()
+        await_stall(pool)
+        return run_task(*args)
+
+    def in_caller():
+        filler.cancel()
+        gate.open()
+        wait_until(lambda: future.done() or all(v.waiting_on for v in pool._pyworkq_pool.workers()))
+
+    run_task, groups, may_leave = Caller.run_task, pyworkq.Queue(), threading.Event()
+    monkeypatch.setattr(Caller, "run_task", run_once_awaited)
+    pool = make_pool(2, queue_size=1, policy="caller_runs")
+    opener, future = pool.submit(owner), pool.submit(parent)
+    group = groups.get(timeout=PATIENCE)
+    gate.await_arrivals()
+    filler = pool.submit(echo)
+    group.submit(in_caller)
+    assert (opener.result(PATIENCE), future.result(PATIENCE)) == (None, True)
 
 
 def test_the_last_to_wait_may_be_waiting_for_a_running_task(make_pool, gate):

@@ -42,6 +42,8 @@ cdef int run_here(Pool pool, FutureBase future) except -1:
         running |= RUNS_IN_CALLER
     if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, running) & PWQ_PHASE:
         return 0
+    if running & RUNS_IN_CALLER and (overseer := overseer_of(future)) is not None:
+        pwq_task_end(&(<Overseer>overseer).tasks.signal, PWQ_DONE)  # a worker may be stalled on it
     pwq_add_u64(&pool.shared.caller_ran, 1)
     outcome = call_nested(future, &failed)
     try:

@@ -166,6 +166,7 @@ cdef bint cancel_future(FutureBase future) except -1
 cdef PoolState pacing_pool_of(FutureBase future)
 cdef PoolState this_workers_pacing_pool()
 cdef void give_way(PoolState pool, uint64_t deadline) noexcept
+cdef Overseer overseer_of(FutureBase future)
 cdef int forewarn_group(FutureBase future, error) except -1
 cdef note_waiting_on(ThreadState thread, awaited)
 cdef result_of(FutureBase future)
