@@ -11,6 +11,7 @@ cdef enum:
     EVICTED = LOCKED << 7  # its pool has taken it out of the queue
     RUNS_IN_CALLER = LOCKED << 8  # and that is no worker of its pool
     NUDGED = LOCKED << 9  # a worker that waits for it should look for a deadlock
+    KEEP_OUT = LOCKED << 10  # a thread has found that no pool holds it, and is about to end it
 
 cdef enum:
     INLINE_ARGUMENTS = 3
@@ -165,6 +166,7 @@ cdef bint cancel_future(FutureBase future) except -1
 cdef PoolState pacing_pool_of(FutureBase future)
 cdef PoolState this_workers_pacing_pool()
 cdef void give_way(PoolState pool, uint64_t deadline) noexcept
+cdef Overseer overseer_of(FutureBase future)
 cdef int forewarn_group(FutureBase future, error) except -1
 cdef note_waiting_on(ThreadState thread, awaited)
 cdef result_of(FutureBase future)
