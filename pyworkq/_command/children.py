@@ -1,6 +1,6 @@
 """Passing `pyworkq run` on to the interpreters that multiprocessing starts, and to no others."""
 
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from pyworkq._install import install
@@ -17,9 +17,11 @@ else:
 """
 
 
+@cache
 def install_with_children() -> None:
     install()
     when_imported("multiprocessing.spawn", _add_to_preparation)
+    when_imported("multiprocessing.util", _add_to_fork_server)
 
 
 class _InstallsWhenUnpickled:
@@ -36,3 +38,17 @@ def _add_to_preparation(spawn: Any) -> None:
         return stdlib_data(name) | {"pyworkq": _InstallsWhenUnpickled()}
 
     spawn.get_preparation_data = get_preparation_data
+
+
+def _add_to_fork_server(util: Any) -> None:
+    """The server imports the program before it forks a child, and is given only a command."""
+    stdlib_spawn = util.spawnv_passfds
+
+    @wraps(stdlib_spawn)
+    def spawnv_passfds(path: Any, args: list[Any], passfds: Any) -> Any:
+        for index, word in enumerate(args):
+            if isinstance(word, str) and "from multiprocessing.forkserver import main" in word:
+                args = [*args[:index], f"exec({_IN_CHILD!r}, {{}}); {word}", *args[index + 1 :]]
+        return stdlib_spawn(path, args, passfds)
+
+    util.spawnv_passfds = spawnv_passfds

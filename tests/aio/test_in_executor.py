@@ -48,8 +48,11 @@ def check(request):
 
 def test_it_gives_a_plain_pending_future_and_copies_no_context(check):
     check("""
+        pool = ThreadPoolExecutor(1)
+        pool.prestart()  # without a GIL, a thread begins with its starter's context
+        loop.set_default_executor(pool)
         user.set("ann")
-        for executor in None, ThreadPoolExecutor(1):
+        for executor in None, pool:
             for _ in range(100):
                 future = loop.run_in_executor(executor, user.get)
                 assert type(future) is asyncio.Future and not future.done()
@@ -183,7 +186,7 @@ def test_a_cancelled_await_asks_its_task_to_stop(check, call):
                 return super().submit(fn)
 
         def until_stopped():
-            loop.call_soon_threadsafe(awaiting.cancel)
+            loop.call_soon_threadsafe(lambda: awaiting.cancel())
             while not (pyworkq.stop_requested() or gate.is_set()):
                 time.sleep(0.001)
             loop.call_soon_threadsafe(stopped.set)

@@ -234,3 +234,27 @@ def test_a_nested_task_is_run_or_cancelled_and_never_both(make_pool):
         outer.result(PATIENCE)
         assert len(ran) == (not cancelled)
     assert_at_rest(pool)
+
+
+@pytest.mark.parametrize("last", ["waits for room", "waits for a result"])
+def test_a_worker_that_waits_for_room_counts_as_waiting(make_pool, last):
+    pool, both_run = make_pool(2, queue_size=1, policy="block"), threading.Barrier(2)
+    queue_is_full = threading.Event()
+
+    def wait_for_result():
+        both_run.wait(PATIENCE)
+        inner = pool.submit(abs, -1)
+        queue_is_full.set()
+        if last == "waits for a result":
+            wait_until(lambda: pool._pyworkq_pool.blocked_workers)
+        return inner.result()
+
+    def wait_for_room():
+        both_run.wait(PATIENCE)
+        queue_is_full.wait(PATIENCE)
+        if last == "waits for room":
+            wait_until(lambda: any(view.waiting_on for view in pool._pyworkq_pool.workers()))
+        return pool.submit(abs, -2)
+
+    first, second = pool.submit(wait_for_result), pool.submit(wait_for_room)
+    assert (first.result(PATIENCE), second.result(PATIENCE).result(PATIENCE)) == (1, 2)

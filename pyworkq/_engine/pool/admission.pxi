@@ -103,11 +103,25 @@ cdef bint is_own_worker(Pool pool) noexcept:
     return worker.pool is pool and worker.generation == fork_generation
 
 
+cdef int nudge_others(Worker last) except -1:
+    cdef Worker worker
+    for worker in last.pool.members.copy():
+        with cython.critical_section(worker):
+            if worker is not last and worker.stalled_on != NULL:
+                pwq_task_change(worker.stalled_on, 0, 0, 0, NUDGED)
+    return 0
+
+
 cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
     cdef bint from_worker = is_own_worker(pool)
+    cdef bint stalls = from_worker and deadline == PWQ_FOREVER
+    if stalls:
+        pwq_add_u64(&pool.blocked_for_ever, 1)
     try:
         if not line_up(pool, future, from_worker):
             return "deadlock"
+        if stalls and <uint32_t>pwq_load_u64(&pool.stalls):
+            nudge_others(<Worker>this_threads_worker)
         if pwq_task_state(&future.task) & PWQ_WAITING:
             give_way(pacing_pool_of(future), deadline)
         # Nobody announces that a task has expired, or that a resize has left only blocked workers.
@@ -124,6 +138,9 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
     except BaseException:
         cancel_future(future)
         raise
+    finally:
+        if stalls and is_own_worker(pool):  # not after a fork
+            pwq_add_u64(&pool.blocked_for_ever, <uint64_t>-1)
     if pwq_pool_closed(pool.shared) and not pwq_task_state(&future.task) & PWQ_ADMITTED:
         error = pool.closed_error()
         finish_unstarted(future, error, True)  # unless the closing thread is first

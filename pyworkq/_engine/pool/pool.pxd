@@ -20,7 +20,7 @@ cdef class Pool(PoolHooks):
     cdef readonly object executor  # a weak reference
     cdef set members  # each Worker, from its reservation to its exit
     cdef readonly set threads
-    cdef pwq_atomic_u64 stalls  # see stalls.pxi
+    cdef pwq_atomic_u64 stalls, blocked_for_ever  # see stalls.pxi
     # A critical section guards these three.
     cdef object weak_handle, current_sizing
     cdef pwq_limits limits

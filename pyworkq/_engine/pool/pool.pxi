@@ -164,7 +164,7 @@ cdef class Pool(PoolHooks):
 
     def run_nested(self, Task task not None):
         """As run_here, but apart from the task around it. Only if `may_nest`."""
-        if not may_nest_by_choice(self):
+        if not is_own_worker(self) or (<Worker>this_threads_worker).first_context is None:
             raise RuntimeError("this thread cannot nest a task")
         run_apart(<Worker>this_threads_worker, refused_future(self, task, True), False)
 
@@ -213,6 +213,7 @@ cdef int start_afresh(Pool pool) except -1:
     if closed:
         pwq_pool_close(pool.shared)
     pwq_store_u64(&pool.stalls, 0)
+    pwq_store_u64(&pool.blocked_for_ever, 0)
     pool.members.clear()
     pool.threads.clear()
     return 0

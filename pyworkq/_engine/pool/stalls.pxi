@@ -10,7 +10,11 @@ cdef uint64_t BETWEEN_LOOKS = 250 * PWQ_MILLISECOND
 
 
 cdef inline bint all_are_stalled(Pool pool, uint64_t stalls) noexcept:
-    return <uint32_t>stalls >= pwq_load_u32(&pool.shared.workers)
+    """Or else wait for room, which only the end of a task would make."""
+    cdef uint64_t blocked = pwq_load_u64(&pool.blocked_for_ever)
+    if blocked:  # which still counts one that has got its room, until it wakes
+        blocked = min(blocked, pwq_pool_count(pool.shared).blocked_workers)
+    return <uint32_t>stalls + blocked >= pwq_load_u32(&pool.shared.workers)
 
 
 cdef bint none_can_go_on(Pool pool, uint64_t stalls) except -1:
@@ -21,15 +25,6 @@ cdef bint none_can_go_on(Pool pool, uint64_t stalls) except -1:
         with cython.critical_section(worker):
             stuck += worker.stalled_on != NULL and not pwq_task_done(worker.stalled_on)
     return stuck == <uint32_t>stalls and all_are_stalled(pool, stalls)
-
-
-cdef int nudge_others(Worker last) except -1:
-    cdef Worker worker
-    for worker in last.pool.members.copy():
-        with cython.critical_section(worker):
-            if worker is not last and worker.stalled_on != NULL:
-                pwq_task_change(worker.stalled_on, 0, 0, 0, NUDGED)
-    return 0
 
 
 cdef FutureBase queued_task_of(Worker worker, awaited):

@@ -34,7 +34,7 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
     finally:
         if pwq_worker_let_go(&worker.state) and not release_unless_last(future):
             pwq_worker_stop_searching(&worker.state)  # it may have a finalizer of its own
-            if not in_user_code and freeing_may_run_code((<FutureBase>future).outcome):
+            if not in_user_code and awaiter_has_left_outcome(<FutureBase>future):
                 in_user_code = True
                 enter_user_code(worker)
             Py_DECREF(<object>future)
@@ -52,9 +52,11 @@ cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_c
         forewarn_on_worker(future, outcome)
     if worker.generation == fork_generation:
         pwq_worker_complete(&worker.state, failed)
+    # Asked first: a caller that takes the result at once and submits again needs no new thread.
+    cdef bint frees_outcome = freeing_may_run_code(outcome) and Py_REFCNT(future) == 1
     cdef bint patched = is_patched("set_exception" if failed else "set_result")
     cdef uint32_t before = 0 if patched else record_finish(future, outcome, failed)
-    if before & (PWQ_WATCHED | PWQ_DONE) or failed or patched:
+    if before & (PWQ_WATCHED | PWQ_DONE) or failed or frees_outcome or patched:
         if not (before & PWQ_DONE or failed or patched) and has_only_a_quick_callback(future):
             return wake_awaiter(worker, future)
         in_user_code[0] = True
@@ -77,6 +79,15 @@ cdef int wake_awaiter(Worker worker, FutureBase future) except -1:
         pwq_worker_stop_searching(&worker.state)  # the loop's Python code may set off finalizers
         announce(future)
     return 0
+
+
+cdef inline bint awaiter_has_left_outcome(FutureBase future) noexcept:
+    """A loop can be done with a result before the worker that woke it has let go of the future."""
+    return (
+        pwq_task_state(&future.task) & PWQ_WATCHED != 0
+        and freeing_may_run_code(future.outcome)
+        and Py_REFCNT(future.outcome) == 1
+    )
 
 
 cdef void report_worker_error() noexcept:
