@@ -255,7 +255,7 @@ def test_a_worker_blocked_submitting_to_its_own_pool_counts_towards_deadlock(mak
         both_running.wait()
         child = pool.submit(int)
         queued.set()
-        child.result()
+        child.result(PATIENCE * 2)  # with no timeout, the pool would end the deadlock
 
     def waits_for_room():
         both_running.wait()
