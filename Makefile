@@ -86,8 +86,8 @@ SOAK_SECONDS ?= 600
 LEAK_TASKS ?= 10000000
 SANITIZERS ?= address thread
 SANITIZE_SECONDS ?= 20
-SANITIZE_TESTS ?= tests/aio tests/groups tests/native tests/pool tests/queues/test_queues.py \
-	$(patsubst %,tests/executor/test_%.py,executor future map signals wait)
+SANITIZE_TESTS ?= tests/aio/test_asyncio.py tests/groups tests/native tests/pool \
+	tests/queues/test_queues.py $(patsubst %,tests/executor/test_%.py,executor future map signals wait)
 .PHONY: soak leaks sanitize
 
 soak: install $(VENV)/.extra-test

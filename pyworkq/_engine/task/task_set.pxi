@@ -10,6 +10,11 @@ cdef inline key_of(future):
     return future if type(future) is future_type else id(future)
 
 
+cdef inline bint ran_in_caller(FutureBase future) noexcept:
+    """Then its callbacks, which count it out, need no worker either."""
+    return pwq_task_state(&future.task) & RUNS_IN_CALLER != 0
+
+
 @cython.final
 cdef class TaskSet:
     def __cinit__(self):
@@ -168,7 +173,8 @@ cdef class TaskSet:
             futures = self.snapshot() if this_threads_worker != NULL else []
             awaited = {each for each in futures if isinstance(each, FutureBase)}
             stalls = helps and len(awaited) == len(futures) and all([
-                is_with_workers_of(each, pool) or each.done() for each in awaited
+                is_with_workers_of(each, pool) or (each.done() and not ran_in_caller(each))
+                for each in awaited
             ])
             futures = None
             wait_for_end(&self.signal, awaited, NULL, PWQ_FOREVER, self if stalls else None)
