@@ -172,7 +172,8 @@ cdef class TaskSet:
                 continue
             futures = self.snapshot() if this_threads_worker != NULL else []
             awaited = {each for each in futures if isinstance(each, FutureBase)}
-            stalls = helps and len(awaited) == len(futures) and all([
+            # With none to show, it waits for a submit that is under way.
+            stalls = helps and 0 < len(awaited) == len(futures) and all([
                 is_with_workers_of(each, pool) or (each.done() and not ran_in_caller(each))
                 for each in awaited
             ])
