@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pyworkq._engine import map_tasks, threads_are_green
 from pyworkq._pool.errors import RejectedExecutionError
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from pyworkq._engine import Future
 
 _AHEAD_FOR_EACH_WORKER = 4
+_WORKERS_IF_UNLIMITED = 1024  # the input may be endless
 
 
 def map_through(
@@ -44,7 +47,8 @@ def map_through(
 
 def _default_buffersize(executor: Any) -> int:
     """Within the pool's room, so that the map does not have its own items refused."""
-    workers: int = executor._max_workers
+    most = executor._max_workers  # as in the stdlib, any positive number
+    workers: int = _WORKERS_IF_UNLIMITED if most == math.inf else math.ceil(most)
     pool = executor._pyworkq_pool
     queue_size: int | None = None if pool is None else pool.sizing.queue_size
     ahead = _AHEAD_FOR_EACH_WORKER * workers

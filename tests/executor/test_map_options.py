@@ -109,3 +109,8 @@ def test_a_blocking_map_stops_submitting_at_a_failure(make_pool):
     assert list(itertools.islice(results, 3)) == [-2, -3, -6]
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+@pytest.mark.parametrize("max_workers", [2.5, float("inf")])
+def test_an_unordered_map_takes_any_size_that_the_pool_does(make_pool, max_workers):
+    assert sorted(make_pool(max_workers).map(abs, [-1, -2], ordered=False)) == [1, 2]
