@@ -1,5 +1,7 @@
 #include "containers/waitset.h"
 
+#include "os/spin.h"
+
 enum { LISTED, PARKED, SIGNALLED };
 
 void pwq_waitset_join_locked(pwq_waitset *set, pwq_waiter *waiter, pwq_end end) {
@@ -33,8 +35,10 @@ void pwq_waitset_signal_and_unlock(pwq_waitset *set) {
     unlist(set, set->front);
     bool parked = pwq_exchange(state, SIGNALLED) == PARKED;
     pwq_mutex_unlock(&set->lock);
-    if (parked)
+    if (parked) {
+        pwq_spin_note_waking();
         pwq_os_wake_one(state);
+    }
 }
 
 void pwq_waitset_wake_all(pwq_waitset *set) {
@@ -57,7 +61,9 @@ bool pwq_waiter_signalled(void *waiter) {
 
 bool pwq_waiter_park(pwq_waiter *waiter, uint64_t deadline) {
     uint32_t state = LISTED;
-    if (pwq_cas(&waiter->state, &state, PARKED) || state == PARKED)
+    if (pwq_cas(&waiter->state, &state, PARKED) || state == PARKED) {
         pwq_os_wait(&waiter->state, PARKED, deadline);
+        pwq_spin_note_awake();
+    }
     return pwq_waiter_signalled(waiter);
 }

@@ -1,6 +1,7 @@
 #include "os/spin.h"
 
 #define POLL_LIMIT (40 * PWQ_MICROSECOND)
+#define SLOWEST_WAKE_UP (160 * PWQ_MICROSECOND)
 #define PAUSE (5 * PWQ_MICROSECOND)
 enum { POLLS_PER_CLOCK_READ = 32, MAX_BACKOFF = 128 };
 
@@ -20,6 +21,28 @@ bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context) {
     }
 }
 
+/* When the last thread to be woken will be running, or was: the latest that is worth waiting for. */
+static pwq_atomic_u64 awake_at;
+
+void pwq_spin_note_waking(void) {
+    pwq_store_relaxed(&awake_at, pwq_os_now() + SLOWEST_WAKE_UP);
+}
+
+void pwq_spin_note_awake(void) {
+    pwq_store_relaxed(&awake_at, pwq_os_now());
+}
+
+static bool poll_past_wake_up(bool (*ready)(void *), void *context) {
+    /* Later wake-ups are not what this thread waits for, and must not keep it polling. */
+    uint64_t limit = pwq_load_relaxed(&awake_at) + POLL_LIMIT;
+    for (uint64_t duration = POLL_LIMIT; !pwq_spin_for(duration, ready, context); duration = PAUSE) {
+        uint64_t now = pwq_os_now();
+        if (now >= limit || now >= pwq_load_relaxed(&awake_at) + POLL_LIMIT)
+            return false;
+    }
+    return true;
+}
+
 bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
     if (ready(context))
         return true;
@@ -33,7 +56,7 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
 
     uint32_t backoff = pwq_load_relaxed(&spin->backoff);
     bool paid =
-        (backoff == 1 || pwq_os_has_parallelism()) && pwq_spin_for(POLL_LIMIT, ready, context);
+        (backoff == 1 || pwq_os_has_parallelism()) && poll_past_wake_up(ready, context);
     if (paid) {
         backoff = 1;
     } else {

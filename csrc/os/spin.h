@@ -3,7 +3,10 @@
  * Each place that waits owns a pwq_spin (zero is a valid start). One thread polls it at a time, for
  * about as long as parking and waking would take. Each poll in vain doubles the number of waits
  * that go straight to sleep, so slow or sparse work costs next to no extra CPU. On one processor
- * nobody polls. Nothing here is needed for correctness, so every access may be relaxed.
+ * nobody polls.
+ *
+ * A poll outlasts a wake-up that is under way. Otherwise, where waking is slow, two threads that
+ * answer each other would each give up just before the answer, and sleep for every one. Nothing here is needed for correctness, so every access may be relaxed.
  */
 #ifndef PWQ_SPIN_H
 #define PWQ_SPIN_H
@@ -21,6 +24,10 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context);
 
 /* The same for `duration`, whether or not that has been paying. */
 bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context);
+
+/* Bracket a wake-up: the waker calls the first, and the woken thread the second. */
+void pwq_spin_note_waking(void);
+void pwq_spin_note_awake(void);
 
 /* Does nothing for a few microseconds, if polling here has been paying. */
 void pwq_spin_pause(pwq_spin *spin);

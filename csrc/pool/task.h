@@ -12,6 +12,7 @@
 #define PWQ_TASK_H
 
 #include "containers/queue.h"
+#include "os/spin.h"
 
 enum {
     PWQ_PENDING = 0,
@@ -74,8 +75,10 @@ static inline uint32_t pwq_task_change(pwq_task *task, uint32_t mask, uint32_t e
     uint32_t state = pwq_task_state(task);
     while ((state & mask) == expected) {
         if (pwq_cas(&task->state, &state, (state & ~(clear | PWQ_SLEEPERS)) | set)) {
-            if (state & PWQ_SLEEPERS)
+            if (state & PWQ_SLEEPERS) {
+                pwq_spin_note_waking();
                 pwq_os_wake_all(&task->state);
+            }
             break;
         }
     }
@@ -104,6 +107,7 @@ static inline bool pwq_task_park(pwq_task *task, uint32_t mask, uint32_t unwante
     while ((state & mask) == unwanted) {
         if (pwq_cas(&task->state, &state, state | PWQ_SLEEPERS)) {
             pwq_os_wait(&task->state, state | PWQ_SLEEPERS, deadline);
+            pwq_spin_note_awake();
             return (pwq_task_state(task) & mask) != unwanted;
         }
     }

@@ -27,6 +27,9 @@ bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context) {
     return ready(context);
 }
 
+void pwq_spin_note_waking(void) {}
+void pwq_spin_note_awake(void) {}
+
 void pwq_spin_pause(pwq_spin *spin) {
     (void)spin;
 }
