@@ -1,5 +1,7 @@
 #include "pool/standby.h"
 
+#include "pool/wake.h"
+
 #define SHORTEST_NAP (25 * PWQ_MICROSECOND)
 #define LONGEST_NAP (400 * PWQ_MICROSECOND)
 #define LONGEST_POLL (150 * PWQ_MICROSECOND)
@@ -49,8 +51,10 @@ void pwq_pacer_leave(pwq_pacer *pacer, pwq_pool *pool) {
     if (pacer->stepped_back || pwq_pace_is_calm(&pool->pace))
         return;
     uint32_t lulls = pwq_load(&pool->lulls);
-    if (pwq_exchange(&pool->lulls, (lulls & ~(uint32_t)AWAITED) + LULL) & AWAITED)
+    if (pwq_exchange(&pool->lulls, (lulls & ~(uint32_t)AWAITED) + LULL) & AWAITED) {
+        pwq_spin_note_waking();
         pwq_os_wake_all(&pool->lulls);
+    }
 }
 
 void pwq_pool_rouse_standby(pwq_pool *pool) {
@@ -143,6 +147,16 @@ static bool lull_has_come(void *context) {
     return (pwq_load(self->lulls) | AWAITED) != self->seen;
 }
 
+/* Stands in for the standby meanwhile, so that a small batch wakes nobody. */
+static bool poll_for_lull(pwq_pool *pool, pwq_hazards *mine, lull_watch *watching, uint64_t limit) {
+    uint64_t share = pwq_backlog_is_timed(&pool->backlog) ? PWQ_NOT_SEARCHING : PWQ_ATTACHING;
+    pwq_search_change(&pool->idle, PWQ_NOT_SEARCHING, share);
+    bool has_come = pwq_spin_for(pwq_smaller(LONGEST_POLL, limit), lull_has_come, watching);
+    pwq_search_change(&pool->idle, share, PWQ_NOT_SEARCHING);
+    pwq_pool_ensure_searcher(pool, mine);
+    return has_come;
+}
+
 void pwq_pool_give_way(pwq_pool *pool, pwq_hazards *mine, uint64_t deadline) {
     lull_watch watching = {&pool->lulls, pwq_load(&pool->lulls) | AWAITED};
     uint64_t now = pwq_os_now(), progress_at = 0;
@@ -150,14 +164,14 @@ void pwq_pool_give_way(pwq_pool *pool, pwq_hazards *mine, uint64_t deadline) {
     /* A small batch is over sooner than this thread and the worker could each sleep and wake. */
     uint64_t left = pwq_pool_room_taken(pool) * pwq_load_relaxed(&pool->pace.open_cost);
     if (now >= deadline || !pwq_pool_is_pacing(pool, mine) ||
-        (left < 2 * LONGEST_POLL &&
-         pwq_spin_for(pwq_smaller(LONGEST_POLL, deadline - now), lull_has_come, &watching)))
+        (left < 4 * LONGEST_POLL && poll_for_lull(pool, mine, &watching, deadline - now)))
         return;
     while (now < deadline && pwq_pace_holds_back(&pool->pace) &&
            progress_at != pwq_load_relaxed(&pool->pace.progress_at) &&
            (pwq_or(&pool->lulls, AWAITED) | AWAITED) == watching.seen) {
         progress_at = pwq_load_relaxed(&pool->pace.progress_at);
         pwq_os_wait(&pool->lulls, watching.seen, pwq_smaller(deadline, now + LONGEST_NAP));
+        pwq_spin_note_awake();
         now = pwq_os_now();
     }
 }
