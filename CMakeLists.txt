@@ -27,4 +27,8 @@ set_target_properties(_engine PROPERTIES
   C_VISIBILITY_PRESET hidden
   INTERPROCEDURAL_OPTIMIZATION_RELEASE ${have_ipo})
 
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_compile_options(_engine PRIVATE -fno-plt) # most of what a task does is call the interpreter
+endif()
+
 install(TARGETS _engine DESTINATION pyworkq)

@@ -11,16 +11,27 @@ cdef object stdlib_executor = stdlib_thread.ThreadPoolExecutor
 cdef object genuine_submit = None
 cdef PyObject *genuine_code = NULL
 cdef object our_submit = None
+# The version of the stdlib's class at which it last had that submit.
+cdef pwq_atomic_u64 unwrapped_version
+pwq_store_u64(&unwrapped_version, <uint64_t>-1)
 
 
 cdef inline bint stdlib_submit_is_wrapped() except -1:
     """Whether a tracing library has replaced the stdlib class's submit, or that function's code."""
+    if version_of(stdlib_executor) != pwq_load_u64(&unwrapped_version) and submit_is_replaced():
+        return True
+    return PyFunction_GET_CODE(genuine_submit) != genuine_code
+
+
+cdef bint submit_is_replaced() except -1:
     if genuine_code == NULL and not find_genuine_submit():
         return True
-    return (
-        _PyType_Lookup(<PyTypeObject *>stdlib_executor, "submit") != <PyObject *>genuine_submit
-        or PyFunction_GET_CODE(genuine_submit) != genuine_code
-    )
+    cdef uint64_t version = version_of(stdlib_executor)  # first, so that it cannot be too new
+    if _PyType_Lookup(<PyTypeObject *>stdlib_executor, "submit") != <PyObject *>genuine_submit:
+        return True
+    if version != 0:
+        pwq_store_u64(&unwrapped_version, version)
+    return False
 
 
 cdef bint find_genuine_submit() except -1:

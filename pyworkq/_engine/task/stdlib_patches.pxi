@@ -37,8 +37,12 @@ cdef bint look_for_patches() except -1:
     return patched
 
 
+cdef bint is_among_patches(str name) except -1:
+    return not is_stdlibs_own(vars(stdlib_future).get(name))
+
+
 cdef inline bint is_patched(str name) except -1:
-    return stdlib_future_is_patched() and not is_stdlibs_own(vars(stdlib_future).get(name))
+    return stdlib_future_is_patched() and is_among_patches(name)
 
 
 cdef patch_of(future, str name):
