@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from pyworkq._observe.diagnosis import Diagnosis
     from pyworkq._observe.evidence import WorkerReport
     from pyworkq._observe.report import report
+    from pyworkq._options.retry import Retry
     from pyworkq._signals import drain_on_signal
     from pyworkq._stats import PoolStats
     from pyworkq._tickets import Tickets
@@ -80,6 +81,7 @@ __all__ = [
     "Queue",
     "Registry",
     "RejectedExecutionError",
+    "Retry",
     "ShutDown",
     "Task",
     "ThreadPoolExecutor",
@@ -131,6 +133,8 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
                 import pyworkq._observe.evidence as module
             case "report":
                 import pyworkq._observe.report as module
+            case "Retry":
+                import pyworkq._options.retry as module
             case "drain_on_signal":
                 import pyworkq._signals as module
             case "PoolStats":

@@ -6,13 +6,13 @@ Two rules hold throughout. No user code runs under a native lock or a critical s
 includes dropping a reference. Allocating a container may run the collector, and with it any code
 and any other thread, so it is never done between reading a state and acting on it.
 """
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_GivenExceptionMatches
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from cpython.set cimport PySet_Discard
 from cpython.tuple cimport PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport uintptr_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memset
 
 cimport cython
@@ -36,6 +36,7 @@ cdef object stdlib_logger = stdlib_base.LOGGER
 # A file uses only those above it, and of a lower part only what that part's .pxd declares.
 include "_engine/base/process.pxi"
 include "_engine/base/waiting.pxi"
+include "_engine/base/timer.pxi"
 
 include "_engine/task/types.pxi"
 include "_engine/task/stdlib_patches.pxi"
@@ -57,7 +58,14 @@ include "_engine/task/wait.pxi"
 
 include "_engine/pool/hooks.pxi"
 include "_engine/pool/registry.pxi"
+include "_engine/pool/chains.pxi"
+include "_engine/pool/keys.pxi"
+include "_engine/pool/gate.pxi"
 include "_engine/pool/eviction.pxi"
+include "_engine/pool/errands.pxi"
+include "_engine/pool/attempts.pxi"
+include "_engine/pool/schedule.pxi"
+include "_engine/pool/watches.pxi"
 include "_engine/pool/growth.pxi"
 include "_engine/pool/admission.pxi"
 include "_engine/pool/worker_loop.pxi"

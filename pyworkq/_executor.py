@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
-from functools import cache, partial
+from functools import partial
 
 from pyworkq._compat.patches import yields_to_patch
 from pyworkq._engine import (
     ExecutorBase,
     add_native_methods,
-    map_tasks,
     submit_loop,
     threads_are_green,
 )
+from pyworkq._options.view import Submitter
 from pyworkq._pool import policies
-from pyworkq._pool.errors import RejectedExecutionError
 from pyworkq._pool.pool import Handle, Pool
 from pyworkq._pool.sizing import Sizing, default_max_workers
 from pyworkq._pool.threads import setup_for
@@ -22,52 +21,27 @@ from pyworkq._util import checks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import asyncio
-    from collections.abc import Callable, Coroutine, Iterable, Iterator
+    from collections.abc import Callable
     from threading import Thread
     from types import EllipsisType
-    from typing import Any, Literal, ParamSpec, Protocol, Self, TypeVar, overload
+    from typing import Any, Self
 
     from pyworkq._drain import Drained
-    from pyworkq._engine import ExecutorBase as PrivateAttributes  # they keep the stdlib's types
     from pyworkq._engine import Future, NativeFunction, Task
-    from pyworkq._group.group import Group
     from pyworkq._observe.diagnosis import Diagnosis
     from pyworkq._pool.policies import PolicyName
     from pyworkq._pool.sizing import Growth
     from pyworkq._stats import PoolStats
 
     Policy = Callable[[Task, "ThreadPoolExecutor"], Future[Any]]
-    P = ParamSpec("P")
-    T = TypeVar("T")
 
-    class Call(asyncio.Future[T], Coroutine[Any, Any, T]):
-        """What `run` returns: a future that `create_task` also takes."""
-
-    class MapsWithBuffer(Protocol):
-        def map(self, fn: Any, /, *, buffersize: int | None) -> Any: ...
-
-    class MapsWithMore(Protocol):
-        def map(self, fn: Any, /, *, ordered: bool) -> Any: ...
+    class PrivateAttributes:
+        """They keep the stdlib's types."""
 
 else:
     from pyworkq._compat.private_attributes import PrivateAttributes
 
 _OUR_THREAD_STARTER = PrivateAttributes._adjust_thread_count  # type: ignore[attr-defined]
-
-
-@cache  # an import statement in `run` would cost as much as the submit
-def _asyncio_run() -> Callable[..., Any]:
-    from pyworkq._aio.run import run
-
-    return run
-
-
-@cache
-def _new_group() -> Callable[[ExecutorBase], Group]:
-    from pyworkq._group.group import new_group
-
-    return new_group
 
 
 def _report_refusal(pool: Pool) -> None:
@@ -76,8 +50,14 @@ def _report_refusal(pool: Pool) -> None:
     report_refusal(pool)
 
 
+def _report_long_runs(pool: Pool, threads: list[Thread]) -> None:
+    from pyworkq._observe.long_runs import warn_of_long_runs
+
+    warn_of_long_runs(pool, threads)
+
+
 @add_native_methods
-class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
+class ThreadPoolExecutor(PrivateAttributes, Submitter, StdlibExecutor):
     """A pool of threads. With the first four arguments alone, it is the stdlib's, only faster.
 
     queue_size: how many tasks may wait. None is unbounded, and 0 is direct handoff.
@@ -92,6 +72,9 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
     thread_factory: makes each thread; called like `threading.Thread(target=..., name=...)`.
     copy_context: run each task in a copy of its submitter's context variables.
     on_error: called with `(task, exception)` for every task that raises.
+    per_key: how many tasks with equal keys may run at a time. See `options`.
+    rate: at most this many tasks start in a second, evenly spaced.
+    warn_after: a task that has run for this many seconds is logged once, with its stack.
     """
 
     __module__ = "pyworkq"
@@ -113,6 +96,9 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
         thread_factory: Callable[..., Thread] | None = None,
         copy_context: bool = False,
         on_error: Callable[[Task, BaseException], object] | None = None,
+        per_key: int = 1,
+        rate: float | None = None,
+        warn_after: float | None = None,
         **ctxkwargs: Any,
     ) -> None:
         if threads_are_green() or type(self)._adjust_thread_count is not _OUR_THREAD_STARTER:
@@ -127,15 +113,25 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
         if queue_timeout == 0:
             raise ValueError("queue_timeout must be greater than 0; for no queue, use queue_size=0")
         decide = policies.resolve(policy)
-        sizing = Sizing(max_workers, core_workers, queue_size, keep_alive, growth)
+        sizing = Sizing(
+            max_workers, core_workers, queue_size, keep_alive, growth, per_key, rate, warn_after
+        )
         timeout = checks.seconds("queue_timeout", queue_timeout)
         name = str(thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}")  # type: ignore[attr-defined]
         pool = Pool(
-            self, sizing, sizing.limits(), timeout, name=name, report_refusal=_report_refusal
+            self,
+            sizing,
+            sizing.limits(),
+            timeout,
+            name=name,
+            report_refusal=_report_refusal,
+            report_long_runs=_report_long_runs,
         )
         handle = Handle(pool)
         handle.setup = setup = setup_for(type(self), initializer, initargs, ctxkwargs)
         handle.thread_factory, handle.on_error = thread_factory, on_error
+        if isinstance(policy, policies.Overflow):
+            handle.overflows_to = policy.executor
         pool.copy_context, pool.adapts_tasks = copy_context, setup.adapts_tasks
         pool.reports_errors, pool.discards = on_error is not None, decide is policies.discard
         pool.blocks = policy == "block" or isinstance(policy, policies.Block)
@@ -156,101 +152,6 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
         if self._pyworkq_pool is not None:
             duplicate._attach(self._pyworkq_handle, self._pyworkq_policy, self)
         return duplicate
-
-    if TYPE_CHECKING:  # add_native_methods supplies these
-
-        def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
-        def execute(
-            self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
-        ) -> None: ...
-
-    def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:
-        """For asyncio: have a worker call `fn(*args, **kwargs)`, and return an awaitable result.
-
-        The task runs in a copy of the caller's context variables. Cancelling the await cancels it,
-        unless it has started. Under no policy does this block the loop or run the task on it.
-        """
-        return _asyncio_run()(self, fn, args, kwargs)  # type: ignore[no-any-return]
-
-    if TYPE_CHECKING:
-        # Before 3.14 the stdlib has no `buffersize`, so an override need not take it.
-        @overload
-        def map(
-            self,
-            fn: Callable[..., T],
-            *iterables: Iterable[Any],
-            timeout: float | None = None,
-            chunksize: int = 1,
-        ) -> Iterator[T]: ...
-        @overload
-        def map(
-            self: MapsWithBuffer,
-            fn: Callable[..., T],
-            *iterables: Iterable[Any],
-            timeout: float | None = None,
-            chunksize: int = 1,
-            buffersize: int | None = None,
-        ) -> Iterator[T]: ...
-        @overload
-        def map(
-            self: MapsWithMore,
-            fn: Callable[..., T],
-            *iterables: Iterable[Any],
-            timeout: float | None = None,
-            chunksize: int = 1,
-            buffersize: int | None = None,
-            ordered: bool = True,
-            return_exceptions: Literal[False] = False,
-            progress: bool | dict[str, Any] = False,
-        ) -> Iterator[T]: ...
-        @overload
-        def map(
-            self: MapsWithMore,
-            fn: Callable[..., T],
-            *iterables: Iterable[Any],
-            timeout: float | None = None,
-            chunksize: int = 1,
-            buffersize: int | None = None,
-            ordered: bool = True,
-            return_exceptions: bool,
-            progress: bool | dict[str, Any] = False,
-        ) -> Iterator[T | BaseException]: ...
-
-    @yields_to_patch
-    def map(
-        self,
-        fn: Callable[..., T],
-        *iterables: Iterable[Any],
-        timeout: float | None = None,
-        chunksize: int = 1,
-        buffersize: int | None = None,
-        ordered: bool = True,
-        return_exceptions: bool = False,
-        progress: bool | dict[str, Any] = False,
-    ) -> Iterator[Any]:
-        """Submit a call of `fn` for each item now, and return an iterator of the results, in order.
-
-        `timeout` counts from this call. With `buffersize`, at most that many tasks are submitted
-        ahead of the results taken. `chunksize` has no effect on threads.
-
-        ordered: if false, yield results as they finish, and read the input only `buffersize`
-            ahead, by default four times `max_workers`.
-        return_exceptions: yield a task's exception in place of its result, and go on.
-        progress: show a tqdm bar. A dict is tqdm's keywords.
-        """
-        call = self, self.submit, fn, iterables, timeout, buffersize, return_exceptions
-        if ordered and progress is False:
-            return map_tasks(*call, RejectedExecutionError)
-        from pyworkq._pool.mapping import map_through
-
-        return map_through(*call, ordered, progress)
-
-    def group(self) -> Group:
-        """Return a group of tasks, for `with` or `async with`, whose block waits for them all.
-
-        The first failure stops the group, and the block raises an `ExceptionGroup` of them all.
-        """
-        return _new_group()(self)
 
     def parallel_for(
         self, native_fn: NativeFunction, n: int, *args: object, chunk: int | None = None
@@ -298,8 +199,11 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
         core_workers: int | EllipsisType | None = ...,
         queue_size: int | EllipsisType | None = ...,
         keep_alive: float | EllipsisType | None = ...,
+        per_key: int | EllipsisType = ...,
+        rate: float | EllipsisType | None = ...,
+        warn_after: float | EllipsisType | None = ...,
     ) -> None:
-        """Change the given sizes of a live pool: all of them or, on an error, none.
+        """Change the given settings of a live pool: all of them or, on an error, none.
 
         Queued tasks stay. Workers above a lower maximum leave as they finish their tasks.
         """
@@ -308,6 +212,9 @@ class ThreadPoolExecutor(PrivateAttributes, StdlibExecutor):
             "core_workers": core_workers,
             "queue_size": queue_size,
             "keep_alive": keep_alive,
+            "per_key": per_key,
+            "rate": rate,
+            "warn_after": warn_after,
         }
         self._pyworkq_pool.resize(
             {name: value for name, value in given.items() if value is not ...}

@@ -7,13 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from pyworkq._engine import Future, is_exiting
+from pyworkq._engine import DelayedCall, Future, is_exiting
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._pool.resubmit import KeptTask, Resubmitter
 from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
+from pyworkq._util.checks import time_limit
+from pyworkq._util.errands import Errands
 from pyworkq._util.interruption import see_through
 from pyworkq._util.log import logger
-from pyworkq._util.timer import Alarm, Timer, time_limit
 
 
 class _Ticket(Future[Any]):
@@ -25,7 +26,7 @@ class _Ticket(Future[Any]):
     def __init__(self, resubmitter: Resubmitter) -> None:
         super().__init__()
         self._resubmitter = resubmitter
-        self._expiry: Alarm | None = None
+        self._expiry: DelayedCall | None = None
         self._due: list[Callable[[Any], object]] = []
         # At most one, from its request to its end, so callbacks stay in order. `setdefault` is a
         # lock that an interrupted thread can tell that it has taken.
@@ -80,7 +81,7 @@ class _Turn(KeptTask):
 
     def strand(self) -> None:
         try:
-            self._resubmitter.helper.call_later(0, self.run)
+            self._resubmitter.helper.call_soon(self.run)
         except RuntimeError:
             if not is_exiting():
                 raise
@@ -97,7 +98,7 @@ class Tickets:
     def __init__(self, pool: ThreadPoolExecutor, timeout: float | None = 3.0) -> None:
         self._timeout = time_limit("timeout", timeout)
         self._resubmitter = Resubmitter(pool, "pyworkq-tickets-helper")
-        self._timer = Timer("pyworkq-tickets-timer", daemon=True)
+        self._expiries = Errands("pyworkq-tickets-expiry")
         self._numbers = itertools.count(1)
         self._open: dict[int, _Ticket] = {}
         self._closed = False
@@ -117,7 +118,10 @@ class Tickets:
             self._open[number] = ticket
             if self._closed:
                 raise RuntimeError("cannot open a ticket after close")
-            ticket._expiry = self._timer.call_later(timeout, partial(self._expire, number, timeout))
+            expire = partial(self._expire, number, timeout)
+            ticket._expiry = self._expiries.call_later(timeout, expire)
+            if ticket.done():  # too soon to find its alarm
+                ticket._expiry.cancel()
         except BaseException:
             ticket.cancel()
             raise
@@ -141,7 +145,6 @@ class Tickets:
         for number in self._open.copy():
             closed = RuntimeError(f"ticket {number} was closed before its reply came")
             self.fail(number, closed if error is None else error)
-        self._timer.wake()
 
     @property
     def pending(self) -> int:

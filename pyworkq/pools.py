@@ -30,6 +30,9 @@ class _CommonOptions(TypedDict, total=False):
     thread_factory: Callable[..., Thread] | None
     copy_context: bool
     on_error: Callable[[Task, BaseException], object] | None
+    per_key: int
+    rate: float | None
+    warn_after: float | None
 
 
 class _Options(_CommonOptions, total=False):
@@ -46,8 +49,7 @@ class _FixedOptions(_Options, _BlockingOptions):
 
 def _check_bounds(low_name: str, low: int, high_name: str, high: int) -> None:
     """So that an error names the argument as the caller wrote it."""
-    if checks.count(high_name, high) == 0:
-        raise ValueError(f"{high_name} must be greater than 0")
+    checks.positive_count(high_name, high)
     if checks.count(low_name, low) > high:
         raise ValueError(f"{low_name} ({low}) must not exceed {high_name} ({high})")
 

@@ -27,7 +27,8 @@
 
 enum { PWQ_STAMP_FULL = 1, PWQ_STAMP_CLOSED = 2, PWQ_STAMP_LAP_SHIFT = 2 };
 
-/* Values for the `required` bits of a pop: take any item, or look without taking. */
+/* What a pop may require: any item, none, one that has some of the tag bits, or one exact item. */
+#define PWQ_TAG_BITS ((uintptr_t)7)
 #define PWQ_TAKE_ANY ((uintptr_t)0)
 #define PWQ_TAKE_NONE UINTPTR_MAX
 
@@ -113,7 +114,7 @@ static inline pwq_status pwq_ring_push(pwq_ring *ring, uintptr_t item, uint32_t 
     }
 }
 
-/* Takes the first item if it has all the `required` bits (PWQ_OK), and otherwise only shows it
+/* Takes the first item if it is as `required` (PWQ_OK), and otherwise only shows it
  * (PWQ_DECLINED). With no item: PWQ_EMPTY, or PWQ_CLOSED if there will never be one. */
 static inline pwq_status pwq_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item) {
     uint64_t ticket = pwq_load_acquire(&ring->head);
@@ -124,7 +125,7 @@ static inline pwq_status pwq_ring_pop(pwq_ring *ring, uintptr_t required, uintpt
         uint32_t index = pwq_ring_index(ring, ticket);
         pwq_atomic_pair *slot = &ring->slots[index];
         uintptr_t found = pwq_load(&slot->item);
-        if (found && (found & required) != required) {
+        if (found && (required > PWQ_TAG_BITS ? found : found & required) != required) {
             if (pwq_load(&slot->stamp) != stamp)
                 continue; /* the item may belong to a later lap */
             *item = found;

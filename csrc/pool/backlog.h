@@ -1,8 +1,12 @@
-/* The accepted tasks that have yet to start, in the order in which they will.
+/* The accepted tasks that wait for a worker, in the order in which they will start.
  *
- * Each item carries its task's kind, so a worker can tell without touching the task. Lock-free,
- * unless there is a timeout: then `lock` guards taking a task out, so that the age of the first one
- * can be read while it is certain to be alive.
+ * There is a queue for each priority. The highest that has a task goes first, unless a lower one
+ * has been passed over 30 times. Each item carries its task's kind, so a worker can tell without
+ * touching the task. Lock-free, but for the moment of an inspection.
+ *
+ * An inspection reads a task that is still queued, and which another thread could take and free. It
+ * raises `inspecting` and then looks at the queue; whoever takes a task out then looks at the flag,
+ * and waits for `lock` if it is up. One of them sees the other.
  */
 #ifndef PWQ_BACKLOG_H
 #define PWQ_BACKLOG_H
@@ -10,36 +14,57 @@
 #include "os/mutex.h"
 #include "pool/task.h"
 
-/* Zero is no task in a result, and any task in a request. */
-typedef enum { PWQ_ANY_KIND, PWQ_KIND_NATIVE, PWQ_KIND_INTERPRETED } pwq_kind;
-enum { PWQ_KIND_BITS = 3 };
+/* Zero is no task in a result, and any task in a request. A helper is native in a result. */
+typedef enum {
+    PWQ_ANY_KIND,
+    PWQ_KIND_NATIVE,
+    PWQ_KIND_INTERPRETED,
+    PWQ_KIND_HELPER = 4 | PWQ_KIND_NATIVE
+} pwq_kind;
+
+typedef enum { PWQ_HIGH, PWQ_NORMAL, PWQ_LOW, PWQ_LEVELS } pwq_level;
 
 typedef struct {
     uint64_t timeout;             /* how long a task may wait, or PWQ_FOREVER */
     pwq_atomic_u32 has_native;    /* a native task has been pushed, ever */
+    pwq_atomic_u32 other_levels;  /* a bit for each, but the normal one, that has ever had a task */
+    pwq_atomic_u32 inspecting;    /* written under `lock` */
     pwq_atomic_u64 excused_until; /* a wait counts from here, because workers were held back */
-    pwq_queue queue;
+    pwq_queue levels[PWQ_LEVELS];
+    pwq_atomic_u32 passed_over[PWQ_LEVELS];
     pwq_mutex lock;
 } pwq_backlog;
 
-static inline uintptr_t pwq_item_of(pwq_task *task) {
-    return (uintptr_t)task | (task->native ? PWQ_KIND_NATIVE : PWQ_KIND_INTERPRETED);
+/* `backlog` must be zeroed. False if there is no memory; destroying it is then still allowed. */
+bool pwq_backlog_init(pwq_backlog *backlog, uint64_t timeout);
+void pwq_backlog_destroy(pwq_backlog *backlog);
+
+static inline pwq_level pwq_level_of(uint32_t state) {
+    return state & PWQ_URGENT ? PWQ_HIGH : state & PWQ_CAN_WAIT ? PWQ_LOW : PWQ_NORMAL;
+}
+
+static inline uintptr_t pwq_item_of(pwq_task *task, uint32_t state) {
+    pwq_kind native = state & PWQ_HELPER ? PWQ_KIND_HELPER : PWQ_KIND_NATIVE;
+    return (uintptr_t)task | (task->native ? native : PWQ_KIND_INTERPRETED);
 }
 
 static inline pwq_task *pwq_task_of(uintptr_t item) {
-    return (pwq_task *)(item & ~(uintptr_t)PWQ_KIND_BITS);
+    return (pwq_task *)(item & ~PWQ_TAG_BITS);
 }
 
 static inline bool pwq_backlog_is_timed(const pwq_backlog *backlog) {
     return backlog->timeout != PWQ_FOREVER;
 }
 
-static inline bool pwq_backlog_has_expired(pwq_backlog *backlog, const pwq_task *task) {
-    if (!pwq_backlog_is_timed(backlog))
-        return false;
+static inline uint64_t pwq_backlog_expiry(pwq_backlog *backlog, uint64_t queued_at) {
     uint64_t excused_until = pwq_load(&backlog->excused_until);
-    uint64_t since = excused_until > task->queued_at ? excused_until : task->queued_at;
-    return pwq_os_now() > pwq_deadline_after(since, backlog->timeout);
+    return pwq_deadline_after(excused_until > queued_at ? excused_until : queued_at,
+                              backlog->timeout);
+}
+
+static inline bool pwq_backlog_has_expired(pwq_backlog *backlog, const pwq_task *task) {
+    return pwq_backlog_is_timed(backlog) &&
+           pwq_os_now() > pwq_backlog_expiry(backlog, task->queued_at);
 }
 
 static inline void pwq_backlog_excuse(pwq_backlog *backlog, uint64_t until) {
@@ -47,70 +72,75 @@ static inline void pwq_backlog_excuse(pwq_backlog *backlog, uint64_t until) {
         pwq_store(&backlog->excused_until, until);
 }
 
-static inline void pwq_backlog_lock(pwq_backlog *backlog) {
-    if (pwq_backlog_is_timed(backlog))
-        pwq_mutex_lock(&backlog->lock);
-}
-
-static inline void pwq_backlog_unlock(pwq_backlog *backlog) {
-    if (pwq_backlog_is_timed(backlog))
-        pwq_mutex_unlock(&backlog->lock);
-}
-
 /* False if there is no memory. Otherwise the task may be run and freed before this returns. */
 static inline bool pwq_backlog_push(pwq_backlog *backlog, pwq_hazards *mine, pwq_task *task) {
+    uint32_t state = pwq_load_relaxed(&task->state); /* for flags that never change */
+    pwq_queue *queue = &backlog->levels[PWQ_NORMAL];
     if (task->native && !pwq_load(&backlog->has_native))
         pwq_store(&backlog->has_native, 1);
-    return pwq_queue_push(&backlog->queue, mine, pwq_item_of(task), &task->place) == PWQ_OK;
+    if (state & (PWQ_URGENT | PWQ_CAN_WAIT)) {
+        pwq_level level = pwq_level_of(state);
+        if (!(pwq_load(&backlog->other_levels) & 1u << level))
+            pwq_or(&backlog->other_levels, 1u << level);
+        queue = &backlog->levels[level];
+    }
+    return pwq_queue_push(queue, mine, pwq_item_of(task, state), &task->place) == PWQ_OK;
+}
+
+/* As pwq_queue_pop, on the level whose turn it is. */
+pwq_status pwq_backlog_pop_by_turn(pwq_backlog *backlog, pwq_hazards *mine, uintptr_t required,
+                                   uintptr_t *item);
+
+static inline pwq_status pwq_backlog_pop_item(pwq_backlog *backlog, pwq_hazards *mine,
+                                              uintptr_t required, uintptr_t *item) {
+    if (pwq_load(&backlog->other_levels))
+        return pwq_backlog_pop_by_turn(backlog, mine, required, item);
+    return pwq_queue_pop(&backlog->levels[PWQ_NORMAL], mine, required, item);
+}
+
+static inline void pwq_backlog_await_inspection(pwq_backlog *backlog) {
+    if (pwq_load(&backlog->inspecting)) {
+        pwq_mutex_lock(&backlog->lock);
+        pwq_mutex_unlock(&backlog->lock);
+    }
 }
 
 static inline pwq_kind pwq_backlog_first_kind(pwq_backlog *backlog, pwq_hazards *mine) {
     uintptr_t item = 0;
-    pwq_queue_pop(&backlog->queue, mine, PWQ_TAKE_NONE, &item);
-    return (pwq_kind)(item & PWQ_KIND_BITS);
+    pwq_backlog_pop_item(backlog, mine, PWQ_TAKE_NONE, &item);
+    return (pwq_kind)(item & (PWQ_KIND_NATIVE | PWQ_KIND_INTERPRETED));
 }
 
 /* PWQ_OK, PWQ_EMPTY, or PWQ_DECLINED if the first task is of another kind. */
 static inline pwq_status pwq_backlog_pop(pwq_backlog *backlog, pwq_hazards *mine, pwq_kind kind,
                                          pwq_task **task) {
     uintptr_t item;
-    pwq_backlog_lock(backlog);
-    pwq_status status = pwq_queue_pop(&backlog->queue, mine, kind, &item);
-    pwq_backlog_unlock(backlog);
-    if (status == PWQ_OK)
+    pwq_status status = pwq_backlog_pop_item(backlog, mine, kind, &item);
+    if (status == PWQ_OK) {
+        pwq_backlog_await_inspection(backlog);
         *task = pwq_task_of(item);
+    }
     return status;
 }
 
-/* Whether no task has used a quarter of the timeout. That is the most that an excuse should add. */
-static inline bool pwq_backlog_can_wait(pwq_backlog *backlog, pwq_hazards *mine) {
-    uintptr_t item = 0;
-    pwq_backlog_lock(backlog);
-    bool can_wait = !pwq_backlog_is_timed(backlog) ||
-                    pwq_queue_pop(&backlog->queue, mine, PWQ_TAKE_NONE, &item) != PWQ_DECLINED ||
-                    pwq_os_now() - pwq_task_of(item)->queued_at < backlog->timeout / 4;
-    pwq_backlog_unlock(backlog);
-    return can_wait;
-}
+/* The first task of the lowest level that has one, up to `highest`, or else NULL. */
+pwq_task *pwq_backlog_pop_lowest(pwq_backlog *backlog, pwq_hazards *mine, pwq_level highest);
 
-/* The first task if it has expired, or else NULL. */
-static inline pwq_task *pwq_backlog_pop_expired(pwq_backlog *backlog, pwq_hazards *mine) {
-    uintptr_t item = 0;
-    pwq_backlog_lock(backlog);
-    bool taken = pwq_backlog_is_timed(backlog) &&
-                 pwq_queue_pop(&backlog->queue, mine, PWQ_TAKE_NONE, &item) == PWQ_DECLINED &&
-                 pwq_backlog_has_expired(backlog, pwq_task_of(item)) &&
-                 pwq_queue_pop(&backlog->queue, mine, PWQ_TAKE_ANY, &item) == PWQ_OK;
-    pwq_backlog_unlock(backlog);
-    return taken ? pwq_task_of(item) : NULL;
-}
+/* The first task of some level, if it has expired, or else NULL. */
+pwq_task *pwq_backlog_pop_expired(pwq_backlog *backlog, pwq_hazards *mine);
 
 /* False if a pop got the task first. Call it at most once for each push. */
-static inline bool pwq_backlog_remove(pwq_backlog *backlog, pwq_hazards *mine, pwq_task *task) {
-    pwq_backlog_lock(backlog);
-    bool removed = pwq_queue_remove(&backlog->queue, mine, pwq_item_of(task), &task->place);
-    pwq_backlog_unlock(backlog);
-    return removed;
+bool pwq_backlog_remove(pwq_backlog *backlog, pwq_hazards *mine, pwq_task *task);
+
+/* When the first task of a level was queued, and the earliest of those. PWQ_FOREVER for no task. */
+uint64_t pwq_backlog_first_arrival(pwq_backlog *backlog, pwq_hazards *mine, pwq_level level);
+uint64_t pwq_backlog_oldest_arrival(pwq_backlog *backlog, pwq_hazards *mine);
+
+/* Whether no task has used a quarter of the timeout. That is the most that an excuse should add. */
+static inline bool pwq_backlog_can_wait(pwq_backlog *backlog, pwq_hazards *mine) {
+    return !pwq_backlog_is_timed(backlog) ||
+           pwq_os_now() <
+               pwq_deadline_after(pwq_backlog_oldest_arrival(backlog, mine), backlog->timeout / 4);
 }
 
 #endif

@@ -9,6 +9,7 @@ static void set_limits(pwq_pool *pool, const pwq_limits *limits) {
     pwq_store(&pool->core_workers, limits->core_workers);
     pwq_store(&pool->keep_alive, limits->keep_alive);
     pwq_store(&pool->queue_before_growth, limits->queue_first ? limits->queue_size : 0);
+    pwq_store(&pool->rate.interval, limits->start_interval);
     pwq_store(&pool->capacity, limits->max_workers + limits->queue_size);
 }
 
@@ -16,18 +17,17 @@ pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout) {
     pwq_pool *pool = (pwq_pool *)calloc(1, sizeof *pool);
     if (!pool)
         return NULL;
-    if (!pwq_queue_init(&pool->backlog.queue) || !pwq_queue_init(&pool->line)) {
+    if (!pwq_backlog_init(&pool->backlog, queue_timeout) || !pwq_queue_init(&pool->line)) {
         pwq_pool_destroy(pool);
         return NULL;
     }
     pwq_timings_init(&pool->timings);
-    pool->backlog.timeout = queue_timeout;
     set_limits(pool, limits);
     return pool;
 }
 
 void pwq_pool_destroy(pwq_pool *pool) {
-    pwq_queue_destroy(&pool->backlog.queue);
+    pwq_backlog_destroy(&pool->backlog);
     pwq_queue_destroy(&pool->line);
     free(pool);
 }
@@ -73,13 +73,15 @@ pwq_counts pwq_pool_count(pwq_pool *pool) {
     counts.largest = pool->largest > counts.workers ? pool->largest : counts.workers;
     counts.blocked_workers = pool->blocked_workers;
     uint64_t tasks = excess(pwq_pool_room_taken(pool), pwq_load(&pool->nested));
+    uint64_t held = pwq_smaller(tasks, pwq_pool_held(pool));
+    tasks -= held;
     uint64_t soon = pool->start_failed ? 0 : pwq_pool_workers_wanted(pool);
     pwq_mutex_unlock(&pool->lock);
     /* A task does not count as queued if a free worker, or one about to start, is coming for it. */
     uint64_t busy_without_task = pwq_load(&pool->in_user_code) + pwq_load(&pool->helping);
     counts.active = pwq_smaller(tasks, excess(counts.workers, busy_without_task));
     counts.queued =
-        pwq_smaller(tasks - counts.active, excess(tasks, excess(soon, busy_without_task)));
+        held + pwq_smaller(tasks - counts.active, excess(tasks, excess(soon, busy_without_task)));
 
     /* Each part is read before the whole that it must not exceed. */
     counts.failed = pwq_load(&pool->failed);

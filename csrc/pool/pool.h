@@ -2,6 +2,7 @@
 #ifndef PWQ_POOL_H
 #define PWQ_POOL_H
 
+#include "pool/hold.h"
 #include "pool/room.h"
 #include "pool/staffing.h"
 #include "pool/standby.h"
@@ -12,6 +13,7 @@ typedef struct {
     uint64_t queue_size; /* at most PWQ_UNBOUNDED */
     uint64_t keep_alive;
     bool queue_first;
+    uint64_t start_interval; /* zero for no limit on the rate */
 } pwq_limits;
 
 typedef struct {

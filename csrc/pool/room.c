@@ -42,7 +42,10 @@ static pwq_status admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, bool 
         /* Relaxed: the push publishes it. */
         uint32_t state = pwq_load_relaxed(&task->state);
         pwq_store_relaxed(&task->state, state | PWQ_QUEUED);
-        if (!enqueue(pool, mine, task)) {
+        if (state & PWQ_HELD) {
+            pwq_add(&pool->holds_begun, 1);
+            status = PWQ_KEPT;
+        } else if (!enqueue(pool, mine, task)) {
             pwq_store_relaxed(&task->state, state);
             pwq_pool_free_room(pool, mine, PWQ_AS_DROPPED);
             status = PWQ_NO_MEMORY;
@@ -106,8 +109,13 @@ void pwq_pool_admit_line(pwq_pool *pool, pwq_hazards *mine) {
     while ((task = first_in_line(pool, mine, PWQ_TAKE_NONE)) &&
            take_room(pool, task, false) == PWQ_OK) {
         pwq_place place_in_line = task->place;
+        bool is_held = pwq_task_state(task) & PWQ_HELD;
+        if (is_held) /* before its owner can see that it has room, and release it */
+            pwq_add(&pool->holds_begun, 1);
         note_left_line(pool, task, PWQ_QUEUED | PWQ_ADMITTED);
-        if (!enqueue(pool, mine, task)) {
+        if (is_held) {
+            pool->on_held_admitted();
+        } else if (!enqueue(pool, mine, task)) {
             /* Out of memory. The task stays first in line, and idle workers keep trying. */
             task->place = place_in_line;
             pwq_task_change(task, 0, 0, PWQ_QUEUED, PWQ_WAITING);
@@ -138,7 +146,7 @@ pwq_status pwq_pool_line_up(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, b
                             ? PWQ_CLOSED
                             : pwq_queue_push(&pool->line, mine, (uintptr_t)task, &task->place);
     if (status == PWQ_OK) {
-        pwq_or(&task->state, PWQ_WAITING | PWQ_LINED_UP | (from_worker ? PWQ_FROM_WORKER : 0));
+        pwq_or(&task->state, PWQ_WAITING | PWQ_MOVES | (from_worker ? PWQ_FROM_WORKER : 0));
         pool->blocked_workers += from_worker;
         pwq_add(&pool->lined_up, 1);
         pwq_pool_admit_line(pool, mine);
@@ -174,38 +182,64 @@ pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine) {
     return task;
 }
 
-pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
-    /* The lock also keeps out of a move from the line, which rewrites the task's place. */
-    bool locked = pwq_task_state(task) & PWQ_LINED_UP;
+/* With `lock` held. Only a thread that has it changes the state of a held task's hold. */
+static bool claim_held(pwq_pool *pool, pwq_task *task) {
+    enum { BOTH = PWQ_QUEUED | PWQ_HELD };
+    if ((pwq_task_change(task, BOTH, BOTH, BOTH, 0) & BOTH) != BOTH)
+        return false;
+    pwq_add(&pool->holds_ended, 1);
+    return true;
+}
+
+bool pwq_pool_take_held(pwq_pool *pool, pwq_task *task) {
+    pwq_mutex_lock(&pool->lock);
+    bool taken = claim_held(pool, task);
+    pwq_mutex_unlock(&pool->lock);
+    return taken;
+}
+
+void pwq_pool_free_held_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit) {
+    pwq_pool_free_room(pool, mine, exit);
+    if (!pwq_pool_held(pool))
+        pwq_pool_alert(pool); /* the last worker may have stayed for it */
+}
+
+pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit) {
+    /* The lock also keeps out of a move into the backlog, which rewrites the task's place. */
+    bool locked = pwq_task_state(task) & PWQ_MOVES;
     if (locked)
         pwq_mutex_lock(&pool->lock);
     bool was_waiting = locked && leave_line(pool, mine, task);
+    bool was_held = locked && claim_held(pool, task);
     bool was_queued = pwq_task_claim(task, PWQ_PENDING);
-    bool owned = was_queued ? pwq_backlog_remove(&pool->backlog, mine, task) : was_waiting;
+    bool owned =
+        was_queued ? pwq_backlog_remove(&pool->backlog, mine, task) : was_waiting || was_held;
     if (locked)
         pwq_mutex_unlock(&pool->lock);
+    if (was_held)
+        pwq_pool_free_held_room(pool, mine, exit);
     if (was_queued) {
-        pwq_pool_free_room(pool, mine, PWQ_AS_CANCELLED);
+        pwq_pool_free_room(pool, mine, exit);
         pwq_pool_ensure_searcher(pool, mine);
     }
-    return owned ? PWQ_WITHDRAWN_AND_OWNED : was_queued ? PWQ_WITHDRAWN : PWQ_NOT_HELD;
+    return owned ? PWQ_WITHDRAWN_AND_OWNED : was_queued ? PWQ_WITHDRAWN : PWQ_NOT_THERE;
 }
 
-static pwq_task *take_first(pwq_pool *pool, pwq_hazards *mine, bool only_if_expired) {
+/* For a task that has been popped, or NULL. */
+static bool claim_popped(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    if (task)
+        pwq_pool_ensure_searcher(pool, mine);
+    return task && pwq_task_claim(task, PWQ_PENDING);
+}
+
+pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool only_if_expired,
+                         bool *claimed) {
     pwq_task *task = NULL;
     if (only_if_expired)
         task = pwq_backlog_pop_expired(&pool->backlog, mine);
     else
         pwq_backlog_pop(&pool->backlog, mine, PWQ_ANY_KIND, &task);
-    if (task)
-        pwq_pool_ensure_searcher(pool, mine);
-    return task;
-}
-
-pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool only_if_expired,
-                         bool *claimed) {
-    pwq_task *task = take_first(pool, mine, only_if_expired);
-    *claimed = task && pwq_task_claim(task, PWQ_PENDING);
+    *claimed = claim_popped(pool, mine, task);
     if (*claimed)
         pwq_pool_free_room(pool, mine, exit);
     return task;
@@ -218,8 +252,8 @@ pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *
     if (pwq_pool_closed(pool))
         return PWQ_CLOSED;
     if (pwq_pool_room_taken(pool) > pwq_load(&pool->max_workers))
-        *evicted = take_first(pool, mine, false);
-    *claimed = *evicted && pwq_task_claim(*evicted, PWQ_PENDING);
+        *evicted = pwq_backlog_pop_lowest(&pool->backlog, mine, pwq_level_of(pwq_task_state(task)));
+    *claimed = claim_popped(pool, mine, *evicted);
     if (!*claimed)
         return pwq_pool_submit(pool, mine, task);
     /* Counting in before counting out leaves no gap for another submit to take. */

@@ -19,15 +19,15 @@
 
 #include "pool/state.h"
 
-/* PWQ_OK, PWQ_FULL, PWQ_CLOSED or PWQ_NO_MEMORY. The task must be pending and not yet shared.
- * After PWQ_OK or PWQ_NO_MEMORY, ask pwq_pool_short_of_workers. */
+/* PWQ_OK, PWQ_KEPT, PWQ_FULL, PWQ_CLOSED or PWQ_NO_MEMORY. The task must be pending and not yet
+ * shared. After PWQ_OK, PWQ_KEPT or PWQ_NO_MEMORY, ask pwq_pool_short_of_workers. */
 pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
 /* As pwq_pool_submit, but past the bound and the line, so never PWQ_FULL. */
 pwq_status pwq_pool_overfill(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
-/* As pwq_pool_submit, but takes over the room of the oldest task that waits for a worker. Whatever
- * the status, *evicted and *claimed are as from pwq_pool_evict. */
+/* As pwq_pool_submit, but takes over the room of the oldest task of the lowest priority, unless
+ * that is above its own. Whatever the status, *evicted and *claimed are as from pwq_pool_evict. */
 pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
                                    pwq_task **evicted, bool *claimed);
 
@@ -42,13 +42,17 @@ bool pwq_pool_leave_line(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
                          bool only_if_deadlocked);
 
 typedef enum {
-    PWQ_NOT_HELD,            /* the task had started, or had already left */
+    PWQ_NOT_THERE,           /* the task had started, or had already left */
     PWQ_WITHDRAWN,           /* it will not run; another thread gets the pool's reference */
     PWQ_WITHDRAWN_AND_OWNED, /* it will not run; the caller gets the pool's reference */
 } pwq_withdrawal;
 
-/* Takes a task out of the queue or the line, still pending, and frees its room as cancelled. */
-pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
+/* Takes a task out of the backlog, the line or its hold, still pending, and frees its room. */
+pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit);
+
+/* The same in two steps, for a held task alone. After true, the caller has the pool's reference. */
+bool pwq_pool_take_held(pwq_pool *pool, pwq_task *task);
+void pwq_pool_free_held_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit);
 
 /* Takes out the first task, still pending, and frees its room. NULL if there is none or, with
  * `only_if_expired`, if it is within the queue timeout. *claimed is false if it had been withdrawn

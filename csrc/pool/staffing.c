@@ -8,13 +8,15 @@ uint64_t pwq_pool_workers_wanted(pwq_pool *pool) {
     uint64_t demand = pwq_load(&pool->lined_up);
     if (demand && pwq_pool_closed(pool))
         demand = 0;
-    demand += pwq_pool_room_taken(pool);
+    demand += pwq_pool_runnable(pool);
     demand += pwq_load(&pool->in_user_code);
     demand += pwq_load(&pool->helpers);
-    uint64_t core = pwq_load(&pool->core_workers), held = pwq_load(&pool->queue_before_growth);
+    if (!demand)
+        demand = pwq_pool_held(pool) != 0;
+    uint64_t core = pwq_load(&pool->core_workers), queued = pwq_load(&pool->queue_before_growth);
     uint64_t wanted = pwq_smaller(demand, core > 0 ? core : 1);
-    if (demand > wanted + held)
-        wanted = demand - held;
+    if (demand > wanted + queued)
+        wanted = demand - queued;
     return pwq_smaller(wanted, pwq_load(&pool->max_workers));
 }
 

@@ -1,8 +1,9 @@
 /* How many workers a pool has. It starts no thread; its owner does, when asked.
  *
- * Demand is the tasks that hold room or wait for it, the helpers of loops, and the workers in user
- * code between tasks. A submit raises demand and then reads `workers`; a retiring worker lowers
- * `workers` and then reads demand. So one of them notices, and no task is left without a worker.
+ * Demand is the tasks that are runnable or wait for room, the helpers of loops, and the workers in
+ * user code between tasks. A submit raises demand and then reads `workers`; a retiring worker
+ * lowers `workers` and then reads demand. So one of them notices, and no task is left without a
+ * worker.
  */
 #ifndef PWQ_STAFFING_H
 #define PWQ_STAFFING_H

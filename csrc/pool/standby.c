@@ -1,14 +1,11 @@
 #include "pool/standby.h"
 
-#include "pool/wake.h"
-
 #define SHORTEST_NAP (25 * PWQ_MICROSECOND)
 #define LONGEST_NAP (400 * PWQ_MICROSECOND)
 #define LONGEST_POLL (150 * PWQ_MICROSECOND)
 /* Well within the time for which CPython lets any thread keep the others waiting. */
 #define LONGEST_GIVING_WAY (2 * PWQ_MILLISECOND)
 
-enum { ROUSED = 2 };            /* in `standby` */
 enum { AWAITED = 1, LULL = 2 }; /* in `lulls` */
 
 static bool has_interpreted_backlog(pwq_pool *pool, pwq_hazards *mine) {
@@ -16,7 +13,7 @@ static bool has_interpreted_backlog(pwq_pool *pool, pwq_hazards *mine) {
 }
 
 bool pwq_pool_is_pacing(pwq_pool *pool, pwq_hazards *mine) {
-    return pwq_pace_holds_back(&pool->pace) &&
+    return pwq_pace_holds_back(&pool->pace) && !pwq_rate_is_limited(&pool->rate) &&
            pwq_pool_exits(pool) >= pwq_load_relaxed(&pool->last_native) &&
            has_interpreted_backlog(pool, mine) && pwq_backlog_can_wait(&pool->backlog, mine);
 }
@@ -28,7 +25,7 @@ bool pwq_pacer_ask(pwq_pacer *pacer, pwq_pool *pool, pwq_hazards *mine, uint64_t
         .ran_for = ran_for,
         .switches = switches - pacer->switches,
         .has_backlog = has_interpreted_backlog(pool, mine),
-        .is_saturated = pwq_pool_room_taken(pool) > pwq_load(&pool->max_workers),
+        .is_saturated = pwq_pool_runnable(pool) > pwq_load(&pool->max_workers),
         .has_parallelism = pool->gauge.has_parallelism,
     };
     pacer->switches = switches;
@@ -57,11 +54,19 @@ void pwq_pacer_leave(pwq_pacer *pacer, pwq_pool *pool) {
     }
 }
 
-void pwq_pool_rouse_standby(pwq_pool *pool) {
-    uint32_t napping = PWQ_ON_DUTY;
-    if (pwq_load(&pool->standby) == napping &&
-        pwq_cas(&pool->standby, &napping, PWQ_ON_DUTY | ROUSED))
-        pwq_os_wake_one(&pool->standby);
+static bool take_post(pwq_pool *pool) {
+    uint32_t vacant = 0;
+    return pwq_cas(&pool->standby, &vacant, PWQ_ON_DUTY);
+}
+
+pwq_turn pwq_pool_await_slot(pwq_pool *pool, pwq_hazards *mine, uint32_t alerts_seen) {
+    if (!take_post(pool))
+        return PWQ_LEAVE_TO_STANDBY;
+    pwq_hazards_clear(mine);
+    if (pwq_load(&pool->alerts) == alerts_seen)
+        pwq_os_wait(&pool->standby, PWQ_ON_DUTY, pwq_rate_next_slot(&pool->rate));
+    pwq_store(&pool->standby, 0);
+    return PWQ_LOOK_AGAIN;
 }
 
 typedef struct {
@@ -114,8 +119,7 @@ pwq_turn pwq_pacer_await_turn(pwq_pacer *pacer, pwq_pool *pool, pwq_hazards *min
     if (!pwq_pool_is_pacing(pool, mine) ||
         pwq_pace_lets_in(&pool->pace, pool->gauge.floor, (pwq_sighting){.now = pwq_os_now()}))
         return PWQ_GO_IN;
-    uint32_t vacant = 0;
-    if (!pwq_cas(&pool->standby, &vacant, PWQ_ON_DUTY))
+    if (!take_post(pool))
         return PWQ_LEAVE_TO_STANDBY;
 
     pwq_backlog_excuse(&pool->backlog, PWQ_FOREVER);
@@ -162,7 +166,7 @@ void pwq_pool_give_way(pwq_pool *pool, pwq_hazards *mine, uint64_t deadline) {
     uint64_t now = pwq_os_now(), progress_at = 0;
     deadline = pwq_smaller(deadline, now + LONGEST_GIVING_WAY);
     /* A small batch is over sooner than this thread and the worker could each sleep and wake. */
-    uint64_t left = pwq_pool_room_taken(pool) * pwq_load_relaxed(&pool->pace.open_cost);
+    uint64_t left = pwq_pool_runnable(pool) * pwq_load_relaxed(&pool->pace.open_cost);
     if (now >= deadline || !pwq_pool_is_pacing(pool, mine) ||
         (left < 4 * LONGEST_POLL && poll_for_lull(pool, mine, &watching, deadline - now)))
         return;

@@ -1,4 +1,4 @@
-/* Holding workers back while pace.h says so.
+/* Holding workers back while pace.h or rate.h says so.
  *
  * A worker that is held back becomes the standby, or parks if there is one. The standby remains a
  * searcher, so the invariant of wake.h holds, and it looks at the interpreter's lock between naps
@@ -12,7 +12,7 @@
 #ifndef PWQ_STANDBY_H
 #define PWQ_STANDBY_H
 
-#include "pool/state.h"
+#include "pool/wake.h"
 
 /* One worker's part. */
 typedef struct {
@@ -42,12 +42,13 @@ typedef enum { PWQ_GO_IN, PWQ_LOOK_AGAIN, PWQ_LEAVE_TO_STANDBY } pwq_turn;
 pwq_turn pwq_pacer_await_turn(pwq_pacer *pacer, pwq_pool *pool, pwq_hazards *mine,
                               uint32_t alerts_seen);
 
+/* For a detached searcher that is too early for the rate: the standby sleeps until the next slot.
+ */
+pwq_turn pwq_pool_await_slot(pwq_pool *pool, pwq_hazards *mine, uint32_t alerts_seen);
+
 static inline bool pwq_pool_has_standby(pwq_pool *pool) {
     return pwq_load(&pool->standby) & PWQ_ON_DUTY;
 }
-
-/* Cuts the standby's nap short. */
-void pwq_pool_rouse_standby(pwq_pool *pool);
 
 /* After a native task has been pushed. It must not wait behind interpreted ones that are held. */
 static inline void pwq_pool_note_native(pwq_pool *pool) {

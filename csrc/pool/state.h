@@ -11,6 +11,7 @@
 #include "os/spin.h"
 #include "pool/backlog.h"
 #include "pool/pace.h"
+#include "pool/rate.h"
 #include "pool/timing.h"
 
 #define PWQ_UNBOUNDED (UINT64_C(1) << 61)
@@ -27,7 +28,7 @@ typedef struct {
     bool has_parallelism;
 } pwq_gauge;
 
-enum { PWQ_ON_DUTY = 1 };
+enum { PWQ_ON_DUTY = 1, PWQ_ROUSED = 2 }; /* in `standby` */
 
 typedef struct {
     /* Seldom written. The limits and `workers` change under `lock`. */
@@ -40,6 +41,11 @@ typedef struct {
     pwq_atomic_u32 alerts;   /* rises when idle workers should look at the limits again */
     pwq_atomic_u32 broken;
     pwq_gauge gauge; /* for the owner to set, before the first worker */
+    /* The owner's: why it wants to hear of the next submit, and how it hears that a held task has
+     * got room from the line. That is called under `lock`, on any thread. */
+    pwq_atomic_u32 unwatched;
+    void (*on_held_admitted)(void);
+    pwq_rate rate;
     pwq_backlog backlog;
 
     /* Written by submitters. */
@@ -48,6 +54,7 @@ typedef struct {
     pwq_atomic_u64 exits_seen;  /* an earlier sum of `exits`, which spares reading them */
     pwq_atomic_u64 last_native; /* `accepted` as a native task was last pushed */
     pwq_arrival_clock arrivals;
+    pwq_atomic_u64 holds_begun, holds_ended;
 
     /* Written by workers. */
     char apart_workers[PWQ_CACHE_LINE];
@@ -95,6 +102,20 @@ static inline uint64_t pwq_pool_exits(pwq_pool *pool) {
 static inline uint64_t pwq_pool_room_taken(pwq_pool *pool) {
     uint64_t accepted = pwq_load(&pool->accepted) & ~PWQ_POOL_CLOSED, exits = pwq_pool_exits(pool);
     return accepted > exits ? accepted - exits : 0;
+}
+
+/* The tasks that are held. Never more than the truth, and exact if nothing changed. */
+static inline uint64_t pwq_pool_held(pwq_pool *pool) {
+    uint64_t begun = pwq_load(&pool->holds_begun);
+    return begun ? begun - pwq_smaller(begun, pwq_load(&pool->holds_ended)) : 0;
+}
+
+/* Those that hold room and are not held. A hold that changes meanwhile errs towards more. */
+static inline uint64_t pwq_pool_runnable(pwq_pool *pool) {
+    uint64_t begun = pwq_load(&pool->holds_begun), tasks = pwq_pool_room_taken(pool);
+    if (begun)
+        tasks += pwq_load(&pool->holds_ended);
+    return tasks - pwq_smaller(tasks, begun);
 }
 
 #endif

@@ -4,6 +4,7 @@
  *
  *     PENDING -> RUNNING -> FINISHED
  *             -> CANCELLED            (or straight to FINISHED, when it is dropped)
+ *     RUNNING -> PENDING              (for another attempt)
  *
  * The thread that clears QUEUED or WAITING decides the task's fate and gives back its room. That
  * one step is why a task is run, cancelled or handed back exactly once.
@@ -22,15 +23,18 @@ enum {
     PWQ_PHASE = 3,
     PWQ_DONE = 2, /* the bit that CANCELLED and FINISHED share */
 
-    PWQ_QUEUED = 1 << 2,      /* holds room, and nobody has claimed it */
-    PWQ_WAITING = 1 << 3,     /* in the line for room */
-    PWQ_LINED_UP = 1 << 4,    /* has been in that line */
+    PWQ_QUEUED = 1 << 2,  /* holds room, and nobody has claimed it */
+    PWQ_WAITING = 1 << 3, /* in the line for room */
+    PWQ_MOVES = 1 << 4,   /* may enter the backlog after others can see it, under the pool's lock */
     PWQ_ADMITTED = 1 << 5,    /* left the line by getting room */
     PWQ_FROM_WORKER = 1 << 6, /* while it is in the line, a worker of the same pool is blocked */
     PWQ_SLEEPERS = 1 << 7,    /* a thread may be asleep on `state` */
     PWQ_WATCHED = 1 << 8,     /* its owner has more to do when it ends */
     PWQ_NATIVE_RAN = 1 << 9,  /* finished by its native task, which holds the result */
     PWQ_HELPER = 1 << 10, /* a native task that joins another's work: no room, no count (loop.h) */
+    PWQ_HELD = 1 << 11,   /* out of the backlog until its owner releases it (hold.h) */
+    PWQ_URGENT = 1 << 12, /* its priority is high */
+    PWQ_CAN_WAIT = 1 << 13, /* or low */
     PWQ_FIRST_OWNER_FLAG = 1 << 16
 };
 
@@ -90,10 +94,11 @@ static inline uint32_t pwq_task_end(pwq_task *task, uint32_t phase_and_flags) {
     return pwq_task_change(task, PWQ_DONE, 0, PWQ_PHASE, phase_and_flags);
 }
 
-/* Clears QUEUED and sets `phase`; false if another thread was first. Nobody sleeps on this step. */
+/* Clears QUEUED and sets `phase`; false if another thread was first, or the task is held. Nobody
+ * sleeps on this step. */
 static inline bool pwq_task_claim(pwq_task *task, uint32_t phase) {
     uint32_t state = pwq_task_state(task);
-    while (state & PWQ_QUEUED)
+    while ((state & (PWQ_QUEUED | PWQ_HELD)) == PWQ_QUEUED)
         if (pwq_cas(&task->state, &state, (state & ~(uint32_t)PWQ_QUEUED) | phase))
             return true;
     return false;

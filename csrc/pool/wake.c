@@ -19,5 +19,13 @@ void pwq_pool_ensure_searcher(pwq_pool *pool, pwq_hazards *mine) {
 
 void pwq_pool_alert(pwq_pool *pool) {
     pwq_add(&pool->alerts, 1);
+    pwq_pool_rouse_standby(pool);
     pwq_waitset_wake_all(&pool->idle.parked.waiters);
+}
+
+void pwq_pool_rouse_standby(pwq_pool *pool) {
+    uint32_t napping = PWQ_ON_DUTY;
+    if (pwq_load(&pool->standby) == napping &&
+        pwq_cas(&pool->standby, &napping, PWQ_ON_DUTY | PWQ_ROUSED))
+        pwq_os_wake_one(&pool->standby);
 }

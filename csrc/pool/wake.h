@@ -22,4 +22,7 @@ void pwq_pool_ensure_searcher(pwq_pool *pool, pwq_hazards *mine);
 /* Has every idle worker look at the limits again. */
 void pwq_pool_alert(pwq_pool *pool);
 
+/* Cuts the standby's nap short. */
+void pwq_pool_rouse_standby(pwq_pool *pool);
+
 #endif

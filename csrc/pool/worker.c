@@ -73,8 +73,8 @@ static bool is_helper(pwq_task *task) {
     return pwq_task_state(task) & PWQ_HELPER;
 }
 
-/* On PWQ_OK, *step says what became of the task. */
-static pwq_status take(pwq_worker *worker, pwq_kind kind, pwq_task **task, pwq_step *step) {
+static pwq_status pop_and_start(pwq_worker *worker, pwq_kind kind, pwq_task **task,
+                                pwq_step *step) {
     pwq_pool *pool = worker->pool;
     pwq_transit_begin(worker->hazards, pool);
     pwq_status status = pwq_backlog_pop(&pool->backlog, worker->hazards, kind, task);
@@ -85,10 +85,28 @@ static pwq_status take(pwq_worker *worker, pwq_kind kind, pwq_task **task, pwq_s
             pwq_stopwatch_reset(&worker->stopwatch);
         }
         pwq_pool_ensure_searcher(pool, worker->hazards);
-        *step = kind == PWQ_KIND_NATIVE && is_helper(*task) ? PWQ_STEP_RUN : start(worker, *task);
+        *step =
+            kind != PWQ_KIND_INTERPRETED && is_helper(*task) ? PWQ_STEP_RUN : start(worker, *task);
     }
     pwq_transit_end(worker->hazards);
     return status;
+}
+
+static pwq_status take_at_rate(pwq_worker *worker, pwq_kind kind, pwq_task **task, pwq_step *step) {
+    pwq_status status = PWQ_DECLINED;
+    if (pwq_rate_begin(&worker->pool->rate))
+        status = pop_and_start(worker, kind, task, step);
+    else if (kind == PWQ_KIND_NATIVE) /* the loop that a helper joins has had its slot */
+        status = pop_and_start(worker, PWQ_KIND_HELPER, task, step);
+    pwq_rate_end(&worker->pool->rate,
+                 status == PWQ_OK && *step == PWQ_STEP_RUN && !is_helper(*task));
+    return status;
+}
+
+/* On PWQ_OK, *step says what became of the task. */
+static inline pwq_status take(pwq_worker *worker, pwq_kind kind, pwq_task **task, pwq_step *step) {
+    return pwq_rate_is_limited(&worker->pool->rate) ? take_at_rate(worker, kind, task, step)
+                                                    : pop_and_start(worker, kind, task, step);
 }
 
 pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task) {
@@ -129,20 +147,24 @@ void pwq_worker_complete(pwq_worker *worker, bool failed) {
         pwq_add(&worker->pool->failed, 1);
 }
 
-pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested) {
+void pwq_worker_expect_task(pwq_worker *worker) {
+    if (worker->role == PWQ_NOT_SEARCHING)
+        set_role(worker, PWQ_ATTACHING);
+}
+
+static pwq_step start_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested) {
     pwq_pool *pool = worker->pool;
-    *nested = (pwq_nested){0};
     uint32_t state = pwq_task_state(task);
-    if (!(state & PWQ_QUEUED))
+    if ((state & (PWQ_QUEUED | PWQ_HELD)) != PWQ_QUEUED)
         return PWQ_STEP_WITHDRAWN;
     pwq_transit_begin(worker->hazards, pool);
-    if (state & PWQ_LINED_UP) /* a move from the line sets QUEUED before it has pushed */
+    if (state & PWQ_MOVES) /* a move makes it seem queued before it has been pushed */
         pwq_mutex_lock(&pool->lock);
     bool is_broken = pwq_load(&pool->broken);
     bool is_dropped = is_broken || pwq_backlog_has_expired(&pool->backlog, task);
     bool claimed = pwq_task_claim(task, is_dropped ? PWQ_PENDING : PWQ_RUNNING);
     nested->has_reference = claimed && pwq_backlog_remove(&pool->backlog, worker->hazards, task);
-    if (state & PWQ_LINED_UP)
+    if (state & PWQ_MOVES)
         pwq_mutex_unlock(&pool->lock);
     pwq_transit_end(worker->hazards);
     if (!claimed)
@@ -158,10 +180,25 @@ pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *
     return PWQ_STEP_RUN;
 }
 
+pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested) {
+    pwq_rate *rate = &worker->pool->rate;
+    *nested = (pwq_nested){0};
+    if (!pwq_rate_is_limited(rate))
+        return start_nested(worker, task, nested);
+    pwq_step step = pwq_rate_begin(rate) ? start_nested(worker, task, nested) : PWQ_STEP_WITHDRAWN;
+    pwq_rate_end(rate, step == PWQ_STEP_RUN);
+    return step;
+}
+
+void pwq_worker_set_aside(pwq_worker *worker, pwq_nested *nested) {
+    pwq_stopwatch_stop(nested ? &nested->stopwatch : &worker->stopwatch, &worker->pool->timings);
+    if (nested)
+        pwq_sub(&worker->pool->nested, 1);
+}
+
 void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, bool failed) {
     pwq_pool *pool = worker->pool;
-    pwq_stopwatch_stop(&nested->stopwatch, &pool->timings);
-    pwq_sub(&pool->nested, 1);
+    pwq_worker_set_aside(worker, nested);
     pwq_pool_free_room(pool, worker->hazards, PWQ_AS_COMPLETED);
     if (failed)
         pwq_add(&pool->failed, 1);
@@ -238,8 +275,7 @@ static void run_helper(pwq_worker *worker, pwq_task *task) {
 static bool has_news(void *context) {
     pwq_worker *worker = (pwq_worker *)context;
     pwq_kind kind = first_kind(worker);
-    return (kind && !(worker->is_held_back && kind == PWQ_KIND_INTERPRETED &&
-                      pwq_pool_has_standby(worker->pool))) ||
+    return (kind && !(kind & worker->left_to_standby && pwq_pool_has_standby(worker->pool))) ||
            pwq_load(&worker->pool->alerts) != worker->alerts_seen;
 }
 
@@ -249,7 +285,7 @@ static void park(pwq_worker *worker, uint64_t deadline) {
     pwq_search_join(idle, &worker->waiter, PWQ_AT_FRONT);
     set_role(worker, PWQ_NOT_SEARCHING);
     if (!has_news(worker)) {
-        if (!worker->is_held_back) /* or the next task would wait for the end of its nap */
+        if (!worker->left_to_standby) /* or the next task would wait for the end of its nap */
             pwq_pool_rouse_standby(worker->pool);
         pwq_hazards_clear(worker->hazards);
         while (!pwq_waiter_park(&worker->waiter, deadline) && pwq_os_now() < deadline) {
@@ -265,25 +301,27 @@ static pwq_step rest(pwq_worker *worker) {
     pwq_pool *pool = worker->pool;
     set_role(worker, PWQ_DETACHED);
     /* One that is held back is not idle: nothing would replace it when the tasks come to block. */
-    if (!worker->is_held_back && pwq_pool_closed(pool) && retire(worker, true))
+    if (!worker->left_to_standby && pwq_pool_closed(pool) && retire(worker, true))
         return PWQ_STEP_EXIT;
     /* A worker that follows a submitter task by task takes each cache line from it as it is
      * written, and slows both. Hanging back for a moment lets the next ones gather. */
     if (worker->in_stream)
         pwq_spin_pause(&pool->idle_spin);
     worker->in_stream = false;
-    if (!worker->is_held_back && pwq_spin_until(&pool->idle_spin, has_news, worker))
+    if (!worker->left_to_standby && pwq_spin_until(&pool->idle_spin, has_news, worker))
         return PWQ_STEP_SERVE;
 
     uint64_t now = pwq_os_now(), deadline = PWQ_FOREVER;
-    if (!worker->idle_since || worker->is_held_back)
+    if (!worker->idle_since || worker->left_to_standby)
         worker->idle_since = now;
     if (pwq_load(&pool->workers) > pwq_load(&pool->core_workers)) {
         deadline = pwq_deadline_after(worker->idle_since, pwq_load(&pool->keep_alive));
         if (now >= deadline) {
-            if (!worker->is_held_back && retire(worker, true))
+            if (!worker->left_to_standby && retire(worker, true))
                 return PWQ_STEP_EXIT;
-            deadline = now + RETRY_DELAY; /* a task is on its way, though perhaps to another */
+            /* It stays for held tasks, or one is on its way, though perhaps to another worker. */
+            bool is_last = pwq_load(&pool->workers) == 1;
+            deadline = is_last && pwq_pool_held(pool) ? PWQ_FOREVER : now + RETRY_DELAY;
         }
     }
     /* A line beside an idle worker means that memory ran out as a task was being admitted. */
@@ -301,21 +339,30 @@ static pwq_step rest(pwq_worker *worker) {
     return PWQ_STEP_SERVE;
 }
 
-/* An interpreted task is first. */
+static pwq_step act_on(pwq_worker *worker, pwq_turn turn, uint8_t kinds_held_back) {
+    if (turn != PWQ_LEAVE_TO_STANDBY)
+        return turn == PWQ_GO_IN ? PWQ_STEP_TAKE : PWQ_STEP_SERVE;
+    worker->left_to_standby = kinds_held_back;
+    pwq_step step = rest(worker);
+    worker->left_to_standby = 0;
+    return step;
+}
+
+/* An interpreted task is first, or one that is too early for the rate. */
 static pwq_step approach(pwq_worker *worker) {
     pwq_pool *pool = worker->pool;
+    if (pwq_rate_is_early(&pool->rate)) {
+        set_role(worker, PWQ_DETACHED);
+        return act_on(worker, pwq_pool_await_slot(pool, worker->hazards, worker->alerts_seen),
+                      PWQ_KIND_NATIVE | PWQ_KIND_INTERPRETED);
+    }
     set_role(worker, PWQ_ATTACHING);
     /* A native task may have come first while we still counted as detached. */
     if (pwq_load(&pool->backlog.has_native) && first_kind(worker) != PWQ_KIND_INTERPRETED)
         return PWQ_STEP_SERVE;
-    pwq_turn turn =
-        pwq_pacer_await_turn(&worker->pacer, pool, worker->hazards, worker->alerts_seen);
-    if (turn != PWQ_LEAVE_TO_STANDBY)
-        return turn == PWQ_GO_IN ? PWQ_STEP_TAKE : PWQ_STEP_SERVE;
-    worker->is_held_back = true;
-    pwq_step step = rest(worker);
-    worker->is_held_back = false;
-    return step;
+    return act_on(worker,
+                  pwq_pacer_await_turn(&worker->pacer, pool, worker->hazards, worker->alerts_seen),
+                  PWQ_KIND_INTERPRETED);
 }
 
 pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {

@@ -17,11 +17,11 @@ typedef struct {
     pwq_hazards *hazards;
     uint64_t role; /* its share of the pool's searchers: see wake.h */
     uint32_t alerts_seen;
-    bool lock_is_exclusive; /* for the owner to set: the interpreter runs one thread at a time */
-    bool in_native;         /* the current task is a native task */
-    bool in_stream;         /* since it last rested, a task has been waiting as another ended */
-    bool is_held_back;      /* it rests although tasks wait, and leaves them to the standby */
-    uint64_t idle_since;    /* zero while it has work */
+    bool lock_is_exclusive;  /* for the owner to set: the interpreter runs one thread at a time */
+    bool in_native;          /* the current task is a native task */
+    bool in_stream;          /* since it last rested, a task has been waiting as another ended */
+    uint8_t left_to_standby; /* the kinds of task in spite of which it rests: it is held back */
+    uint64_t idle_since;     /* zero while it has work */
     pwq_waiter waiter;
     pwq_stopwatch stopwatch;
     pwq_pacer pacer;
@@ -54,6 +54,9 @@ pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task);
 void pwq_worker_complete(pwq_worker *worker, bool failed);
 void pwq_worker_stop_searching(pwq_worker *worker);
 
+/* After that: makes it a searcher, so that a task which it is about to release wakes nobody. */
+void pwq_worker_expect_task(pwq_worker *worker);
+
 /* Bracket whatever may block between tasks, such as callbacks: the worker is not free meanwhile. */
 void pwq_worker_enter_user_code(pwq_worker *worker);
 void pwq_worker_leave_user_code(pwq_worker *worker);
@@ -65,9 +68,13 @@ typedef struct {
 } pwq_nested;
 
 /* Takes this task out of the backlog, out of turn. The caller keeps a reference of its own. Returns
- * RUN, EXPIRED, BROKEN, or WITHDRAWN if it was not there to take. After RUN, complete it. */
+ * RUN, EXPIRED, BROKEN, or WITHDRAWN if it was not there to take or is too early for the rate.
+ * After RUN, complete it. */
 pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested);
 void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, bool failed);
+
+/* Instead of completing a task that is held again. `nested` is NULL for the current one. */
+void pwq_worker_set_aside(pwq_worker *worker, pwq_nested *nested);
 
 /* For the worker's own thread. NULL between tasks. */
 pwq_task *pwq_worker_current(pwq_worker *worker);

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from pyworkq._engine import Future, Task, call_as, fail, request_stop, submit_as
 from pyworkq._pool.policies import THREAD, Caller, line_up
 from pyworkq._pool.pool import Pool
-from pyworkq._util.timer import Timer
+from pyworkq._util.errands import Errands
 
 
 def call_off(future: Future[Any]) -> None:
@@ -29,7 +29,7 @@ class LoopCaller(Caller):
 
     def __init__(self) -> None:
         self._loop_thread = threading.get_ident()
-        self._stand_ins: WeakKeyDictionary[Pool, Timer] = WeakKeyDictionary()
+        self._stand_ins: WeakKeyDictionary[Pool, Errands] = WeakKeyDictionary()
 
     def submit(self, executor: Any, fn: Any, args: Any, kwargs: Any) -> Future[Any]:
         future = submit_as(self, executor, fn, args, kwargs)
@@ -47,7 +47,7 @@ class LoopCaller(Caller):
         line_up(task, pool)
         if timeout is not None:
             try:
-                alarm = pool.call_later(timeout, give_up)
+                alarm = pool.callbacks.call_later(timeout, give_up)
                 task.future.add_done_callback(lambda _: alarm.cancel())
             except RuntimeError:  # no thread can start
                 give_up()
@@ -73,10 +73,10 @@ class LoopCaller(Caller):
         if threading.get_ident() != self._loop_thread:
             return submit()
         if pool not in self._stand_ins:
-            self._stand_ins[pool] = Timer(f"{pool.name}-submit", daemon=False)
+            self._stand_ins[pool] = Errands(f"{pool.name}-submit")
         relay: Future[Any] = Future()
         in_context = partial(contextvars.copy_context().run, _relay, submit, relay)
-        self._stand_ins[pool].call_later(0, in_context)
+        self._stand_ins[pool].call_soon(in_context)
         return relay
 
 

@@ -39,7 +39,7 @@ class ThreadCaller(MemberCaller):
 
     def _overfills(self, task: Task, pool: Pool) -> bool:
         """If not, the task is about to hold this thread up, so a stop must be able to reach it."""
-        if pool.is_own_worker and not pool.may_nest:
+        if pool.is_own_worker and not (pool.may_nest and pool.may_run_here(task)):
             pool.overfill(task)
             return True
         self.tasks.show(task.future)

@@ -16,9 +16,9 @@ from pyworkq._journal.task import JournalFuture, JournalTask, Row, encode_argume
 from pyworkq._journal.writer import Writer
 from pyworkq._pool.resubmit import Resubmitter
 from pyworkq._util import checks
+from pyworkq._util.checks import time_limit
 from pyworkq._util.interruption import see_through
 from pyworkq._util.log import logger
-from pyworkq._util.timer import time_limit
 
 
 class Journal:

@@ -15,15 +15,15 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-from pyworkq._engine import Future, monotonic
+from pyworkq._engine import DelayedCall, Future, monotonic
 from pyworkq._journal.store import Change, removal, update
 from pyworkq._journal.task import JournalError, JournalFuture, Row, decode_arguments
 from pyworkq._journal.writer import Writer
 from pyworkq._pool.resubmit import KeptTask, Resubmitter
 from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
+from pyworkq._util.errands import Errands
 from pyworkq._util.interruption import see_through
 from pyworkq._util.log import logger
-from pyworkq._util.timer import Alarm, Timer
 
 _STOP = object()
 _INTERRUPTED = "the process stopped while the task was running"
@@ -54,7 +54,7 @@ class Attempt(KeptTask):
         self.row = row
         self.future = future
         self.last_error: BaseException | None = None
-        self.backoff: Alarm | None = None
+        self.backoff: DelayedCall | None = None
         self.__name__ = self.__qualname__ = row.name  # what logs and reports call a task
 
     def claim(self, claimant: object) -> bool:
@@ -97,7 +97,7 @@ class Runner:
         self._writer = writer
         self._path = path
         self._retries = retries
-        self._timer = Timer("pyworkq-journal-timer", daemon=True)
+        self._timer = Errands("pyworkq-journal-retry")
         self._attempts: dict[int, Attempt] = {}
         self._unsettled: set[JournalFuture] = set()
         self._last_suspect: JournalFuture | None = None
@@ -182,7 +182,6 @@ class Runner:
         for attempt in self._attempts.copy().values():
             attempt.strand()
         self.forget()
-        self._timer.wake()
 
     def forget(self) -> None:
         """Keep no attempt alive, once nobody can ask for one. Each refers back to the runner."""

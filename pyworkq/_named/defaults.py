@@ -26,7 +26,7 @@ def kind_defaults(processors: int) -> dict[str, dict[str, Any]]:
     most = 5 * processors
     queued = {"queue_timeout": None}
     bounded = {"policy": "abort", **queued}
-    return {
+    kinds: dict[str, dict[str, Any]] = {
         "fixed": {"size": most, "queue_size": None, **bounded},
         "cached": {"core": 0, "max": CACHED_MAX_WORKERS, "keep_alive": 60.0, "policy": "abort"},
         "limited": {"core": 0, "max": most, "queue_size": 0, **bounded},
@@ -34,6 +34,8 @@ def kind_defaults(processors: int) -> dict[str, dict[str, Any]]:
         "scaling": {"core": 1, "max": most, "keep_alive": 300.0, **queued},
         "blocking": {"min": 1, "size": most, "queue_size": 1000, "wait_time": 60.0, **queued},
     }
+    common = {"per_key": 1, "rate": None, "warn_after": None}
+    return {kind: own | common for kind, own in kinds.items()}
 
 
 def well_known_pools(processors: int) -> dict[str, PoolSettings]:

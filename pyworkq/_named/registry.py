@@ -24,6 +24,9 @@ _SIZES = {
     "min": "core_workers",
     "queue_size": "queue_size",
     "keep_alive": "keep_alive",
+    "per_key": "per_key",
+    "rate": "rate",
+    "warn_after": "warn_after",
 }
 
 
@@ -97,8 +100,8 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
     def reload(self, settings: Mapping[str, Any] | None = None) -> None:
         """Read the file or mapping again, or take `settings` in its place, and resize the pools.
 
-        All or nothing: a mistake, or a change other than of size or `keep_alive` to a pool that is
-        in use, raises `ValueError` and changes no pool.
+        All or nothing: a mistake, or a change that `resize` cannot make to a pool that is in use,
+        raises `ValueError` and changes no pool.
         """
         with self._lock:
             self._apply(self._source if settings is None else _as_mapping(settings))

@@ -17,6 +17,8 @@ from pyworkq._named.settings_values import (
     read_processors,
     read_queue_size,
     read_queue_timeout,
+    read_rate,
+    read_warn_after,
     suggest,
 )
 from pyworkq._util.processors import processor_count
@@ -26,11 +28,13 @@ _TOP_KEYS = ("processors", "node.processors", *_ROOTS)
 _KINDS = tuple(kind_defaults(1))
 _READERS: dict[str, Callable[[object], Any]] = {
     "type": partial(read_choice, what="kind", choices=_KINDS),
-    **dict.fromkeys(("size", "max", "max_workers"), partial(read_count, least=1)),
+    **dict.fromkeys(("size", "max", "max_workers", "per_key"), partial(read_count, least=1)),
     **dict.fromkeys(("core", "min", "core_workers"), partial(read_count, least=0)),
     **dict.fromkeys(("queue_size", "queue"), read_queue_size),
     **dict.fromkeys(("keep_alive", "wait_time"), read_duration),
     "queue_timeout": read_queue_timeout,
+    "rate": read_rate,
+    "warn_after": read_warn_after,
     **dict.fromkeys(("policy", "reject_policy"), read_policy),
 }
 # Each stands for whichever of these the pool's kind takes.

@@ -5,11 +5,13 @@ import math
 import re
 import reprlib
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
 _MAX_COUNT = 1_000_000_000
 _UNIT_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_NO_LIMIT = ("-1", "none", "null")
 _POLICIES = ("abort", "caller", "caller_runs", "discard", "discard_oldest", "block")
 
 
@@ -95,6 +97,30 @@ def read_queue_timeout(value: object) -> float:
     seconds = read_duration(value)
     if seconds == 0:
         raise ValueError("expected a duration above zero; for no queue, set 'queue_size' to 0")
+    return seconds
+
+
+def read_rate(value: object) -> float | None:
+    """Return starts a second."""
+    text = _text(value)
+    if text in _NO_LIMIT:
+        return None
+    match = re.fullmatch(r"\+?([0-9._]{1,25}(?:e[-+]?[0-9]{1,2})?)\s*(?:/\s*([a-z]{1,2}))?", text)
+    with suppress(ValueError):
+        if match and (match[2] or "s") in _UNIT_MILLISECONDS and float(match[1]) > 0:
+            return float(match[1]) * 1000 / _UNIT_MILLISECONDS[match[2] or "s"]
+    raise ValueError(
+        "expected starts a second above 0, such as 10, 0.5 or 100/m, or -1 for no limit, "
+        f"not {reprlib.repr(value)}"
+    )
+
+
+def read_warn_after(value: object) -> float | None:
+    if _text(value) in _NO_LIMIT:
+        return None
+    seconds = read_duration(value)
+    if seconds == 0:
+        raise ValueError("expected a duration above zero, or -1 for no warning")
     return seconds
 
 

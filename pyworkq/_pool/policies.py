@@ -12,6 +12,7 @@ from concurrent.futures import Executor, Future
 from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 from functools import partial
 
+from pyworkq._engine import ExecutorBase
 from pyworkq._util import checks
 
 TYPE_CHECKING = False
@@ -39,6 +40,11 @@ class Caller:
         raise pool.rejection(reason)
 
     def run_task(self, task: Task, pool: Pool) -> Future[Any]:
+        if not pool.may_run_here(task):
+            if not pool.is_own_worker:
+                return self.wait_for_room(task, pool, None)
+            pool.overfill(task)  # this policy refuses nothing, and only workers can make room
+            return task.future
         pool.note_rejection(task)
         pool.warn("caller_runs", "is running in the caller, because the pool has no room", task)
         pool.run_here(task)
@@ -47,7 +53,7 @@ class Caller:
     def pass_on(self, task: Task, pool: Pool, target: Executor) -> Future[Any]:
         call: tuple[Any, ...] = (task.fn, *task.args)
         # A context cannot follow a task into another process.
-        if pool.copy_context and isinstance(target, StdlibExecutor):
+        if pool.copy_context and isinstance(target, StdlibExecutor | ExecutorBase):
             call = (contextvars.copy_context().run, *call)
         return target.submit(*call, **task.kwargs)
 
@@ -124,10 +130,24 @@ class Overflow:
 
     def _decide(self, task: Task, pool: Pool, _: object, caller: Caller = THREAD) -> Future[Any]:
         pool.note_rejection(task)
-        return caller.pass_on(task, pool, self.executor)
+        return caller.pass_on(task, pool, overflow_target(self.executor, pool.options_of(task)))
 
     def __repr__(self) -> str:
         return f"Overflow({self.executor!r})"
+
+
+def overflow_target(target: Any, options: dict[str, Any]) -> Executor:
+    """The executor that runs a task with these options for an `Overflow`."""
+    if "key" in options:
+        raise TypeError("key cannot be combined with Overflow: the other executor has no such key")
+    if options and getattr(target, "_pyworkq_pool", None) is not None:
+        target = target.options(**options)
+    elif unknown := sorted(options.keys() - {"priority"}):
+        raise TypeError(
+            f"{unknown[0]} cannot be combined with Overflow to a {type(target).__name__}, "
+            "which would ignore it"
+        )
+    return target  # type: ignore[no-any-return]
 
 
 def _ask_user(

@@ -17,16 +17,14 @@ from pyworkq._util.log import Throttle, logger
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from concurrent.futures import Executor
     from typing import Any, Literal
 
-    from pyworkq._engine import Task, Worker
+    from pyworkq._engine import Future, Task, Worker
     from pyworkq._pool.errors import Reason
     from pyworkq._pool.sizing import Sizing
     from pyworkq._stats import PoolStats, Snapshot, State
-    from pyworkq._util.timer import Alarm, Timer
-
-# Nobody announces that a queued task has expired, so while others wait for its room, we look.
-_SECONDS_BETWEEN_EXPIRIES = 0.05
+    from pyworkq._util.errands import Errands
 
 
 class Handle(PoolHandle):
@@ -35,6 +33,7 @@ class Handle(PoolHandle):
     setup = WorkerSetup()
     thread_factory: Callable[..., threading.Thread] | None = None
     on_error: Callable[[Task, BaseException], object] | None = None
+    overflows_to: Executor | None = None
 
 
 class Pool(EnginePool):
@@ -45,8 +44,6 @@ class Pool(EnginePool):
     discards = False  # its policy is "discard"
     broken: str | None = None
     report_due = float("-inf")  # until then, a refusal is not passed to `report_refusal`
-    _timer: Timer | None = None
-    _next_expiry = float("-inf")
 
     def __init__(
         self,
@@ -54,10 +51,14 @@ class Pool(EnginePool):
         *_for_engine: object,
         name: str,
         report_refusal: Callable[[Pool], None],
+        report_long_runs: Callable[[Pool, list[threading.Thread]], None],
     ) -> None:
         self.name = name
         self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
         self._report_refusal = report_refusal
+        self._report_long_runs = report_long_runs
+        self._errands: dict[str, Errands] = {}
+        self._to_cancel: set[Future[Any]] = set()
         self._thread_numbers = count()
         self._throttle = Throttle()
 
@@ -84,6 +85,18 @@ class Pool(EnginePool):
             new = (old := self.sizing).changed(**changes)
             if self.replace_sizing(old, new, new.limits()):
                 return
+
+    def close(self, broken: bool = False) -> None:
+        super().close(broken)
+        for future in self._to_cancel.copy():
+            future.cancel()
+
+    def cancel_at_close(self, future: Future[Any]) -> None:
+        """Raises what a submit would, if the pool is closed already."""
+        self._to_cancel.add(future)
+        future.add_done_callback(self._to_cancel.discard)
+        if self.closed or is_exiting():
+            raise self.closed_error()
 
     def stop_intake(self) -> None:
         self.shut_down = True
@@ -137,30 +150,39 @@ class Pool(EnginePool):
                 nap(0.001)  # a submit that got in just before the close is starting a thread
 
     def _is_over(self) -> bool:
-        """The timer may still be in the callbacks of a task that it has dropped."""
-        return self.terminated and not (self._timer and self._timer.is_calling_elsewhere())
+        """The callbacks of a task that the timer has failed may have yet to run."""
+        return self.terminated and (not self.owes_errands or self.callbacks.is_this_thread)
 
     def adapt(self, handle: Any, fn: Any, args: Any, kwargs: Any) -> Any:
         return handle.setup.adapt(fn, args, kwargs)
 
-    # Time.
+    # What the timer passes on.
 
-    def call_later(self, delay: float, action: Callable[[], object]) -> Alarm:
-        if self._timer is None:  # a race only makes a second one
-            from pyworkq._util.after_fork import repair_in_forked_child
-            from pyworkq._util.timer import Timer
+    @property
+    def callbacks(self) -> Errands:
+        """For ending futures."""
+        return self._errands_for("callbacks")
 
-            repair_in_forked_child(self, lambda pool: vars(pool).pop("_next_expiry", None))
-            self._timer = Timer(f"{self.name}-timer", daemon=True)
-        return self._timer.call_later(delay, action)
+    @property
+    def upkeep(self) -> Errands:
+        """For what must not wait behind a callback."""
+        return self._errands_for("upkeep")
 
-    def watch_line(self) -> None:
-        if (now := monotonic()) >= self._next_expiry:
-            try:
-                self._next_expiry = now + _SECONDS_BETWEEN_EXPIRIES
-                self.call_later(_SECONDS_BETWEEN_EXPIRIES, self.drop_expired_for_line)
-            except RuntimeError as error:  # the line still moves when a worker comes free
-                self.thread_not_started(error)
+    def _errands_for(self, job: str) -> Errands:
+        if job not in self._errands:
+            from pyworkq._util.errands import Errands
+
+            self._errands.setdefault(job, Errands(f"{self.name}-{job}"))
+        return self._errands[job]
+
+    def run_errand(self, errand: Callable[[], object]) -> None:
+        self.callbacks.call_soon_or_here(errand)
+
+    def run_upkeep(self, errand: Callable[[], object]) -> None:
+        self.upkeep.call_soon_or_here(errand)
+
+    def warn_of_long_runs(self, threads: list[threading.Thread]) -> None:
+        self.run_upkeep(partial(self._report_long_runs, self, threads))
 
     # Tasks that do not get in, do not run, or fail.
 
@@ -188,8 +210,11 @@ class Pool(EnginePool):
             error, cause = self.closed_error(), "the pool is broken"
         else:
             error, cause = self.rejection(reason), reason
-        self.warn(cause, f"was dropped ({cause})", task)
+        self.note_drop(task, cause)
         fail(task.future, error)
+
+    def note_drop(self, task: Task, cause: str) -> None:
+        self.warn(cause, f"was dropped ({cause})", task)
 
     def warn(self, kind: str, what: str, task: Task) -> None:
         if self._throttle.allows(kind):

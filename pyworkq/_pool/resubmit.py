@@ -11,8 +11,8 @@ from pyworkq._pool.errors import RejectedExecutionError
 from pyworkq._pool.policies import line_up
 from pyworkq._pool.pool import Pool
 from pyworkq._util.after_fork import repair_in_forked_child
+from pyworkq._util.errands import Errands
 from pyworkq._util.interruption import see_through
-from pyworkq._util.timer import Timer
 
 # How long a place in the window stays empty after the pool has dropped its task.
 _PAUSE = 0.05
@@ -63,8 +63,7 @@ class Resubmitter:
             )
         self._executor: Any = pool  # a pool whose executor is freed shuts down
         self._pool: Pool = pool._pyworkq_pool
-        # Not a daemon: the interpreter must not exit over a task that is on its way.
-        self.helper = Timer(name, daemon=False)
+        self.helper = Errands(name)
         self._start_afresh()
         repair_in_forked_child(self, Resubmitter._start_afresh)
 
@@ -120,7 +119,7 @@ class Resubmitter:
 
     def _pass_to_helper(self, task: KeptTask, delay: float) -> None:
         try:
-            self.helper.call_later(delay, partial(self._refill, task))
+            self.helper.call_before_exit(delay, partial(self._refill, task))
         except RuntimeError:  # no thread can start, as at interpreter exit
             self._window.discard(task)
             for each in task, *self._backlog.copy():

@@ -1,4 +1,4 @@
-"""The sizes of a pool, checked as a whole."""
+"""The settings of a pool that can change, checked as a whole."""
 
 from __future__ import annotations
 
@@ -23,7 +23,16 @@ def default_max_workers() -> int:
 class Sizing:
     """Sizes that are valid together. Never changed: `changed` makes another."""
 
-    __slots__ = ("core_workers", "growth", "keep_alive", "max_workers", "queue_size")
+    __slots__ = (
+        "core_workers",
+        "growth",
+        "keep_alive",
+        "max_workers",
+        "per_key",
+        "queue_size",
+        "rate",
+        "warn_after",
+    )
 
     def __init__(
         self,
@@ -32,6 +41,9 @@ class Sizing:
         queue_size: int | None,
         keep_alive: float | None,
         growth: Growth,
+        per_key: int,
+        rate: float | None,
+        warn_after: float | None,
     ) -> None:
         # As in the stdlib, any positive number will do: 2.5, inf, 10**30.
         try:
@@ -61,12 +73,16 @@ class Sizing:
         self.queue_size = queue_size
         self.keep_alive = checks.seconds("keep_alive", keep_alive)
         self.growth = growth
+        self.per_key = checks.positive_count("per_key", per_key)
+        self.rate = checks.positive("rate", rate, "starts a second")
+        self.warn_after = checks.positive("warn_after", warn_after)
 
-    def limits(self) -> tuple[int, int, int | None, float | None, bool]:
+    def limits(self) -> tuple[Any, ...]:
         """For the engine. The stdlib starts a thread while it has too few, so 2.5 means 3."""
         most = int(-(-min(self.max_workers, _MOST_WORKERS) // 1))
         core = most if self.core_workers is None else min(self.core_workers, most)
-        return most, core, self.queue_size, self.keep_alive, self.growth == "queue_first"
+        sizes = most, core, self.queue_size, self.keep_alive, self.growth == "queue_first"
+        return *sizes, self.rate, min(self.per_key, _MOST_WORKERS), self.warn_after
 
     def changed(self, **changes: Any) -> Sizing:
         return Sizing(**{name: getattr(self, name) for name in self.__slots__} | changes)

@@ -20,8 +20,8 @@ from pyworkq._pool.pool import Pool
 from pyworkq._signals.sigterm import Handler, end_process, intercept
 from pyworkq._util import checks
 from pyworkq._util.after_fork import repair_in_forked_child
+from pyworkq._util.checks import time_limit
 from pyworkq._util.log import logger
-from pyworkq._util.timer import time_limit
 
 _SECONDS_BETWEEN_POLLS = 0.005  # of flags: a handler cannot safely set an Event
 _SECONDS_BETWEEN_SWEEPS = 1.0

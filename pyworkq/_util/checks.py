@@ -23,12 +23,38 @@ def count(name: str, value: Any) -> int:
     return operator.index(value)
 
 
+def positive_count(name: str, value: Any) -> int:
+    if (number := count(name, value)) == 0:
+        raise ValueError(f"{name} must be greater than 0")
+    return number
+
+
 def seconds(name: str, value: Any) -> float | None:
     """Return `value` as a time that is not negative. None, for no limit, passes through."""
-    if value is None:
-        return None
+    return None if value is None else _number(name, value, "a number of seconds or None")
+
+
+def required_seconds(name: str, value: Any) -> float:
+    return _number(name, value, "a number of seconds")
+
+
+def time_limit(name: str, value: Any) -> float:
+    """As `seconds`, but no limit is infinity."""
+    limit = seconds(name, value)
+    return float("inf") if limit is None else limit
+
+
+def positive(name: str, value: Any, unit: str = "seconds") -> float | None:
+    """Return `value` as a number above 0. None, for no limit, passes through."""
+    number = None if value is None else _number(name, value, f"a number of {unit} or None")
+    if number == 0:
+        raise ValueError(f"{name} must be greater than 0, or None for no limit")
+    return number
+
+
+def _number(name: str, value: Any, expected: str) -> float:
     if isinstance(value, bool) or not hasattr(value, "__float__"):
-        raise TypeError(f"{name} must be a number of seconds or None, not {value!r}")
+        raise TypeError(f"{name} must be {expected}, not {value!r}")
     if value != value or value < 0:
         raise ValueError(f"{name} must not be negative or NaN, but is {value!r}")
     return float(value) if value < 1e300 else float("inf")

@@ -35,7 +35,8 @@ endforeach()
 
 # The real core, less what the simulator stands in for. See explore/memory.c for the sanitizer flag.
 add_library(explored OBJECT owner.c explore/fifo.c explore/hints.c explore/native.c explore/pace.c
-                            explore/pool.c explore/progress.c explore/waiting.c)
+                            explore/options.c explore/pool.c explore/progress.c
+                            explore/waiting.c)
 pwq_add_core(explored)
 get_target_property(sources explored SOURCES)
 list(FILTER sources EXCLUDE REGEX "/(os/[a-z]+|histogram)\\.c$")

@@ -84,7 +84,30 @@ static void detach(owner *self) {
         pwq_mutex_unlock(&self->interpreter_lock);
 }
 
+bool task_let_through(task *self) {
+    pwq_status status;
+    while ((status = pwq_pool_release(self->owner->pool, my_hazards(), &self->core)) ==
+           PWQ_NO_MEMORY) {
+    }
+    owner_grow(self->owner, false);
+    return status == PWQ_OK;
+}
+
+/* Instead of running it. The caller has a reference of its own. */
+static bool retry(pwq_worker *worker, pwq_nested *nested, task *self) {
+    if (self->retries == 0)
+        return false;
+    self->retries--;
+    pwq_add(&self->references, 1);
+    CHECK(pwq_pool_hold_again(worker->pool, &self->core, 0));
+    pwq_worker_set_aside(worker, nested);
+    task_let_through(self);
+    return true;
+}
+
 static void run_interpreted(pwq_worker *worker, task *current) {
+    if (retry(worker, NULL, current))
+        return let_go(worker, current);
     bool is_gauged = worker->pool->gauge.switches != NULL;
     if (is_gauged)
         detach(current->owner);
@@ -133,10 +156,13 @@ static void work(void *context, int index) {
         free(worker);
 }
 
+static void ignore_admission(void) {}
+
 owner *owner_create(pwq_limits limits, uint64_t queue_timeout) {
     owner *self = allocate(sizeof *self);
     while (!(self->pool = pwq_pool_create(&limits, queue_timeout))) {
     }
+    self->pool->on_held_admitted = ignore_admission;
     return self;
 }
 
@@ -194,6 +220,8 @@ static pwq_task *with_reference(task *self) {
 }
 
 static pwq_status follow_up(task *self, pwq_status status) {
+    if (status == PWQ_KEPT)
+        status = PWQ_OK;
     self->accepted = status == PWQ_OK;
     if (status == PWQ_OK || status == PWQ_NO_MEMORY)
         owner_grow(self->owner, false);
@@ -233,12 +261,13 @@ pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker) 
 }
 
 bool task_cancel(task *self) {
-    pwq_withdrawal outcome = pwq_pool_withdraw(self->owner->pool, my_hazards(), &self->core);
-    if (outcome != PWQ_NOT_HELD)
+    pwq_withdrawal outcome =
+        pwq_pool_withdraw(self->owner->pool, my_hazards(), &self->core, PWQ_AS_CANCELLED);
+    if (outcome != PWQ_NOT_THERE)
         end_unrun(self);
     if (outcome == PWQ_WITHDRAWN_AND_OWNED)
         task_release(self);
-    return outcome != PWQ_NOT_HELD;
+    return outcome != PWQ_NOT_THERE;
 }
 
 bool task_run_nested(task *self, pwq_worker *worker) {
@@ -246,6 +275,8 @@ bool task_run_nested(task *self, pwq_worker *worker) {
     pwq_step step = pwq_worker_take_nested(worker, &self->core, &nested);
     if (nested.has_reference)
         task_release(self);
+    if (step == PWQ_STEP_RUN && retry(worker, &nested, self))
+        return true;
     if (step == PWQ_STEP_RUN) {
         run(self);
         pwq_worker_complete_nested(worker, &nested, false);

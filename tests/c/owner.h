@@ -34,6 +34,7 @@ typedef struct task {
     void *context;
     pwq_atomic_u32 references;
     int runs, endings;
+    int retries; /* how often it is still to be held again, and then released by its worker */
     bool accepted;
 } task;
 
@@ -41,7 +42,7 @@ typedef struct task {
 pwq_hazards *my_hazards(void);
 
 static inline pwq_limits fixed(uint32_t workers, uint64_t queue_size) {
-    return (pwq_limits){workers, workers, queue_size, PWQ_FOREVER, false};
+    return (pwq_limits){workers, workers, queue_size, PWQ_FOREVER, false, 0};
 }
 
 /* A task's body: counts down the latch that is its context, and waits for it. */
@@ -74,6 +75,9 @@ pwq_status task_line_up(task *self, bool from_worker);
 pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker);
 
 bool task_cancel(task *self);
+
+/* Puts a held task in the backlog. False if it has been withdrawn, or is not yet held. */
+bool task_let_through(task *self);
 
 /* On a worker, from a task's body. False if another thread was first to take the task. */
 bool task_run_nested(task *self, pwq_worker *worker);

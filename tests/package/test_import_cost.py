@@ -14,6 +14,7 @@ EAGER_MODULES = {"pyworkq", "pyworkq._engine"} | {
         "_util": ".checks .log",
         "_pool": ".errors .policies .pool .process_hooks .sizing .threads",
         "_compat": ".patches .private_attributes .wrapped_submit",
+        "_options": ".view",
         "_executor": ".executor",
     }.items()
     for module in ["", *modules.split()]

@@ -14,8 +14,8 @@ import pyworkq
 
 from ..pool.helpers import race
 from ..support import PATIENCE, wait_until
-from .ledger import Planned, means_not_run
-from .scene import random_sizes, refusal_allowed
+from .ledger import EntryWithOptions, Planned, means_not_run
+from .scene import MOST_PER_KEY, random_sizes, refusal_allowed
 from .tally import natives
 
 
@@ -86,6 +86,43 @@ def chain_callbacks(scene, rng):
 
     for future in submit_some(scene, rng, 30, submit_any):
         future.add_done_callback(partial(follow, rng.random()))
+
+
+def with_options(scene, rng):
+    keys = [] if isinstance(scene.options["policy"], pyworkq.Overflow) else [object(), object()]
+    holders = {key: [] for key in keys}
+
+    def attempt(entry, key, pause):
+        assert not entry.is_running, "two attempts overlap"
+        entry.is_running = True
+        entry.calls.append(None)
+        holders.get(key, []).append(entry)
+        assert len(holders.get(key, [])) <= MOST_PER_KEY
+        time.sleep(pause)
+        holders.get(key, [entry]).remove(entry)
+        entry.is_running = False
+        if len(entry.calls) <= entry.failures:
+            raise Planned(entry)
+        return entry.result
+
+    def submit(scene, rng):
+        entry = scene.ledger.open("with options", entry_class=EntryWithOptions)
+        entry.failures, entry.attempts_allowed = rng.choice([0, 0, 1, 3]), rng.choice([1, 1, 3])
+        retry = pyworkq.Retry(entry.attempts_allowed, backoff=rng.choice([0, 0.001]))
+        key = rng.choice([None, *keys])
+        view = scene.pool.options(
+            priority=rng.choice(["high", "normal", "low"]),
+            key=key,
+            timeout=rng.choice([None, None, 0.0002, 10]),
+            delay=rng.choice([0, 0, 0.00001, 0.003]),
+            retry=retry if retry.attempts > 1 else None,
+        )
+        return scene.enter(rng, entry, view.submit, attempt, entry, key, rng.choice([0, 0, 0.0002]))
+
+    futures = submit_some(scene, rng, 60, submit)
+    for future in futures[:: rng.choice([2, 100])]:
+        future.cancel()
+    assert not pyworkq.wait(futures, PATIENCE).not_done
 
 
 def execute(scene, rng):
@@ -272,6 +309,7 @@ ACTIVITIES = [
     cancel_own,
     cancel_others,
     chain_callbacks,
+    with_options,
     execute,
     map_items,
     map_unordered,

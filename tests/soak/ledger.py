@@ -61,13 +61,40 @@ class Entry:
         return f"Entry({vars(self)})"
 
 
+class EntryWithOptions(Entry):
+    """Its first few attempts raise. It counts as run if its last attempt ended its future."""
+
+    failures = attempts_allowed = 0
+    is_running = False
+
+    @property
+    def runs(self):
+        future = self.future
+        return not (future is None or future.cancelled() or means_not_run(future.exception()))
+
+    def audit(self):
+        assert len(self.calls) <= self.attempts_allowed, f"{self} was tried too often"
+        if self.future is None:
+            assert not self.calls, f"{self} ran, though it was refused"
+            return
+        assert self.future.done(), f"{self} was left pending"
+        assert len(self.endings) == self.expected_endings, f"{self} lost or repeated a callback"
+        assert len(self.reports) <= 1, f"{self} was reported twice"
+        if not self.runs:
+            assert len(self.calls) < self.attempts_allowed, f"{self} had its last attempt"
+        elif (error := self.future.exception()) is None:
+            assert self.future.result() == self.result and len(self.calls) > self.failures, self
+        else:
+            assert self.calls and isinstance(error, Planned | TimeoutError), (self, error)
+
+
 class Ledger:
     def __init__(self):
         self.entries = []
         self._numbers = itertools.count()
 
-    def open(self, kind, raises=False):
-        self.entries.append(entry := Entry(next(self._numbers), kind, raises))
+    def open(self, kind, raises=False, entry_class=Entry):
+        self.entries.append(entry := entry_class(next(self._numbers), kind, raises))
         return entry
 
     def audit(self, pools, *, has_foreign_tasks):

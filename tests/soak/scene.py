@@ -12,6 +12,8 @@ from .ledger import Ledger, NoThread, Planned, means_not_run
 
 submitted_entry = contextvars.ContextVar("submitted_entry")
 
+MOST_PER_KEY = 2
+
 
 def random_sizes(rng, most_workers):
     workers = rng.choice([most_workers, rng.randint(1, most_workers)])
@@ -20,6 +22,9 @@ def random_sizes(rng, most_workers):
         "core_workers": rng.choice([None, 0, rng.randint(0, workers)]),
         "queue_size": rng.choice([0, 1, 7, 64, 2000]),
         "keep_alive": rng.choice([None, 0, 0.0002, 0.005]),
+        "per_key": rng.choice([1, MOST_PER_KEY]),
+        "rate": rng.choice([None] * 7 + [50_000]),
+        "warn_after": rng.choice([None, None, 0.01]),
     }
 
 
@@ -65,8 +70,9 @@ class Scene:
 
     @staticmethod
     def _on_error(task, error):
-        assert isinstance(error, Planned), error
-        error.args[0].reports.append(task.name)
+        assert isinstance(error, Planned | TimeoutError), error
+        entry = error.args[0] if isinstance(error, Planned) else task.args[0]
+        entry.reports.append(task.name)
 
     def plan(self, rng, kind, may_raise=True):
         """Enter a Python task in the ledger. `run(entry)` is that task."""

@@ -6,8 +6,16 @@ cdef class ExecutorBase:
     cdef readonly Pool _pyworkq_pool
     cdef readonly PoolHandle _pyworkq_handle
     cdef readonly object _pyworkq_policy  # called with (task, pool, executor[, caller])
-    cdef ExecutorBase original  # of a copy, which leaves the closing to it
+    cdef ExecutorBase original  # of a copy or a view, which leaves the closing to it
+    cdef Options task_options  # of a view
     cpdef _submit_indirectly(self, caller, fn, args, kwargs)
+
+
+@cython.final
+cdef class ThroughView:
+    # A caller that carries a view's options through code that knows nothing of them.
+    cdef object caller
+    cdef ExecutorBase view
 
 
 cdef class GroupCaller:

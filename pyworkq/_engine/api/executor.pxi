@@ -23,3 +23,25 @@ cpdef inline Pool pool_of(ExecutorBase executor):
     if executor._pyworkq_pool is None:
         raise RuntimeError("the executor's __init__ has not been called")
     return executor._pyworkq_pool
+
+
+def make_view(type view_class, ExecutorBase executor not None, level, key, timeout, delay, retry):
+    """A view of the executor, or of the one that it is a view of. The rest is as for Options."""
+    cdef ExecutorBase view = <ExecutorBase?>allocate(view_class, ())
+    base = executor.task_options
+    view.task_options = Options.__new__(Options, base, level, key, timeout, delay, retry)
+    view.original = executor if base is None else executor.original
+    view._pyworkq_handle, view._pyworkq_policy = executor._pyworkq_handle, executor._pyworkq_policy
+    view._pyworkq_pool = pool_of(executor)
+    return view
+
+
+def options_of_view(ExecutorBase executor not None):
+    """As keywords for `options`, without the defaults."""
+    return {} if executor.task_options is None else executor.task_options.given()
+
+
+@cython.final
+cdef class ThroughView:
+    def __cinit__(self, caller, ExecutorBase view not None):
+        self.caller, self.view = caller, view

@@ -200,7 +200,10 @@ def map_tasks(
     cdef MapSource source = MapSource.__new__(MapSource)
     source.executor, source.fn, source.single = executor, fn, len(iterables) == 1
     source.items, source.watch = iter(iterables[0]) if source.single else zip(*iterables), watch
-    plain = our_submit.__get__(executor)
+    if executor.task_options is None:
+        plain = our_submit.__get__(executor)
+    else:
+        plain = None if submit_is_overridden(executor) else executor.submit
     if type(submit) is not type(plain) or submit != plain:  # a proxy equals what it wraps
         source.override = submit
     if executor._pyworkq_pool is not None and executor._pyworkq_pool.blocks and not returns_errors:

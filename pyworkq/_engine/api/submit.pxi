@@ -53,7 +53,9 @@ cdef bint find_genuine_submit() except -1:
 find_genuine_submit()
 
 
-cdef inline bint submit_is_overridden(executor) noexcept:
+cdef inline bint submit_is_overridden(ExecutorBase executor) noexcept:
+    if executor.task_options is not None:
+        executor = executor.original
     return _PyType_Lookup(<PyTypeObject *>Py_TYPE(executor), "submit") != <PyObject *>our_submit
 
 
@@ -83,19 +85,41 @@ cdef inline offer(ExecutorBase executor, policy, caller, FutureBase future):
     return policy(describe(future), executor._pyworkq_pool, executor, caller)
 
 
+cdef offer_with_options(
+    ExecutorBase executor, policy, caller, uint8_t origin,
+    fn, PyObject **arguments, Py_ssize_t positional, keywords,
+):
+    """As the last lines of submit_call, for a task that may have come through a view."""
+    pool, options = executor._pyworkq_pool, executor.task_options
+    if options is not None:
+        executor = executor.original
+    while type(caller) is ThroughView:
+        view, caller = (<ThroughView>caller).view, (<ThroughView>caller).caller
+        if options is None and view._pyworkq_pool is pool:
+            options = view.task_options
+    cdef bint in_context = runs_in_context(pool, caller)
+    future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
+    future.origin = origin
+    if options is not None:
+        apply_options(pool, future, options)
+    return offer(executor, policy, caller, future)
+
+
 def offer_call(ExecutorBase executor not None, policy, caller, fn, tuple args, dict kwargs):
     """Submit past any wrapper or override."""
-    pool, handle = pool_of(executor), executor._pyworkq_handle
+    pool = pool_of(executor)
     if pool.adapts_tasks:
-        fn, args, kwargs = pool.adapt(handle, fn, args, kwargs)
+        fn, args, kwargs = pool.adapt(executor._pyworkq_handle, fn, args, kwargs)
     values, keywords = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, None)
-    cdef bint in_context = runs_in_context(pool, caller)
-    future = create_task(handle, in_context, fn, items_of(values), len(args), keywords)
-    return offer(executor, policy, caller, future)
+    return offer_with_options(
+        executor, policy, caller, SUBMITTED, fn, items_of(values), len(args), keywords
+    )
 
 
 cdef submit_unpacked(ExecutorBase executor, caller, fn, tuple call):
     if executor._pyworkq_pool is None or stdlib_submit_is_wrapped():
+        if executor.task_options is not None:
+            executor, caller = executor.original, ThroughView(caller, executor)
         return executor._submit_indirectly(caller, fn, call[0], call[1])
     return offer_call(executor, executor._pyworkq_policy, caller, fn, call[0], call[1])
 
@@ -107,6 +131,10 @@ cdef inline submit_call(
     pool = executor._pyworkq_pool
     if pool is None or pool.adapts_tasks or stdlib_submit_is_wrapped():
         return submit_unpacked(executor, caller, fn, unpack_call(arguments, positional, keywords))
+    if executor.task_options is not None or type(caller) is ThroughView:
+        return offer_with_options(
+            executor, executor._pyworkq_policy, caller, origin, fn, arguments, positional, keywords
+        )
     cdef bint in_context = runs_in_context(pool, caller)
     future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
     future.origin = origin
@@ -165,6 +193,14 @@ cdef submit_entry(ExecutorBase executor, PyObject **arguments, Py_ssize_t count,
     return submit_for_this_thread(executor, SUBMITTED, fn, arguments + 1, count - 1, keywords)
 
 
+cdef view_submit_entry(ExecutorBase view, PyObject **arguments, Py_ssize_t count, PyObject *names):
+    pool_of(view)
+    if not submit_is_overridden(view):
+        return submit_entry(view, arguments, count, names)
+    args, kwargs = unpack_call(arguments, count, None if names == NULL else <object>names)
+    return call_as(ThroughView(current_caller(), view), view.original.submit, *args, **kwargs)
+
+
 cdef execute_entry(ExecutorBase executor, PyObject **arguments, Py_ssize_t count, PyObject *names):
     if count == 0:
         raise TypeError("execute() missing 1 required positional argument: 'fn'")
@@ -185,6 +221,8 @@ cdef PyMethodDef submit_definition = PyMethodDef(
     b"submit($self, fn, /, *args, **kwargs)\n--\n\n"
     b"Have a worker call `fn(*args, **kwargs)`, and return the `Future` of its result.",
 )
+cdef PyMethodDef view_submit_definition = submit_definition
+view_submit_definition.ml_meth = <void *>view_submit_entry
 cdef PyMethodDef execute_definition = PyMethodDef(
     b"execute", <void *>execute_entry, METH_FASTCALL | METH_KEYWORDS,
     b"execute($self, fn, /, *args, **kwargs)\n--\n\n"
@@ -204,3 +242,12 @@ def add_native_methods(type executor_class not None):
     executor_class.submit = our_submit
     executor_class.execute = PyDescr_NewMethod(<PyTypeObject *>executor_class, &execute_definition)
     return executor_class
+
+
+def add_view_methods(type view_class not None):
+    """The same for the class of views."""
+    if not issubclass(view_class, ExecutorBase):
+        raise TypeError("the class must derive from ExecutorBase")
+    view_class.submit = PyDescr_NewMethod(<PyTypeObject *>view_class, &view_submit_definition)
+    view_class.execute = PyDescr_NewMethod(<PyTypeObject *>view_class, &execute_definition)
+    return view_class

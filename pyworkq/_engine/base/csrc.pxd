@@ -10,13 +10,14 @@ cdef extern from "pool/pool.h" nogil:
     uint64_t pwq_load_u64 "pwq_load" (pwq_atomic_u64 *at)
     void pwq_store_u32 "pwq_store" (pwq_atomic_u32 *at, uint32_t value)
     void pwq_store_relaxed_u32 "pwq_store_relaxed" (pwq_atomic_u32 *at, uint32_t value)
+    uint32_t pwq_or_u32 "pwq_or" (pwq_atomic_u32 *at, uint32_t value)
     void pwq_cpu_relax()
     void pwq_store_u64 "pwq_store" (pwq_atomic_u64 *at, uint64_t value)
     cbool pwq_cas_u64 "pwq_cas" (pwq_atomic_u64 *at, uint64_t *expected, uint64_t desired)
     cbool pwq_cas_u32 "pwq_cas" (pwq_atomic_u32 *at, uint32_t *expected, uint32_t desired)
 
     ctypedef enum pwq_status:
-        PWQ_OK, PWQ_EMPTY, PWQ_FULL, PWQ_CLOSED, PWQ_DECLINED, PWQ_DEADLOCK, PWQ_NO_MEMORY
+        PWQ_OK, PWQ_EMPTY, PWQ_FULL, PWQ_CLOSED, PWQ_DECLINED, PWQ_KEPT, PWQ_DEADLOCK, PWQ_NO_MEMORY
 
     const uint64_t PWQ_FOREVER, PWQ_MILLISECOND, PWQ_SECOND
     uint64_t pwq_os_now()
@@ -40,13 +41,15 @@ cdef extern from "pool/pool.h" nogil:
     enum:
         PWQ_PENDING, PWQ_RUNNING, PWQ_CANCELLED, PWQ_FINISHED, PWQ_PHASE, PWQ_DONE
         PWQ_QUEUED, PWQ_WAITING, PWQ_ADMITTED, PWQ_WATCHED, PWQ_NATIVE_RAN, PWQ_FIRST_OWNER_FLAG
+        PWQ_HELD, PWQ_MOVES, PWQ_URGENT, PWQ_CAN_WAIT
     ctypedef struct pwq_task
     ctypedef struct pwq_native:
         void (*run)(pwq_native *native) noexcept nogil
         void (*release)(pwq_task *task) noexcept nogil
         pwq_task *next_finished
     ctypedef struct pwq_task:
-        pwq_atomic_u32 generation
+        pwq_atomic_u32 state, generation
+        uint64_t queued_at
         pwq_native *native
     cbool pwq_native_failed(pwq_native *native)
     uint32_t pwq_task_state(pwq_task *task)
@@ -58,10 +61,22 @@ cdef extern from "pool/pool.h" nogil:
 
     ctypedef struct pwq_backlog:
         uint64_t timeout
+        pwq_atomic_u32 other_levels
+    ctypedef enum pwq_level:
+        PWQ_HIGH, PWQ_NORMAL, PWQ_LOW, PWQ_LEVELS
+    pwq_level pwq_level_of(uint32_t state)
+    uint64_t pwq_backlog_expiry(pwq_backlog *backlog, uint64_t queued_at)
+    uint64_t pwq_backlog_first_arrival(pwq_backlog *backlog, pwq_hazards *mine, pwq_level level)
+    uint64_t pwq_backlog_oldest_arrival(pwq_backlog *backlog, pwq_hazards *mine)
+    ctypedef struct pwq_rate:
+        pass
+    cbool pwq_rate_is_limited(pwq_rate *rate)
+    cbool pwq_rate_is_early(pwq_rate *rate)
+    uint64_t pwq_rate_next_slot(pwq_rate *rate)
     ctypedef struct pwq_timings:
         pwq_histogram waits, runs
     ctypedef struct pwq_stopwatch:
-        pass
+        pwq_atomic_u64 coarse_start
     uint64_t pwq_stopwatch_read(pwq_stopwatch *watch)
 
     const uint64_t PWQ_UNBOUNDED
@@ -69,10 +84,11 @@ cdef extern from "pool/pool.h" nogil:
         uint32_t max_workers, core_workers
         uint64_t queue_size, keep_alive
         cbool queue_first
+        uint64_t start_interval
     ctypedef enum pwq_exit:
         PWQ_AS_COMPLETED, PWQ_AS_CANCELLED, PWQ_AS_DROPPED
     ctypedef enum pwq_withdrawal:
-        PWQ_NOT_HELD, PWQ_WITHDRAWN, PWQ_WITHDRAWN_AND_OWNED
+        PWQ_NOT_THERE, PWQ_WITHDRAWN, PWQ_WITHDRAWN_AND_OWNED
     ctypedef struct pwq_gauge:
         pass
     ctypedef struct pwq_pace:
@@ -81,7 +97,9 @@ cdef extern from "pool/pool.h" nogil:
     ctypedef struct pwq_pool:
         pwq_gauge gauge
         pwq_pace pace
-        pwq_atomic_u32 workers, max_workers
+        pwq_atomic_u32 workers, max_workers, unwatched, in_user_code, nested
+        void (*on_held_admitted)() noexcept nogil
+        pwq_rate rate
         pwq_atomic_u64 accepted, rejected, caller_ran
         pwq_backlog backlog
         pwq_timings timings
@@ -103,7 +121,16 @@ cdef extern from "pool/pool.h" nogil:
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool from_worker)
     cbool pwq_pool_leave_line(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool only_if_deadlocked)
-    pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    pwq_withdrawal pwq_pool_withdraw(
+        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit)
+    pwq_status pwq_pool_release(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    cbool pwq_pool_hold_again(pwq_pool *pool, pwq_task *task, uint32_t unless)
+    cbool pwq_pool_take_held(pwq_pool *pool, pwq_task *task)
+    void pwq_pool_free_held_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit)
+    uint64_t pwq_pool_room_taken(pwq_pool *pool)
+    uint64_t pwq_pool_runnable(pwq_pool *pool)
+    uint64_t pwq_pool_held(pwq_pool *pool)
+    uint64_t pwq_pool_exits(pwq_pool *pool)
     pwq_task *pwq_pool_evict(
         pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, cbool only_if_expired, cbool *claimed)
     cbool pwq_pool_has_line(pwq_pool *pool)
@@ -131,12 +158,14 @@ cdef extern from "pool/worker.h" nogil:
     pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task)
     void pwq_worker_complete(pwq_worker *worker, cbool failed)
     void pwq_worker_stop_searching(pwq_worker *worker)
+    void pwq_worker_expect_task(pwq_worker *worker)
     void pwq_worker_enter_user_code(pwq_worker *worker)
     void pwq_worker_leave_user_code(pwq_worker *worker)
     ctypedef struct pwq_nested:
         cbool has_reference
     pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested)
     void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, cbool failed)
+    void pwq_worker_set_aside(pwq_worker *worker, pwq_nested *nested)
     pwq_task *pwq_worker_current(pwq_worker *worker)
     cbool pwq_worker_let_go(pwq_worker *worker)
     pwq_task *pwq_worker_borrow(pwq_worker *worker)

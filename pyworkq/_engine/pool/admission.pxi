@@ -3,10 +3,18 @@
 cdef pwq_spin room_spin
 
 
-cdef inline bint check_admission(Pool pool, FutureBase future, pwq_status status) except -1:
-    """Follow up an attempt that was given a reference. Returns False if there was no room."""
-    if status == PWQ_OK:
-        if must_grow_now(pool):
+cdef bint follow_up_unqueued(Pool pool, FutureBase future, pwq_status status) except -1:
+    if status == PWQ_KEPT:
+        schedule = <Schedule>plan_of(future)
+        with cython.critical_section(timetable):
+            if schedule is not None:
+                arrive(schedule, future, False)
+            is_too_late = pool.gate_is_shut
+        if is_too_late:
+            cancel_future(future)
+        elif <uint32_t>pwq_load_u64(&pool.stalls):
+            nudge_stalled(pool, None)
+        if must_follow_up(pool):
             grow_for(pool, future)
         return True
     Py_DECREF(future)
@@ -16,6 +24,15 @@ cdef inline bint check_admission(Pool pool, FutureBase future, pwq_status status
         grow_for(pool, None)  # another submit may have missed its demand while ours came and went
         raise MemoryError()
     return False
+
+
+cdef inline bint check_admission(Pool pool, FutureBase future, pwq_status status) except -1:
+    """Follow up an attempt that was given a reference. Returns False if there was no room."""
+    if status == PWQ_OK:
+        if must_follow_up(pool):
+            grow_for(pool, future)
+        return True
+    return follow_up_unqueued(pool, future, status)
 
 
 cdef inline bint admit(Pool pool, FutureBase future) except -1:
@@ -56,11 +73,35 @@ cdef int overfill(Pool pool, FutureBase future) except -1:
     return check_admission(pool, future, pwq_pool_overfill(pool.shared, mine, &future.task))
 
 
+cdef FutureBase held_task_to_discard(Pool pool, FutureBase newcomer):
+    """If the oldest task of the lowest priority is held, take it, but leave its room taken."""
+    cdef int level, highest = pwq_level_of(pwq_task_state(&newcomer.task))
+    cdef uint64_t queued_at
+    if pwq_pool_closed(pool.shared) or not pwq_pool_held(pool.shared):
+        return None
+    if pwq_pool_room_taken(pool.shared) <= pwq_load_u32(&pool.shared.max_workers):
+        return None
+    for level in range(PWQ_LOW, highest - 1, -1):
+        queued_at = pwq_backlog_first_arrival(&pool.shared.backlog, my_hazards(), <pwq_level>level)
+        future = take_held(pool, level, queued_at)
+        if future is not None or queued_at != PWQ_FOREVER:
+            return future
+    return None
+
+
 cdef bint replace_oldest(Pool pool, FutureBase future) except -1:
     cdef pwq_hazards *mine = my_hazards()
     cdef pwq_task *oldest
     cdef cbool claimed
     cdef pwq_status status
+    if (evicted := held_task_to_discard(pool, future)) is not None:
+        Py_INCREF(future)
+        status = pwq_pool_overfill(pool.shared, mine, &future.task)
+        pwq_pool_free_held_room(pool.shared, mine, PWQ_AS_DROPPED)
+        try:
+            return check_admission(pool, future, status)
+        finally:
+            drop_task(pool, evicted, "discarded")
     while True:
         Py_INCREF(future)
         status = pwq_pool_replace_oldest(pool.shared, mine, &future.task, &oldest, &claimed)
@@ -80,11 +121,15 @@ cdef bint line_up(Pool pool, FutureBase future, bint from_worker) except -1:
     cdef pwq_hazards *mine = my_hazards()
     grow_for(pool, None)  # a worker that another submit is about to start counts against deadlock
     # A group or a user's policy may have shown the future to a thread that cancels it.
-    with cython.critical_section(future):
+    schedule = <Schedule>plan_of(future) if pwq_task_state(&future.task) & PWQ_HELD else None
+    also = future if schedule is None else timetable
+    with cython.critical_section(future, also):
         if pwq_task_state(&future.task) & (PWQ_PHASE | KEEP_OUT) != PWQ_PENDING:
             return True
         Py_INCREF(future)
         status = pwq_pool_line_up(pool.shared, mine, &future.task, from_worker)
+        if status == PWQ_OK and schedule is not None:
+            arrive(schedule, future, True)
     return check_admission(pool, future, status)
 
 
@@ -92,6 +137,7 @@ cdef bint leave_line(Pool pool, FutureBase future, bint only_if_deadlocked) exce
     drop_expired_for_line(pool)
     if not pwq_pool_leave_line(pool.shared, my_hazards(), &future.task, only_if_deadlocked):
         return False
+    step_out_of_line(<Schedule>plan_of(future))
     Py_DECREF(future)
     return True
 
@@ -103,38 +149,33 @@ cdef bint is_own_worker(Pool pool) noexcept:
     return worker.pool is pool and worker.generation == fork_generation
 
 
-cdef int nudge_others(Worker last) except -1:
-    cdef Worker worker
-    for worker in last.pool.members.copy():
-        with cython.critical_section(worker):
-            if worker is not last and worker.stalled_on != NULL:
-                pwq_task_change(worker.stalled_on, 0, 0, 0, NUDGED)
-    return 0
-
-
 cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
     cdef bint from_worker = is_own_worker(pool)
     cdef bint stalls = from_worker and deadline == PWQ_FOREVER
+    cdef uint64_t exits = PWQ_FOREVER, last_exits
     if stalls:
         pwq_add_u64(&pool.blocked_for_ever, 1)
     try:
         if not line_up(pool, future, from_worker):
             return "deadlock"
         if stalls and <uint32_t>pwq_load_u64(&pool.stalls):
-            nudge_others(<Worker>this_threads_worker)
+            nudge_stalled(pool, <Worker>this_threads_worker)
         if pwq_task_state(&future.task) & PWQ_WAITING:
             give_way(pacing_pool_of(future), deadline)
-        # Nobody announces that a task has expired, or that a resize has left only blocked workers.
-        polls = from_worker or pool.shared.backlog.timeout != PWQ_FOREVER
+        # Nobody announces that a resize has left only blocked workers.
         while not wait_while(
             &future.task, PWQ_WAITING, PWQ_WAITING, &room_spin,
-            within_a_slice(deadline) if polls else deadline,
+            within_a_slice(deadline) if from_worker else deadline,
         ):
-            drop_expired_for_line(pool)
             if has_passed(deadline) and leave_line(pool, future, False):
                 return "timeout"
-            if from_worker and leave_line(pool, future, True):
-                return "deadlock"
+            if from_worker:
+                # Twice, and with no task ending in between: a key takes a moment to pass on.
+                exits, last_exits = pwq_pool_exits(pool.shared), exits
+                if not room_waits_for_blocked_keys(pool):
+                    exits = PWQ_FOREVER
+                if leave_line(pool, future, exits != last_exits or exits == PWQ_FOREVER):
+                    return "deadlock"
     except BaseException:
         cancel_future(future)
         raise

@@ -31,12 +31,29 @@ cdef FutureBase evict(Pool pool, pwq_exit exit, bint only_if_expired):
     cdef pwq_hazards *mine = my_hazards()
     cdef pwq_task *task
     cdef cbool claimed
+    cdef int level
     while (task := pwq_pool_evict(pool.shared, mine, exit, only_if_expired, &claimed)) != NULL:
         future = receive_evicted(task, claimed)
         if future is not None:
             pwq_task_change(&future.task, 0, 0, 0, EVICTED)
             return future
+    for level in range(0 if only_if_expired else PWQ_LEVELS):
+        if pool.keys is not None and (future := take_held(pool, level, PWQ_FOREVER)) is not None:
+            pwq_pool_free_held_room(pool.shared, mine, exit)
+            pwq_task_change(&future.task, 0, 0, 0, EVICTED)
+            return future
     return None
+
+
+cdef uint64_t accepted_at(FutureBase future) except? 0:
+    schedule = <Schedule>plan_of(future)
+    return future.task.queued_at if schedule is None else (
+        schedule.accepted_at or future.task.queued_at
+    )
+
+
+def age_order(Task task not None):
+    return accepted_at(task.future)
 
 
 cdef int drop_task(Pool pool, FutureBase future, reason) except -1:
@@ -59,26 +76,31 @@ cdef bint drop_expired(Pool pool) except -1:
 
 
 cdef int drop_expired_for_line(Pool pool) except -1:
-    while pwq_pool_has_line(pool.shared) and drop_expired(pool):
-        pass
+    while pool.shared.backlog.timeout != PWQ_FOREVER and pwq_pool_has_line(pool.shared):
+        if not drop_expired(pool):
+            break
     return 0
 
 
-cdef watch_line(Pool pool):
-    if pool.shared.backlog.timeout != PWQ_FOREVER and pwq_pool_has_line(pool.shared):
-        pool.watch_line()
+cdef void shut_gate(Pool pool) noexcept:
+    """From now on no task is let through it, or tried again."""
+    with cython.critical_section(timetable):
+        pool.gate_is_shut = True
 
 
 cdef int cancel_queued(Pool pool, list described) except -1:
     # All are taken out first: a callback may let a worker in, which would start the next one.
     cdef list futures = []
     future = interruption = None
+    shut_gate(pool)
     pwq_transit_await(pool.shared)
     try:
         while (future := evict(pool, PWQ_AS_CANCELLED, False)) is not None:
             futures.append(future)
             if described is not None and (task := describe(future)) is not None:
                 described.append(task)
+        if described and (pool.keys is not None or pwq_load_u32(&pool.shared.backlog.other_levels)):
+            described.sort(key=age_order)
     finally:
         pwq_transit_await(pool.shared)
         for each in futures:

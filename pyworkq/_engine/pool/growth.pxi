@@ -21,6 +21,11 @@ cdef inline bint must_grow_now(Pool pool) noexcept:
     )
 
 
+cdef inline bint must_follow_up(Pool pool) noexcept:
+    """After a submit: whether to call grow_for."""
+    return must_grow_now(pool) or pwq_load_u32(&pool.shared.unwatched)
+
+
 cdef bint decide_claim(Worker worker, uint32_t fate) noexcept:
     cdef uint32_t expected = RESERVED
     return pwq_cas_u32(&worker.claim_state, &expected, fate)
@@ -60,9 +65,11 @@ cdef int grow(Pool pool, bint up_to_core) except -1:
 
 
 cdef int grow_for(Pool pool, FutureBase future) except -1:
-    """Grow after admitting `future`, which may be None. Raises only if its task is not accepted,
-    or on an interrupt."""
+    """Start the threads and alarms that `future` needs, which may be None. Raises only if its task
+    is not accepted, or on an interrupt."""
     try:
+        if pwq_load_u32(&pool.shared.unwatched):
+            start_watches(pool)
         grow(pool, False)
     except BaseException as error:
         if not is_failure_to_start(pool, error):

@@ -14,11 +14,23 @@ cdef class PoolHooks(PoolState):
     cpdef adapt(self, handle, fn, args, kwargs):
         """Return the call to make in place of this one. Only if `adapts_tasks`."""
 
-    cpdef watch_line(self):
-        """A task has no thread to wait with it for the room of tasks that will expire."""
+    cpdef rejection(self, reason):
+        """Return the exception for a task that is refused or dropped."""
+
+    cpdef note_drop(self, task, cause):
+        """Log that an accepted task will not run."""
 
     cpdef drop(self, task, reason):
         """Fail an accepted task that will not run. `reason` is a word, or the exception itself."""
+
+    cpdef run_errand(self, errand):
+        """For the timer: have another thread call something that runs callbacks."""
+
+    cpdef run_upkeep(self, errand):
+        """The same for what must not wait behind a callback."""
+
+    cpdef warn_of_long_runs(self, threads):
+        """On the timer: the tasks of these workers have run for `warn_after`."""
 
     cpdef task_failed(self, handle, task, error):
         """Report the exception of a task from execute(), or of any if `reports_errors`."""

@@ -20,7 +20,7 @@ cdef call_natively(FutureBase future, bint *failed):
         return error
 
 
-cdef call_nested(FutureBase future, bint *failed):
+cdef call_nested(FutureBase future, Schedule schedule, bint *failed, Fate *fate):
     global this_threads_nested_task, this_threads_depth
     cdef PyObject *outer = this_threads_nested_task
     this_threads_nested_task = <PyObject *>future
@@ -28,15 +28,27 @@ cdef call_nested(FutureBase future, bint *failed):
     try:
         if future.task.native != NULL:
             return call_natively(future, failed)
+        if schedule is not None:
+            return make_attempt(schedule, future, failed, fate)
         return make_call(future, failed)
     finally:
         this_threads_nested_task = outer
         this_threads_depth -= 1
 
 
+cdef bint may_run_here(Pool pool, FutureBase future) except -1:
+    """Not if it must wait for its key, its delay or the rate, or may have to pause for a retry."""
+    schedule = <Schedule>plan_of(future)
+    return not pwq_rate_is_limited(&pool.shared.rate) and (
+        schedule is None
+        or not (pwq_task_state(&future.task) & PWQ_HELD or schedule.options.retry is not None)
+    )
+
+
 cdef int run_here(Pool pool, FutureBase future) except -1:
     """Run a task that no pool holds."""
     cdef bint failed
+    cdef Fate fate = ENDS_NOW
     cdef uint32_t running = PWQ_RUNNING
     if not is_own_worker(pool):
         running |= RUNS_IN_CALLER
@@ -45,7 +57,12 @@ cdef int run_here(Pool pool, FutureBase future) except -1:
     if running & RUNS_IN_CALLER and (overseer := overseer_of(future)) is not None:
         pwq_task_end(&(<Overseer>overseer).tasks.signal, PWQ_DONE)  # a worker may be stalled on it
     pwq_add_u64(&pool.shared.caller_ran, 1)
-    outcome = call_nested(future, &failed)
+    schedule = <Schedule>plan_of(future)
+    outcome = call_nested(future, schedule, &failed, &fate)
+    if schedule is not None:
+        end_attempts(schedule)
+    if fate == FAILED_ALREADY:
+        return forget_call(future)
     try:
         if failed:
             forewarn_group(future, outcome)
@@ -60,7 +77,11 @@ cdef int run_from_queue(Worker worker, FutureBase future) except -1:
     """Returns False if another thread was first to take the task."""
     cdef pwq_nested nested
     cdef bint failed = True
+    cdef Fate fate = ENDS_NOW
     cdef Pool pool = worker.pool
+    cdef pwq_rate *rate = &pool.shared.rate
+    while pwq_rate_is_early(rate) and pwq_task_state(&future.task) & PWQ_QUEUED:
+        wait_while(&future.task, PWQ_DONE, 0, NULL, within_a_slice(pwq_rate_next_slot(rate)))
     cdef pwq_step step = pwq_worker_take_nested(&worker.state, &future.task, &nested)
     if nested.has_reference:
         Py_DECREF(future)
@@ -69,11 +90,20 @@ cdef int run_from_queue(Worker worker, FutureBase future) except -1:
     if step != PWQ_STEP_RUN:
         drop_task(pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
         return True
-    outcome = call_nested(future, &failed)
-    if failed:
+    schedule = <Schedule>plan_of(future)
+    outcome = call_nested(future, schedule, &failed, &fate)
+    if fate == HELD_AGAIN:
+        pwq_worker_set_aside(&worker.state, &nested)
+        return True
+    if failed and fate == ENDS_NOW:
         forewarn_on_worker(future, outcome)
     if worker.generation == fork_generation:
         pwq_worker_complete_nested(&worker.state, &nested, failed)
+    if schedule is not None:
+        end_attempts(schedule)
+    if fate == FAILED_ALREADY:
+        forget_call(future)
+        return True
     cdef uint32_t before = 0
     if is_patched("set_exception" if failed else "set_result"):
         finish_through_patch(future, outcome, failed)
@@ -113,7 +143,7 @@ cdef bint can_run(Worker worker, FutureBase future) except -1:
     return (
         worker.first_context is not None  # or else it is still in the initializer
         and worker.generation == fork_generation
-        and pwq_task_state(&future.task) & PWQ_QUEUED != 0
+        and pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_HELD) == PWQ_QUEUED
         and owns(worker.pool, future)
     )
 

@@ -1,13 +1,33 @@
 # A pool and its workers: admission, growth, and running tasks. It knows no executor.
 
 
+cdef enum Fate:  # of a task that has returned
+    ENDS_NOW
+    HELD_AGAIN  # for a retry
+    FAILED_ALREADY  # by the timer
+
+cdef struct Chain:
+    Link *first
+    Link *last
+
+cdef struct Link:
+    Chain *chain  # NULL if it is in none
+    Link *previous
+    Link *next
+    PyObject *member
+
+
 cdef class PoolHooks(PoolState):
     cpdef start_thread(self, worker, handle)
     cpdef thread_not_started(self, error)
     cpdef closed_error(self)
     cpdef adapt(self, handle, fn, args, kwargs)
-    cpdef watch_line(self)
+    cpdef rejection(self, reason)
+    cpdef note_drop(self, task, cause)
     cpdef drop(self, task, reason)
+    cpdef run_errand(self, errand)
+    cpdef run_upkeep(self, errand)
+    cpdef warn_of_long_runs(self, threads)
     cpdef task_failed(self, handle, task, error)
     cpdef report_if_it_fails(self, handle, task)
 
@@ -24,6 +44,20 @@ cdef class Pool(PoolHooks):
     # A critical section guards these three.
     cdef object weak_handle, current_sizing
     cdef pwq_limits limits
+    # The gate's, guarded by `timetable`. The first two are by level.
+    cdef Chain paused[3]
+    cdef Chain at_key[3]
+    cdef Chain lined_up
+    cdef dict keys  # None until it has had a task with a schedule
+    cdef Py_ssize_t most_keys
+    cdef uint32_t per_key
+    cdef bint gate_is_shut  # its queued tasks are being cancelled
+    # The timer's.
+    cdef set watches
+    cdef pwq_atomic_u64 warn_after, errands_owed
+    cdef pwq_atomic_u32 growth_is_coming
+    cdef uint64_t spell_ends
+    cdef uint32_t warnings
     cdef object __weakref__
 
 
@@ -35,6 +69,7 @@ cdef class Worker(ThreadState):
     cdef unsigned long starter
     cdef Pool pool
     cdef size_t stack_top, stack_size  # the size is zero for the platform's default
+    cdef uint64_t warned_of  # the start of the last task that was logged for running long
     cdef object first_context  # a copy of its context variables as the initializer left them
     # A critical section guards these. Only the worker's own thread writes the last two.
     cdef object thread
@@ -42,6 +77,50 @@ cdef class Worker(ThreadState):
     cdef pwq_task *stalled_on
 
 
+@cython.final
+cdef class Options:
+    cdef uint32_t level
+    cdef uint64_t timeout, delay
+    cdef object key, key_hash, retry
+
+
+@cython.final
+@cython.no_gc
+cdef class Key:
+    cdef object value, hash
+    cdef Key same_hash
+    cdef Py_ssize_t users  # the schedules that refer to it; zero once it has left the table
+    cdef uint32_t turns  # how many are among `holders`
+    cdef Chain waiting, holders
+
+
+@cython.final
+@cython.no_gc
+cdef class Schedule(Plan):
+    cdef Pool pool
+    cdef Options options
+    cdef Key key
+    # `timetable` guards the rest.
+    cdef FutureBase future  # while a pool has the task
+    cdef TaskSet group  # which counts it although its future has timed out
+    cdef Link in_gate, at_key
+    cdef uint64_t accepted_at
+    cdef uint64_t deadline  # of its phase, on the timer's clock
+    cdef uint32_t attempts
+    cdef uint8_t phase
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Watch(Alarm):
+    cdef Pool pool
+    cdef uint32_t kind
+    cdef uint64_t look(self) except? 0
+    cdef void look_after(self, uint64_t pause) noexcept
+    cdef void stop(self) noexcept
+
+
+cdef int apply_options(Pool pool, FutureBase future, Options options) except -1
 cdef bint admit(Pool pool, FutureBase future) except -1
 cdef int grow_for(Pool pool, FutureBase future) except -1
 cdef int close_pool(Pool pool) except -1

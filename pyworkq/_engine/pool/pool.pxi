@@ -2,17 +2,41 @@
 
 
 cdef pwq_limits limits_of(tuple given) except *:
-    max_workers, core_workers, queue_size, keep_alive, queue_first = given
+    max_workers, core_workers, queue_size, keep_alive, queue_first, rate, _, _ = given
     bound = PWQ_UNBOUNDED if queue_size is None else min(queue_size, <object>PWQ_UNBOUNDED)
-    return pwq_limits(max_workers, core_workers, bound, as_nanoseconds(keep_alive), queue_first)
+    cdef uint64_t interval = 0 if rate is None else as_nanoseconds(min(1 / rate, 1e9))
+    return pwq_limits(
+        max_workers, core_workers, bound, as_nanoseconds(keep_alive), queue_first, interval
+    )
 
 
-cdef pwq_pool *create_shared(pwq_limits *limits, uint64_t queue_timeout) except NULL:
-    cdef pwq_pool *shared = pwq_pool_create(limits, queue_timeout)
+cdef int create_shared(Pool pool, uint64_t queue_timeout) except -1:
+    cdef pwq_pool *shared = pwq_pool_create(&pool.limits, queue_timeout)
     if shared == NULL:
         raise MemoryError()
-    shared.gauge = gil_gauge()
-    return shared
+    shared.gauge, shared.on_held_admitted = gil_gauge(), summon_timer
+    pwq_store_u32(
+        &shared.unwatched,
+        (0 if queue_timeout == PWQ_FOREVER else EXPIRY)
+        | (0 if pwq_load_u64(&pool.warn_after) == PWQ_FOREVER else LONG_RUNS),
+    )
+    pool.shared = shared
+    return 0
+
+
+cdef int catch_up_with_sizing(Pool pool) except -1:
+    """The parts of it that the engine keeps. Repeated, in case another resize has overtaken."""
+    cdef uint64_t warn_after
+    applied = None
+    while applied is not (sizing := pool.sizing):
+        applied, (per_key, seconds) = sizing, sizing.limits()[-2:]
+        set_per_key(pool, per_key)
+        warn_after = as_nanoseconds(seconds)
+        if warn_after != pwq_load_u64(&pool.warn_after):
+            pwq_store_u64(&pool.warn_after, warn_after)
+            stop_watches(pool, LONG_RUNS)
+            pwq_or_u32(&pool.shared.unwatched, LONG_RUNS)
+    return 0
 
 
 cdef tuple seconds_of(pwq_histogram *histogram):
@@ -23,9 +47,11 @@ cdef tuple seconds_of(pwq_histogram *histogram):
 cdef class Pool(PoolHooks):
     def __cinit__(self, executor, sizing, tuple limits not None, queue_timeout, *_args, **_kwargs):
         self.current_sizing, self.limits = sizing, limits_of(limits)
-        self.shared = create_shared(&self.limits, as_nanoseconds(queue_timeout))
+        self.per_key = limits[-2]
+        pwq_store_u64(&self.warn_after, as_nanoseconds(limits[-1]))
+        create_shared(self, as_nanoseconds(queue_timeout))
         self.executor = weakref.ref(executor)
-        self.members, self.threads = set(), set()
+        self.members, self.threads, self.watches = set(), set(), set()
 
     def open(self):
         """Join the process's list of pools, once construction is over."""
@@ -45,6 +71,7 @@ cdef class Pool(PoolHooks):
                 return False
             self.current_sizing, self.limits = new, parsed
             pwq_pool_resize(self.shared, mine, &parsed)
+        catch_up_with_sizing(self)
         grow_for(self, None)
         return True
 
@@ -69,9 +96,33 @@ cdef class Pool(PoolHooks):
         cdef uint32_t workers = pwq_load_u32(&self.shared.workers)
         return workers - min(workers, pwq_load_u32(&self.shared.pace.running))
 
+    @property
+    def held(self):
+        """How many tasks hold room while they wait for their key, their delay or a retry."""
+        return pwq_pool_held(self.shared)
+
+    @property
+    def oldest_wait(self):
+        """Seconds, for the task that has waited longest for a worker, the rate or its key."""
+        cdef uint64_t oldest = oldest_arrival(self), now = pwq_os_now()
+        return (now - min(now, oldest)) / 1e9
+
+    @property
+    def owes_errands(self):
+        """Whether the timer has failed a task whose callbacks have yet to run."""
+        return pwq_load_u64(&self.errands_owed) != 0
+
     def counts(self):
         """The measured fields of PoolStats, in its order."""
         cdef pwq_counts counts = pwq_pool_count(self.shared)
+        cdef uint64_t running = 0
+        if pwq_rate_is_limited(&self.shared.rate):  # so a free worker does not mean a start
+            for worker in self.members.copy():
+                running += (<Worker>worker).current_task() != NULL
+            running = min(running, counts.active)
+            counts.queued = pwq_pool_room_taken(self.shared)
+            counts.queued -= min(counts.queued, running + pwq_load_u32(&self.shared.nested))
+            counts.active = running
         return (
             counts.workers, counts.active, counts.largest, counts.queued,
             counts.accepted, counts.completed, counts.failed, counts.cancelled, counts.dropped,
@@ -103,7 +154,17 @@ cdef class Pool(PoolHooks):
         """Stop intake, and refuse the tasks that wait for room."""
         if broken:
             pwq_pool_break(self.shared)
+            shut_gate(self)
         close_pool(self)
+        if broken and self.keys is not None:
+            pwq_transit_await(self.shared)
+            while (future := evict(self, PWQ_AS_DROPPED, False)) is not None:
+                drop_task(self, future, "broken")
+
+    def catch_up_growth(self):
+        """Start the workers that released tasks need."""
+        pwq_store_u32(&self.growth_is_coming, 0)
+        grow_for(self, None)
 
     def prestart(self, PoolHandle handle not None):
         """Start the workers of the core, and return how many."""
@@ -138,7 +199,6 @@ cdef class Pool(PoolHooks):
     def line_up(self, Task task not None):
         """Have a refused task admitted when its turn for room comes. Does not wait."""
         line_up(self, refused_future(self, task), False)
-        watch_line(self)
 
     def leave_line(self, FutureBase future not None):
         """Take a task out of the line, still pending; False if it is no longer there."""
@@ -148,8 +208,16 @@ cdef class Pool(PoolHooks):
         """Admit a refused task in its turn. Returns None, or the reason for giving up."""
         return wait_for_room(self, refused_future(self, task, True), deadline_after(timeout))
 
+    def options_of(self, Task task not None):
+        """As keywords for `options`, without the defaults."""
+        return options_of(<FutureBase?>task.future)
+
+    def may_run_here(self, Task task not None):
+        """Whether a refused task could start at once, and end without a pause."""
+        return may_run_here(self, <FutureBase?>task.future)
+
     def run_here(self, Task task not None):
-        """Run a refused task on this thread."""
+        """Run a refused task on this thread. Only if `may_run_here`."""
         run_here(self, refused_future(self, task, True))
 
     @property
@@ -178,13 +246,6 @@ cdef class Pool(PoolHooks):
 
     # Ways out, other than through a worker.
 
-    def drop_expired_for_line(self):
-        """Drop the expired tasks that keep others waiting, and watch the line if it stays."""
-        try:
-            drop_expired_for_line(self)
-        finally:
-            watch_line(self)
-
     def take_queued(self):
         """Hand back the oldest queued Task with its future pending, or None."""
         while (future := evict(self, PWQ_AS_CANCELLED, False)) is not None:
@@ -194,6 +255,8 @@ cdef class Pool(PoolHooks):
                 cancel_future(future)
                 raise
             if task is not None:
+                if (plan := plan_of(future)) is not None:
+                    plan.end()
                 return task
         return None
 
@@ -209,7 +272,14 @@ cdef int start_afresh(Pool pool) except -1:
     free_inherited_mutex(pool)
     free_inherited_mutex(pool.members)
     free_inherited_mutex(pool.threads)
-    pool.shared = create_shared(&pool.limits, pool.shared.backlog.timeout)
+    create_shared(pool, pool.shared.backlog.timeout)
+    memset(pool.paused, 0, sizeof(pool.paused))
+    memset(pool.at_key, 0, sizeof(pool.at_key))
+    memset(&pool.lined_up, 0, sizeof(Chain))
+    Py_INCREF(pool.keys)
+    pool.keys, pool.watches = None, set()
+    pwq_store_u64(&pool.errands_owed, 0)
+    pwq_store_u32(&pool.growth_is_coming, 0)
     if closed:
         pwq_pool_close(pool.shared)
     pwq_store_u64(&pool.stalls, 0)
@@ -227,5 +297,6 @@ def after_fork_in_child():
     fork_generation += 1
     main_thread = PyThread_get_thread_ident()
     forget_parents_news()
+    forget_parents_alarms()
     for pool in live_pools():
         start_afresh(<Pool>pool)

@@ -27,14 +27,29 @@ cdef bint none_can_go_on(Pool pool, uint64_t stalls) except -1:
     return stuck == <uint32_t>stalls and all_are_stalled(pool, stalls)
 
 
+cdef FutureBase runnable_for(Worker worker, awaited):
+    """The task itself, or else one that has its key."""
+    if not isinstance(awaited, FutureBase):
+        return None
+    future = <FutureBase>awaited
+    if pwq_task_state(&future.task) & PWQ_HELD:
+        future = queued_holder_of_key(future)
+    return future if future is not None and can_run(worker, future) else None
+
+
 cdef FutureBase queued_task_of(Worker worker, awaited):
     if type(awaited) is TaskSet:  # one may have come from the line for room
-        for each in (<TaskSet>awaited).snapshot():
-            if isinstance(each, FutureBase) and can_run(worker, each):
-                return each
+        candidates = (<TaskSet>awaited).snapshot()
     elif type(awaited) is Waiter:
-        awaited = (<Waiter>awaited).first_queued()
-    return awaited if isinstance(awaited, FutureBase) and can_run(worker, awaited) else None
+        if (future := runnable_for(worker, (<Waiter>awaited).first_queued())) is not None:
+            return future
+        candidates = () if worker.pool.keys is None else list((<Waiter>awaited).at_home)
+    else:
+        candidates = (awaited,)
+    for each in candidates:
+        if (future := runnable_for(worker, each)) is not None:
+            return future
+    return None
 
 
 cdef FutureBase break_out(Worker worker, awaited, bint is_last):
@@ -49,7 +64,7 @@ cdef FutureBase break_out(Worker worker, awaited, bint is_last):
         future = queued_task_of(worker, awaited)
         if future is None:
             if is_last:  # it waits for a running task, so the queued one is another's
-                nudge_others(worker)
+                nudge_stalled(pool, worker)
             break
         if pwq_cas_u64(&pool.stalls, &stalls, stalls + STALL_CHANGE - 1):
             return future

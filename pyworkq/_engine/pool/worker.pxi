@@ -66,6 +66,8 @@ cdef class Worker(ThreadState):
             if not pwq_pool_closed(self.pool.shared):
                 self.pool.threads.discard(self.thread)
             collect_finished(self.pool)
+            if self.pool.watches and pwq_pool_terminated(self.pool.shared):
+                stop_watches(self.pool, EXPIRY | LONG_RUNS)
 
     cdef PyObject *current_task(self) noexcept:
         cdef pwq_task *task = pwq_worker_current(&self.state)
@@ -76,6 +78,10 @@ cdef class Worker(ThreadState):
 
     cdef int wait_for_home(self, pwq_task *task, awaited, pwq_spin *spin) except -1:
         return wait_for_own_pool(self, task, awaited, spin)
+
+
+cdef bint is_still_running(FutureBase future) except -1:
+    return phase_of(future) == PWQ_RUNNING or pwq_task_state(&future.task) & TIMED_OUT != 0
 
 
 cdef view_of(Worker worker):
@@ -92,7 +98,7 @@ cdef view_of(Worker worker):
         waiting_on = tuple((<set>waiting_on).copy())
     else:
         waiting_on = () if waiting_on is None else (waiting_on,)
-    nested = tuple(filter(None, [describe(each) for each in inside if each.running()]))
-    if current is None or phase_of(current) != PWQ_RUNNING:
+    nested = tuple(filter(None, [describe(each) for each in inside if is_still_running(each)]))
+    if current is None or not is_still_running(current):
         return WorkerView(thread, None, 0.0, waiting_on, nested)
     return WorkerView(thread, describe(current), running_for / 1e9, waiting_on, nested)

@@ -34,9 +34,8 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
     finally:
         if pwq_worker_let_go(&worker.state) and not release_unless_last(future):
             pwq_worker_stop_searching(&worker.state)  # it may have a finalizer of its own
-            if not in_user_code and awaiter_has_left_outcome(<FutureBase>future):
-                in_user_code = True
-                enter_user_code(worker)
+            if awaiter_has_left_outcome(<FutureBase>future):
+                enter_user_code(worker, &in_user_code)
             Py_DECREF(<object>future)
         if in_user_code:
             pwq_worker_leave_user_code(&worker.state)
@@ -45,13 +44,14 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
 
 cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_code) except -1:
     cdef bint failed
-    outcome = make_call(future, &failed)
-    if not PyFunction_Check(future.fn):
-        run_due_finalizers()
-    if failed:
-        forewarn_on_worker(future, outcome)
-    if worker.generation == fork_generation:
-        pwq_worker_complete(&worker.state, failed)
+    cdef Fate fate = ENDS_NOW
+    if has_plan(future):
+        outcome = run_by_schedule(worker, future, &failed, &fate, in_user_code)
+        if fate != ENDS_NOW:
+            return 0
+    else:
+        outcome = make_call(future, &failed)
+        complete(worker, future, outcome, failed)
     # Asked first: a caller that takes the result at once and submits again needs no new thread.
     cdef bint frees_outcome = freeing_may_run_code(outcome) and Py_REFCNT(future) == 1
     cdef bint patched = is_patched("set_exception" if failed else "set_result")
@@ -59,13 +59,42 @@ cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_c
     if before & (PWQ_WATCHED | PWQ_DONE) or failed or frees_outcome or patched:
         if not (before & PWQ_DONE or failed or patched) and has_only_a_quick_callback(future):
             return wake_awaiter(worker, future)
-        in_user_code[0] = True
-        enter_user_code(worker)
+        enter_user_code(worker, in_user_code)
         if patched:
             finish_through_patch(future, outcome, failed)
         return report_and_announce(future, outcome, failed, before)
     outcome = None
     return forget_on_worker(worker, future, in_user_code)
+
+
+cdef inline void complete(Worker worker, FutureBase future, outcome, bint failed) noexcept:
+    if not PyFunction_Check(future.fn):
+        run_due_finalizers()
+    if failed and outcome is not None:
+        forewarn_on_worker(future, outcome)
+    if worker.generation == fork_generation:
+        pwq_worker_complete(&worker.state, failed)
+
+
+cdef run_by_schedule(
+    Worker worker, FutureBase future, bint *failed, Fate *fate, bint *in_user_code
+):
+    """Unless it is to end now, this leaves nothing to do."""
+    schedule = <Schedule>future.keywords
+    outcome = make_attempt(schedule, future, failed, fate)
+    if fate[0] == HELD_AGAIN:
+        pwq_worker_set_aside(&worker.state, NULL)
+    else:
+        complete(worker, future, outcome, failed[0])
+        if schedule.key is not None and worker.generation == fork_generation:
+            pwq_worker_expect_task(&worker.state)
+        end_attempts(schedule)
+    # Whatever may be freed next is not among the references that forget_on_worker looks at.
+    if fate[0] != ENDS_NOW or may_have_finalizer(schedule.options.key):
+        enter_user_code(worker, in_user_code)
+    if fate[0] == FAILED_ALREADY:
+        forget_call(future)
+    return outcome
 
 
 cdef int wake_awaiter(Worker worker, FutureBase future) except -1:
@@ -116,9 +145,8 @@ cdef inline int forget_on_worker(Worker worker, FutureBase future, bint *in_user
             held[last_holds] = held[i]
             last_holds += 1
     if last_holds:
-        in_user_code[0] = True
         try:
-            enter_user_code(worker)
+            enter_user_code(worker, in_user_code)
         finally:
             release_all(held, last_holds)
     return 0
@@ -134,8 +162,12 @@ cdef inline void let_go(Worker worker, FutureBase current) noexcept:
         Py_DECREF(current)
 
 
-cdef inline void enter_user_code(Worker worker) noexcept:
+cdef inline void enter_user_code(Worker worker, bint *is_in=NULL) noexcept:
     """The room is free but the worker is not, and a task may have been admitted counting on it."""
+    if is_in != NULL:
+        if is_in[0]:
+            return
+        is_in[0] = True
     pwq_worker_enter_user_code(&worker.state)
     if pwq_pool_short_of_workers(worker.pool.shared):
         grow_for(worker.pool, None)

@@ -10,6 +10,24 @@ cdef tuple tuple_of(PyObject **items, Py_ssize_t count):
     return result
 
 
+cdef inline bint has_plan(FutureBase future) noexcept:
+    """For a thread that has claimed the task, or is in its critical section."""
+    return future.keywords is not None and type(future.keywords) is not tuple
+
+
+cdef inline Plan plan_of(FutureBase future):
+    """None if the task has none, or has been let go of."""
+    with cython.critical_section(future):
+        return <Plan>future.keywords if has_plan(future) else None
+
+
+cdef inline PyObject *keywords_of(FutureBase future) noexcept:
+    """Borrowed."""
+    if has_plan(future):
+        return <PyObject *>(<Plan>future.keywords).keywords
+    return <PyObject *>future.keywords
+
+
 cdef inline make_call(FutureBase future, bint *failed):
     """Run a task that this thread has claimed, and return its result or its exception."""
     # Borrowed. The spare first slot lets a bound method add its `self` without copying.
@@ -25,9 +43,9 @@ cdef inline make_call(FutureBase future, bint *failed):
     if count > INLINE_ARGUMENTS:
         arguments, spare = items_of(future.arg0), 0
         count = PyTuple_GET_SIZE(future.arg0)
-    if future.keywords is not None:
-        keywords = <PyObject *>future.keywords
-        count -= PyTuple_GET_SIZE(future.keywords)
+    if keywords_of(future) != <PyObject *>None:
+        keywords = keywords_of(future)
+        count -= PyTuple_GET_SIZE(<object>keywords)
     if future.context is not None and future.task.native == NULL:
         context = <PyObject *>future.context
 
@@ -61,6 +79,8 @@ cdef inline int take_call(FutureBase future, PyObject **held) noexcept:
 cdef inline int forget_call(FutureBase future) except -1:
     """Let go of the function, its arguments and the pool."""
     cdef PyObject *held[REFERENCES_OF_A_CALL]
+    if (plan := plan_of(future)) is not None:
+        plan.end()
     release_all(held, take_call(future, held))
     return 0
 
@@ -99,7 +119,7 @@ cdef Task describe(FutureBase future):
     with cython.critical_section(future):
         if future.handle is None:
             return None
-        fn, keywords = future.fn, future.keywords
+        fn, keywords = future.fn, <object>keywords_of(future)
         arg0, arg1, arg2 = future.arg0, future.arg1, future.arg2
     cdef Py_ssize_t count = future.inline_arguments
     cdef tuple values = arg0 if count > INLINE_ARGUMENTS else (arg0, arg1, arg2)[:count]

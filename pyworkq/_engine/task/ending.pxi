@@ -27,19 +27,21 @@ cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1:
 
 cdef int withdraw(FutureBase future) except -1:
     """Take the task back from its pool, still pending. Returns whether it was there to take."""
-    cdef pwq_withdrawal result = PWQ_NOT_HELD
-    if phase_of(future) != PWQ_PENDING:
+    cdef pwq_withdrawal result = PWQ_NOT_THERE
+    if phase_of(future) & PWQ_DONE:
         return False
     cdef pwq_hazards *mine = my_hazards()
+    # Pairs with line_up, and with the hold for a retry, after which it would be pending again.
+    if pwq_task_change(&future.task, KEEP_OUT, 0, 0, KEEP_OUT) & PWQ_PHASE != PWQ_PENDING:
+        return False
     # A second canceller waits here, so it cannot end the future before the room is free.
     with cython.critical_section(future):
         if future.handle is not None:
-            result = pwq_pool_withdraw(future.handle.pool.shared, mine, &future.task)
-            if result == PWQ_NOT_HELD:  # pairs with line_up
-                pwq_task_change(&future.task, 0, 0, 0, KEEP_OUT)
+            shared = future.handle.pool.shared
+            result = pwq_pool_withdraw(shared, mine, &future.task, PWQ_AS_CANCELLED)
     if result == PWQ_WITHDRAWN_AND_OWNED:
         Py_DECREF(future)
-    return result != PWQ_NOT_HELD
+    return result != PWQ_NOT_THERE
 
 
 cdef int finish_by_hand(FutureBase future, outcome, bint failed) except -1:

@@ -11,8 +11,10 @@ cdef inline FutureBase running_task():
     cdef PyObject *future = this_threads_nested_task
     if future == NULL and this_threads_worker != NULL:
         future = (<ThreadState>this_threads_worker).current_task()
-    if future == NULL or pwq_task_done(&(<FutureBase>future).task):  # as in a callback
+    if future == NULL:
         return None
+    if pwq_task_state(&(<FutureBase>future).task) & (PWQ_DONE | TIMED_OUT) == PWQ_DONE:
+        return None  # as in a callback
     return <FutureBase>future
 
 
@@ -27,11 +29,19 @@ cdef Overseer overseer_of(FutureBase future):
     return <Overseer>first if type(first) is Overseer else None
 
 
-cdef bint is_unwanted(FutureBase future) except -1:
-    if pwq_task_state(&future.task) & STOP_REQUESTED:
-        return True
+cdef bint group_has_stopped(FutureBase future) except -1:
     overseer = overseer_of(future)
-    if overseer is None or not pwq_load_u32(&overseer.tasks.is_stopped):
+    return overseer is not None and pwq_load_u32(&overseer.tasks.is_stopped) != 0
+
+
+cdef tuple groups_opened_by(FutureBase future):
+    return open_groups.get(future, ())
+
+
+cdef bint is_unwanted(FutureBase future) except -1:
+    if pwq_task_state(&future.task) & (STOP_REQUESTED | TIMED_OUT):
+        return True
+    if not group_has_stopped(future):
         return False
     pwq_task_change(&future.task, 0, 0, 0, STOP_REQUESTED)  # it may end before the stop reaches it
     return True
@@ -40,8 +50,9 @@ cdef bint is_unwanted(FutureBase future) except -1:
 def stop_requested():
     """Return whether the result of the task that calls this is no longer wanted.
 
-    That is so once its group has stopped, its await has been cancelled, or its pool has been shut
-    down with `cancel_futures` or drained to the deadline. Outside a task it is False.
+    That is so once its group has stopped, its timeout has passed, its await has been cancelled, or
+    its pool has been shut down with `cancel_futures` or drained to the deadline. Outside a task it
+    is False.
     """
     future = running_task()
     if future is None:
@@ -57,7 +68,7 @@ cdef int flag_unwanted(FutureBase future, list unwanted) except -1:
     """Adds to `unwanted` the tasks of the groups that it has open."""
     # Pairs with TaskSet.open, which enters the group and then reads the flag.
     pwq_task_change(&future.task, 0, 0, 0, STOP_REQUESTED)
-    for tasks in open_groups.get(future, ()):
+    for tasks in groups_opened_by(future):
         unwanted += (<TaskSet>tasks).stop_for_owner()
     return 0
 
@@ -84,6 +95,13 @@ def request_stop(future):
     if isinstance(future, FutureBase):
         flag_unwanted(<FutureBase>future, unwanted)
         call_off(unwanted)
+
+
+def is_overdue(future):
+    """Whether the task is still running, although its timeout has passed."""
+    return isinstance(future, FutureBase) and (
+        pwq_task_state(&(<FutureBase>future).task) & TIMED_OUT != 0
+    )
 
 
 def was_asked_to_stop(FutureBase future not None):

@@ -11,7 +11,8 @@ cdef enum:
     EVICTED = LOCKED << 7  # its pool has taken it out of the queue
     RUNS_IN_CALLER = LOCKED << 8  # and that is no worker of its pool
     NUDGED = LOCKED << 9  # a worker that waits for it should look for a deadlock
-    KEEP_OUT = LOCKED << 10  # a thread has found that no pool holds it, and is about to end it
+    KEEP_OUT = LOCKED << 10  # a thread has tried to end it, so no pool may take it in again
+    TIMED_OUT = LOCKED << 11  # it is still running, past its timeout
 
 cdef enum:
     INLINE_ARGUMENTS = 3
@@ -63,13 +64,19 @@ cdef class NativeCallable:
     cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords)
 
 
+cdef class Plan(Alarm):
+    # Of a task with options. It takes the place of the keywords, so that no future is larger.
+    cdef object keywords
+    cdef void end(self) noexcept  # the task will not run again; may be repeated
+
+
 cdef class FutureBase:
     # `task.state` is atomic. A critical section on the future guards the other fields.
     cdef pwq_task task
     # The call, until it has run: take_call relies on the place and order of these fields.
     cdef PoolHandle handle
     cdef object fn, arg0, arg1, arg2  # more arguments than fit are a tuple in `arg0`
-    cdef object keywords  # the names of the last arguments, as in a vectorcall
+    cdef object keywords  # the names of the last arguments, as in a vectorcall; or a Plan
     cdef object context  # the contextvars.Context to run in or, for a native task, its NativeCall
     cdef object outcome
     cdef object callbacks, waiters  # see listeners.pxi
@@ -120,12 +127,14 @@ cdef class TaskSet:
     cdef object wake
     cdef int check_process(self) except -1
     cpdef int count_in(self) except -1
+    cdef bint count_again(self) noexcept
     cpdef int count_out(self, future) except -1
     cpdef int show(self, future) except -1
     cdef list snapshot(self)
     cdef bint is_first_to_stop(self) noexcept
     cpdef int stop(self) except -1
     cdef list stop_for_owner(self)
+    cdef list note_failure(self, error)
     cpdef int fail(self, error) except -1
     cpdef bint leave(self, wake=*) except -1
     cdef int await_end(self, PoolState pool) except -1
@@ -149,6 +158,8 @@ cdef tuple tuple_of(PyObject **items, Py_ssize_t count)
 cdef FutureBase create_task(
     PoolHandle handle, bint in_context, fn, PyObject **arguments, Py_ssize_t positional, keywords
 )
+cdef bint has_plan(FutureBase future) noexcept
+cdef Plan plan_of(FutureBase future)
 cdef make_call(FutureBase future, bint *failed)
 cdef int take_call(FutureBase future, PyObject **held) noexcept
 cdef int forget_call(FutureBase future) except -1
@@ -159,6 +170,7 @@ cdef uint32_t phase_of(FutureBase future) except? 0xFF
 cdef int collect_finished(PoolState pool) except -1
 cdef uint32_t record_finish(FutureBase future, outcome, bint failed) except? 0xFF
 cdef bint has_only_a_quick_callback(FutureBase future) noexcept
+cdef int tell_waiters(FutureBase future) except -1
 cdef int announce(FutureBase future) except -1
 cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1
 cdef int withdraw(FutureBase future) except -1
@@ -167,6 +179,9 @@ cdef PoolState pacing_pool_of(FutureBase future)
 cdef PoolState this_workers_pacing_pool()
 cdef void give_way(PoolState pool, uint64_t deadline) noexcept
 cdef Overseer overseer_of(FutureBase future)
+cdef bint group_has_stopped(FutureBase future) except -1
+cdef tuple groups_opened_by(FutureBase future)
+cdef int call_off(list unwanted) except -1
 cdef int forewarn_group(FutureBase future, error) except -1
 cdef note_waiting_on(ThreadState thread, awaited)
 cdef result_of(FutureBase future)

@@ -52,7 +52,8 @@ cdef class TaskSet:
             if others:
                 open_groups[owner] = others
                 if is_unwanted(owner):  # a request may have just missed them
-                    request_stop(owner)
+                    for each in others:
+                        call_off((<TaskSet>each).stop_for_owner())
         self.check_process()
         cdef dict failures = {}
         with cython.critical_section(self):
@@ -74,6 +75,12 @@ cdef class TaskSet:
         if is_open:
             raise RuntimeError("the group's block has ended, so it takes no more tasks")
         raise RuntimeError("a group takes tasks only inside its `with` or `async with` block")
+
+    cdef bint count_again(self) noexcept:
+        """For a task that will outlive its future. False if the group has ended."""
+        with cython.critical_section(self):
+            self.unfinished += self.unfinished > 0
+            return self.unfinished > 0
 
     cpdef int count_out(self, future) except -1:
         if self.generation != fork_generation:
@@ -130,19 +137,26 @@ cdef class TaskSet:
             self.stopped_for_owner |= is_first
         return self.snapshot() if is_first else []
 
-    cpdef int fail(self, error) except -1:
-        """Keep the error, once however many tasks pass it on, and stop."""
+    cdef list note_failure(self, error):
+        """Keep the error, once however many pass it on. Returns the tasks to call off."""
         if self.generation != fork_generation:
-            return 0
+            return []
         if isinstance(error, CancelledError) and pwq_load_u32(&self.is_stopped):
-            return 0  # an effect of the stop
+            return []  # an effect of the stop
         try:
             with cython.critical_section(self):
                 self.failures[id(error)] = error
         finally:
-            if self.is_first_to_stop():
-                call_off(self.snapshot())
-        return 0
+            is_first = self.is_first_to_stop()
+        return self.snapshot() if is_first else []
+
+    cpdef int fail(self, error) except -1:
+        try:
+            unwanted = self.note_failure(error)
+        except MemoryError:
+            self.stop()
+            raise
+        return call_off(unwanted)
 
     # Leaving.
 

@@ -25,6 +25,11 @@ cdef class PoolHandle:
         self.pool = pool
 
 
+cdef class Plan(Alarm):
+    cdef void end(self) noexcept:
+        pass
+
+
 cdef class QuickCallback:
     pass
 

@@ -12,7 +12,7 @@ static latch *gate;
 static bool was_pending_after_emptying;
 
 static pwq_limits elastic(uint32_t workers, uint64_t queue_size, uint64_t keep_alive) {
-    return (pwq_limits){workers, 0, queue_size, keep_alive, false};
+    return (pwq_limits){workers, 0, queue_size, keep_alive, false, 0};
 }
 
 /* Exploring stays off until RACE, or until the scenario turns it on. */
@@ -247,7 +247,7 @@ SCENARIO(pool_submit_races_with_retirement, .deviations = 2, .seeds = 20000) {
 
 SCENARIO(pool_that_queues_first_grows_only_when_the_queue_is_full, .deviations = 2,
          .seeds = 12000) {
-    open_pool((pwq_limits){2, 1, 1, KEEP_ALIVE, true});
+    open_pool((pwq_limits){2, 1, 1, KEEP_ALIVE, true, 0});
     set_exploring(true);
     submit(create_gated(0, INTERPRETED, 1));
     submit(create(1, INTERPRETED));
@@ -613,7 +613,7 @@ static void act_at_random(void *context, int thread) {
         if (then == 0)
             stop_intake();
         else if (then < 3)
-            owner_resize(home, (pwq_limits){1 + pick(3), pick(2), pick(3), pick(2), pick(2)});
+            owner_resize(home, (pwq_limits){1 + pick(3), pick(2), pick(3), pick(2), pick(2), 0});
         else if (then < 5)
             owner_evict(home, false);
         else if (then < 9 && status == PWQ_OK)

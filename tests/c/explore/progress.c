@@ -31,7 +31,8 @@ static void submit_take_and_cancel(void *context, int thread) {
     for (int i = 2 * thread; i < 2 * thread + 2; i++)
         CHECK(pwq_pool_submit(self->pool, mine, &self->tasks[i]) == PWQ_OK);
     take_one(self, &self->workers[thread]);
-    if (pwq_pool_withdraw(self->pool, mine, &self->tasks[2 * thread + 1]) != PWQ_NOT_HELD)
+    if (pwq_pool_withdraw(self->pool, mine, &self->tasks[2 * thread + 1], PWQ_AS_CANCELLED) !=
+        PWQ_NOT_THERE)
         self->endings[2 * thread + 1]++;
 }
 

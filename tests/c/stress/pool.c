@@ -98,7 +98,8 @@ static void do_anything(void *context, int thread) {
         if (action == 0)
             owner_resize(self->owner,
                          (pwq_limits){1 + next_random(&random, 8), next_random(&random, 2),
-                                      next_random(&random, 50), 100 * PWQ_MICROSECOND, i % 2});
+                                      next_random(&random, 50), 100 * PWQ_MICROSECOND, i % 2,
+                                      next_random(&random, 8) ? 0 : PWQ_MICROSECOND});
         else if (action < 3)
             owner_evict(self->owner, action == 1);
         else if (accepted && action < 12)

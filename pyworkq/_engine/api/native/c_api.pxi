@@ -45,7 +45,7 @@ cdef pyworkq_status api_submit(
         return PYWORKQ_CLOSED
     cdef pwq_status status = pwq_group_submit(&group.tasks, function, argument)
     if status == PWQ_OK:
-        if pwq_pool_short_of_workers(group.tasks.pool):
+        if pwq_pool_short_of_workers(group.tasks.pool) or pwq_load_u32(&group.tasks.pool.unwatched):
             grow_for_api(group.owner)
         return PYWORKQ_OK
     if status == PWQ_FULL:

@@ -1,0 +1,1 @@
+"""Task options: retries, and tasks that repeat."""

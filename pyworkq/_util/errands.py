@@ -1,0 +1,110 @@
+"""Calls that are made in order on another thread, because they may block or run a user's code.
+
+Callers never wait for a lock here. A signal handler that waits for a pool may have interrupted
+one of them, and that pool's workers must still be able to send an errand.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from pyworkq._engine import DelayedCall
+from pyworkq._util.after_fork import repair_in_forked_child
+from pyworkq._util.log import logger
+
+# How long a thread with nothing to do stays, so that a trickle of calls does not start one each.
+_LINGER = 0.05
+
+
+class Errands:
+    """Its thread exists only while calls wait. It is no daemon, nor are the workers it starts."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._start_afresh()
+        repair_in_forked_child(self, Errands._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._due: deque[list[Callable[[], object]]] = deque()  # each is emptied by its taker
+        self._promised: set[object] = set()
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._staffed = threading.Lock()  # held by the thread that serves
+        self._serving_on: int | None = None
+
+    @property
+    def is_this_thread(self) -> bool:
+        return self._serving_on == threading.get_ident()
+
+    def call_soon(self, action: Callable[[], object]) -> None:
+        """Raises RuntimeError if no thread can start, and then never makes the call."""
+        entry = [action]
+        # Publish, then look. The thread does the same from its side, so one sees the other.
+        self._due.append(entry)
+        try:
+            self._summon()
+        except RuntimeError:
+            with suppress(IndexError):  # another caller's thread has taken it
+                entry.pop()
+                raise
+
+    def call_soon_or_here(self, action: Callable[[], object]) -> None:
+        """For the timer, which has nobody to report to."""
+        try:
+            self.call_soon(action)
+        except RuntimeError:
+            action()
+
+    def call_later(self, delay: float, action: Callable[[], object]) -> DelayedCall:
+        """The interpreter does not wait for it. Raises RuntimeError if no thread can start."""
+        return DelayedCall(delay, partial(self.call_soon_or_here, action))
+
+    def call_before_exit(self, delay: float, action: Callable[[], object]) -> None:
+        """As `call_later`, for a short delay that the interpreter waits for."""
+        if delay == 0:
+            return self.call_soon(action)
+
+        def keep_promise() -> None:
+            self._promised.discard(keep_promise)
+            action()
+
+        try:
+            self._promised.add(keep_promise)
+            self._summon()
+            self.call_later(delay, keep_promise)
+        except BaseException:
+            self._promised.discard(keep_promise)
+            raise
+
+    def _summon(self) -> None:
+        if not self._staffed.locked():
+            threading.Thread(target=self._serve, name=self._name, daemon=False).start()
+        elif self._bell.empty():
+            self._bell.put(None)
+
+    def _serve(self) -> None:
+        # The thread takes the lock itself, so that an interrupted caller cannot leave it taken.
+        while (self._due or self._promised) and self._staffed.acquire(blocking=False):
+            self._serving_on = threading.get_ident()
+            try:
+                while self._due or self._promised:
+                    while self._due:
+                        self._make_call(self._due.popleft())
+                    with suppress(Empty):
+                        while not self._due:
+                            self._bell.get(timeout=_LINGER)
+            finally:
+                self._serving_on = None
+                self._staffed.release()
+
+    def _make_call(self, entry: list[Callable[[], object]]) -> None:
+        try:
+            action = entry.pop()
+        except IndexError:
+            return
+        try:
+            action()
+        except BaseException:
+            logger.exception("a call on the thread %r raised", self._name)

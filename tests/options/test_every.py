@@ -1,0 +1,99 @@
+import contextvars
+import gc
+from queue import SimpleQueue
+
+import pytest
+
+import pyworkq
+from pyworkq._engine import advance_timer
+
+from ..support import PATIENCE, throw, wait_until
+from .helpers import HOUR, flush, pass_time
+
+
+def settle(pool):
+    """Until a run that has come due has been submitted, and has ended."""
+    for _ in range(2):
+        caught_up = SimpleQueue()
+        pool._pyworkq_pool.upkeep.call_soon(lambda queue=caught_up: queue.put(None))
+        caught_up.get(timeout=PATIENCE)
+        flush(pool)
+
+
+def test_it_runs_now_and_then_at_a_fixed_rate_skipping_what_it_missed(make_pool):
+    pool, runs = make_pool(1), []
+    series = pool.every(HOUR, lambda *, n: (runs.append(n), advance_timer(HOUR / 10)), n=1)
+    for hours, count in (0, 1), (0.8, 1), (0.15, 2), (10, 3), (0.5, 3), (0.3, 4):
+        pass_time(hours * HOUR)
+        settle(pool)
+        assert len(runs) == count
+    assert series.cancel()
+    pass_time(2 * HOUR)
+    settle(pool)
+    assert runs == [1] * 4
+
+
+@pytest.mark.parametrize("timeout", [None, HOUR / 2])
+def test_runs_never_overlap(make_pool, gate, timeout):
+    pool = make_pool(4)
+    pool.options(timeout=timeout).every(HOUR, gate)
+    gate.await_arrivals()
+    for _ in range(3):
+        pass_time(HOUR)
+        settle(pool)
+        assert (pool.stats().active, pool.stats().queued) == (1, 0)
+
+
+def test_a_failure_is_reported_once_and_the_runs_go_on(make_pool, caplog):
+    errors = []
+    for pool in make_pool(1, on_error=lambda task, error: errors.append(task.fn)), make_pool(1):
+        series = pool.every(HOUR, throw, OSError("boom"))
+        settle(pool)
+        pass_time(HOUR)
+        settle(pool)
+        assert series.cancel()
+    assert errors == [throw] * 2 and caplog.text.count("task 'throw' raised") == 2
+
+
+def test_a_refused_run_is_a_failure(make_pool, gate):
+    errors, ran = SimpleQueue(), SimpleQueue()
+    pool = make_pool(1, queue_size=0, on_error=lambda task, error: errors.put(error.reason))
+    (blocker,) = gate.occupy(pool)
+    pool.every(HOUR, ran.put, 1)
+    assert errors.get(timeout=PATIENCE) == "full"
+    gate.open()
+    blocker.result(PATIENCE)
+    pass_time(HOUR)
+    assert ran.get(timeout=PATIENCE) == 1
+
+
+def test_a_delay_puts_off_the_first_run_alone(make_pool):
+    pool, runs = make_pool(1), []
+    pool.options(delay=5 * HOUR).every(HOUR, runs.append, 1)
+    for hours, count in (4, 0), (1, 1), (1, 2):
+        pass_time(hours * HOUR)
+        settle(pool)
+        assert len(runs) == count
+
+
+@pytest.mark.parametrize("how", ["shutdown", "drain"])
+def test_any_shutdown_cancels_it(make_pool, how):
+    pool = make_pool(1)
+    series = pool.every(HOUR, int)
+    pool.shutdown() if how == "shutdown" else pool.drain(PATIENCE)
+    assert series.cancelled()
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        pool.every(HOUR, int)
+
+
+def test_it_keeps_its_executor_and_the_context_of_its_call():
+    variable, seen = contextvars.ContextVar("variable"), []
+    variable.set("then")
+    pool = pyworkq.ThreadPoolExecutor(1, copy_context=True)
+    series = pool.every(0.001, lambda: seen.append(variable.get()))
+    variable.set("later")
+    del pool
+    gc.collect()
+    runs = len(seen)
+    wait_until(lambda: len(seen) > runs + 2)
+    assert series.cancel() and set(seen) == {"then"}

@@ -1,0 +1,130 @@
+import random
+import threading
+
+import pytest
+
+import pyworkq
+from pyworkq import Retry
+
+from ..support import PATIENCE, throw
+from .helpers import HOUR, Flaky, await_held, flush, pass_time, totals
+
+AT_ONCE, HOURLY = Retry(3, backoff=0), Retry(3, backoff=HOUR, max_backoff=None)
+
+
+def test_one_future_has_the_last_outcome_and_counts_once(make_pool):
+    errors = []
+    pool = make_pool(2, on_error=lambda task, error: errors.append(error.args))
+    view = pool.options(retry=AT_ONCE)
+    assert view.submit(Flaky(2)).result(PATIENCE) == 3
+    assert view.submit(Flaky(5)).exception(PATIENCE).args == (3,)
+    assert totals(pool) == (2, 1, 0, 0) and errors == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("on", "kind", "calls"),
+    [
+        (OSError, ConnectionError, 2),
+        ((KeyError, OSError), ValueError, 1),
+        (Exception, SystemExit, 1),
+    ],
+)
+def test_on_is_what_except_takes(make_pool, on, kind, calls):
+    task = Flaky(1, kind)
+    make_pool(1).options(retry=Retry(on=on, backoff=0)).submit(task).exception(PATIENCE)
+    assert task.calls == calls
+
+
+def test_the_pause_doubles_and_holds_room_and_key_but_no_worker(make_pool):
+    pool, task = make_pool(1), Flaky(2)
+    future = pool.options(retry=HOURLY, key=1).submit(task)
+    behind = pool.options(key=1).submit(lambda: task.calls)
+    for hours, calls in (0, 1), (0.9, 1), (0.4, 2), (1.9, 2):
+        pass_time(hours * HOUR)
+        flush(pool)
+        assert task.calls == calls and not future.running() and not future.done()
+        assert (pool.stats().active, pool.stats().queued) == (0, 2)
+    pass_time(0.7 * HOUR)
+    assert behind.result(PATIENCE) == future.result(PATIENCE) == 3
+
+
+def test_the_pause_is_capped_and_leaves_the_programs_random_numbers_alone():
+    retry, before = Retry(backoff=1, max_backoff=5), random.getstate()
+    assert 1 <= retry._pause_after(1) <= 1.25 and retry._pause_after(10**6) == 5
+    assert len({retry._pause_after(1) for _ in range(9)}) > 1 and random.getstate() == before
+
+
+def test_it_can_be_cancelled_or_drained_in_its_pause(make_pool):
+    pool = make_pool(1)
+    first, second = (pool.options(retry=HOURLY).submit(Flaky(1)) for _ in range(2))
+    await_held(pool, 2)
+    assert first.cancel()
+    assert [task.future for task in pool.drain(0).unstarted] == [second]
+    assert totals(pool) == (0, 0, 2, 0)
+
+
+@pytest.mark.parametrize("how", ["cancel", "cancel_futures", "group"])
+def test_an_attempt_that_is_no_longer_wanted_is_the_last(make_pool, gate, how):
+    pool = make_pool(1)
+    with pytest.raises(ExceptionGroup), pool.options(retry=HOURLY).group() as group:
+        future = group.submit(lambda: throw(OSError(gate())))
+        gate.await_arrivals()
+        if how == "cancel":
+            assert not future.cancel()
+        elif how == "group":
+            group.cancel()
+        else:
+            pool.shutdown(wait=False, cancel_futures=True)
+        gate.open()
+    assert isinstance(future.exception(0), OSError)
+
+
+def test_shutdown_waits_for_the_retries(make_pool):
+    pool = make_pool(1)
+    future = pool.options(retry=Retry(5, backoff=0.001)).submit(Flaky(4))
+    pool.shutdown()
+    assert future.result(0) == 5
+
+
+def test_each_attempt_has_the_timeout_and_none_overlap(make_pool, gate):
+    pool, saw = make_pool(4), []
+
+    def task():
+        if not saw:
+            gate()
+        saw.append(pyworkq.stop_requested())
+        return len(saw)
+
+    future = pool.options(retry=AT_ONCE, timeout=HOUR).submit(task)
+    gate.await_arrivals()
+    pass_time(HOUR)
+    flush(pool)
+    assert future.running() and not saw
+    gate.open()
+    assert future.result(PATIENCE) == 2 and saw == [True, False]
+
+
+def test_a_timeout_that_on_does_not_cover_fails_the_future_at_once(make_pool, gate):
+    (future,) = gate.occupy(make_pool(1).options(retry=Retry(on=KeyError), timeout=HOUR))
+    pass_time(HOUR)
+    assert isinstance(future.exception(0), TimeoutError)
+
+
+def test_a_task_that_runs_inside_another_is_retried(make_pool):
+    pool = make_pool(1)
+    outer = pool.submit(lambda: pool.options(retry=AT_ONCE).submit(Flaky(2)).result())
+    assert outer.result(PATIENCE) == 3
+    assert totals(pool) == (2, 0, 0, 0)
+
+
+def test_cancels_that_race_with_retries_end_each_task_once(make_pool):
+    pool, retry = make_pool(4), Retry(10**9, backoff=0)
+    futures = [pool.options(retry=retry, key=n % 7).submit(Flaky(10**9)) for n in range(300)]
+    cancellers = [threading.Thread(target=lambda: [f.cancel() for f in futures]) for _ in range(2)]
+    for thread in cancellers:
+        thread.start()
+    assert not pyworkq.wait(futures, PATIENCE).not_done
+    for thread in cancellers:
+        thread.join()
+    completed, failed, cancelled, _ = totals(pool)
+    assert completed == failed and cancelled == sum(future.cancelled() for future in futures)
