@@ -65,9 +65,15 @@ pwq_status pwq_pool_overfill(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) 
     return admit(pool, mine, task, true);
 }
 
+/* It parks with no deadline while tasks are held, and one may leave without ever waking it. */
+static bool last_worker_stays_in_vain(pwq_pool *pool) {
+    return pwq_load(&pool->holds_begun) && pwq_load(&pool->core_workers) == 0 &&
+           pwq_load(&pool->workers) <= 1 && pwq_pool_room_taken(pool) == 0;
+}
+
 static void count_exit(pwq_pool *pool, pwq_exit exit) {
     pwq_add(&pool->exits[exit], 1);
-    if (exit != PWQ_AS_COMPLETED && pwq_pool_closed(pool))
+    if (exit != PWQ_AS_COMPLETED && (pwq_pool_closed(pool) || last_worker_stays_in_vain(pool)))
         pwq_pool_alert(pool); /* a worker may have stayed for this task */
 }
 
@@ -101,7 +107,11 @@ static bool leave_line(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
 }
 
 static bool deadlocked(pwq_pool *pool) {
-    return pool->blocked_workers >= pwq_load(&pool->workers);
+    uint32_t workers = pwq_load(&pool->workers);
+    /* A held task gets its worker only after its release. */
+    return pool->blocked_workers >= workers &&
+           !(pwq_load(&pool->holds_begun) && !pool->start_failed &&
+             workers < pwq_load(&pool->max_workers));
 }
 
 void pwq_pool_admit_line(pwq_pool *pool, pwq_hazards *mine) {
@@ -136,8 +146,9 @@ bool pwq_pool_advance_line(pwq_pool *pool, pwq_hazards *mine) {
         return false;
     pwq_mutex_lock(&pool->lock);
     pwq_pool_admit_line(pool, mine);
+    bool is_stuck = pool->line_stuck;
     pwq_mutex_unlock(&pool->lock);
-    return true;
+    return is_stuck;
 }
 
 pwq_status pwq_pool_line_up(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, bool from_worker) {
@@ -198,12 +209,6 @@ bool pwq_pool_take_held(pwq_pool *pool, pwq_task *task) {
     return taken;
 }
 
-void pwq_pool_free_held_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit) {
-    pwq_pool_free_room(pool, mine, exit);
-    if (!pwq_pool_held(pool))
-        pwq_pool_alert(pool); /* the last worker may have stayed for it */
-}
-
 pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit) {
     /* The lock also keeps out of a move into the backlog, which rewrites the task's place. */
     bool locked = pwq_task_state(task) & PWQ_MOVES;
@@ -216,9 +221,7 @@ pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *ta
         was_queued ? pwq_backlog_remove(&pool->backlog, mine, task) : was_waiting || was_held;
     if (locked)
         pwq_mutex_unlock(&pool->lock);
-    if (was_held)
-        pwq_pool_free_held_room(pool, mine, exit);
-    if (was_queued) {
+    if (was_queued || was_held) {
         pwq_pool_free_room(pool, mine, exit);
         pwq_pool_ensure_searcher(pool, mine);
     }

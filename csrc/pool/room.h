@@ -50,9 +50,9 @@ typedef enum {
 /* Takes a task out of the backlog, the line or its hold, still pending, and frees its room. */
 pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit);
 
-/* The same in two steps, for a held task alone. After true, the caller has the pool's reference. */
+/* Takes a task out of its hold alone. After true, the caller has the pool's reference, and frees
+ * its room. */
 bool pwq_pool_take_held(pwq_pool *pool, pwq_task *task);
-void pwq_pool_free_held_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit);
 
 /* Takes out the first task, still pending, and frees its room. NULL if there is none or, with
  * `only_if_expired`, if it is within the queue timeout. *claimed is false if it had been withdrawn
@@ -72,7 +72,7 @@ void pwq_pool_free_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit);
 /* With `lock` held: moves tasks from the line while there is room. */
 void pwq_pool_admit_line(pwq_pool *pool, pwq_hazards *mine);
 
-/* The same, without `lock`. Returns whether there was a line. */
+/* The same, without `lock`. Returns whether the first in line got room, but no memory. */
 bool pwq_pool_advance_line(pwq_pool *pool, pwq_hazards *mine);
 
 #endif

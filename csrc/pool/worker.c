@@ -324,7 +324,6 @@ static pwq_step rest(pwq_worker *worker) {
             deadline = is_last && pwq_pool_held(pool) ? PWQ_FOREVER : now + RETRY_DELAY;
         }
     }
-    /* A line beside an idle worker means that memory ran out as a task was being admitted. */
     if (pwq_pool_advance_line(pool, worker->hazards) && deadline > now + RETRY_DELAY)
         deadline = now + RETRY_DELAY;
     if (pwq_load(&pool->finished)) {

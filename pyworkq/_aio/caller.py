@@ -47,7 +47,7 @@ class LoopCaller(Caller):
         line_up(task, pool)
         if timeout is not None:
             try:
-                alarm = pool.callbacks.call_later(timeout, give_up)
+                alarm = pool.errands.call_later(timeout, give_up)
                 task.future.add_done_callback(lambda _: alarm.cancel())
             except RuntimeError:  # no thread can start
                 give_up()

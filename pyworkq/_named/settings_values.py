@@ -11,7 +11,7 @@ from typing import Self
 
 _MAX_COUNT = 1_000_000_000
 _UNIT_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-_NO_LIMIT = ("-1", "none", "null")
+_NO_LIMIT = ("-1", "none", "null", "")
 _POLICIES = ("abort", "caller", "caller_runs", "discard", "discard_oldest", "block")
 
 

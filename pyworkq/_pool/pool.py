@@ -57,7 +57,6 @@ class Pool(EnginePool):
         self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
         self._report_refusal = report_refusal
         self._report_long_runs = report_long_runs
-        self._errands: dict[str, Errands] = {}
         self._to_cancel: set[Future[Any]] = set()
         self._thread_numbers = count()
         self._throttle = Throttle()
@@ -151,7 +150,7 @@ class Pool(EnginePool):
 
     def _is_over(self) -> bool:
         """The callbacks of a task that the timer has failed may have yet to run."""
-        return self.terminated and (not self.owes_errands or self.callbacks.is_this_thread)
+        return self.terminated and (not self.owes_errands or self.errands.is_this_thread)
 
     def adapt(self, handle: Any, fn: Any, args: Any, kwargs: Any) -> Any:
         return handle.setup.adapt(fn, args, kwargs)
@@ -159,30 +158,18 @@ class Pool(EnginePool):
     # What the timer passes on.
 
     @property
-    def callbacks(self) -> Errands:
-        """For ending futures."""
-        return self._errands_for("callbacks")
-
-    @property
-    def upkeep(self) -> Errands:
-        """For what must not wait behind a callback."""
-        return self._errands_for("upkeep")
-
-    def _errands_for(self, job: str) -> Errands:
-        if job not in self._errands:
+    def errands(self) -> Errands:
+        if "errands" not in vars(self):
             from pyworkq._util.errands import Errands
 
-            self._errands.setdefault(job, Errands(f"{self.name}-{job}"))
-        return self._errands[job]
+            vars(self).setdefault("errands", Errands(f"{self.name}-errands", in_order=False))
+        return vars(self)["errands"]  # type: ignore[no-any-return]
 
     def run_errand(self, errand: Callable[[], object]) -> None:
-        self.callbacks.call_soon_or_here(errand)
-
-    def run_upkeep(self, errand: Callable[[], object]) -> None:
-        self.upkeep.call_soon_or_here(errand)
+        self.errands.call_soon_or_here(errand)
 
     def warn_of_long_runs(self, threads: list[threading.Thread]) -> None:
-        self.run_upkeep(partial(self._report_long_runs, self, threads))
+        self.run_errand(partial(self._report_long_runs, self, threads))
 
     # Tasks that do not get in, do not run, or fail.
 

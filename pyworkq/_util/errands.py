@@ -1,4 +1,4 @@
-"""Calls that are made in order on another thread, because they may block or run a user's code.
+"""Calls that are made on another thread, because they may block or run a user's code.
 
 Callers never wait for a lock here. A signal handler that waits for a pool may have interrupted
 one of them, and that pool's workers must still be able to send an errand.
@@ -17,13 +17,15 @@ from pyworkq._util.log import logger
 
 # How long a thread with nothing to do stays, so that a trickle of calls does not start one each.
 _LINGER = 0.05
+# How long a call may hold up the others, unless they must stay in order.
+_PATIENCE = 0.05
 
 
 class Errands:
     """Its thread exists only while calls wait. It is no daemon, nor are the workers it starts."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, *, in_order: bool = True) -> None:
+        self._name, self._in_order = name, in_order
         self._start_afresh()
         repair_in_forked_child(self, Errands._start_afresh)
 
@@ -32,11 +34,12 @@ class Errands:
         self._promised: set[object] = set()
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._staffed = threading.Lock()  # held by the thread that serves
-        self._serving_on: int | None = None
+        self._serving: set[int] = set()
+        self._is_watched = False
 
     @property
     def is_this_thread(self) -> bool:
-        return self._serving_on == threading.get_ident()
+        return threading.get_ident() in self._serving
 
     def call_soon(self, action: Callable[[], object]) -> None:
         """Raises RuntimeError if no thread can start, and then never makes the call."""
@@ -45,6 +48,8 @@ class Errands:
         self._due.append(entry)
         try:
             self._summon()
+            if not self._in_order and not self._is_watched:
+                self._watch()
         except RuntimeError:
             with suppress(IndexError):  # another caller's thread has taken it
                 entry.pop()
@@ -84,20 +89,39 @@ class Errands:
         elif self._bell.empty():
             self._bell.put(None)
 
+    def _watch(self, first: object = None) -> None:
+        """On the timer, if `first` is given: the call that was next at the last look."""
+        self._is_watched = False  # before the look, so that a new call is seen or sets the alarm
+        try:
+            now_first = self._due[0]
+        except IndexError:
+            return
+        try:
+            self._is_watched = True
+            DelayedCall(_PATIENCE, partial(self._watch, now_first))
+        except BaseException:
+            self._is_watched = False
+            raise
+        if now_first is first:
+            self._staffed = threading.Lock()  # the thread that has the old one ends after its call
+            with suppress(RuntimeError):
+                self._summon()
+
     def _serve(self) -> None:
         # The thread takes the lock itself, so that an interrupted caller cannot leave it taken.
-        while (self._due or self._promised) and self._staffed.acquire(blocking=False):
-            self._serving_on = threading.get_ident()
+        while (self._due or self._promised) and (post := self._staffed).acquire(blocking=False):
+            self._serving.add(threading.get_ident())
             try:
-                while self._due or self._promised:
-                    while self._due:
-                        self._make_call(self._due.popleft())
+                while post is self._staffed and (self._due or self._promised):
+                    with suppress(IndexError):
+                        while post is self._staffed:
+                            self._make_call(self._due.popleft())
                     with suppress(Empty):
-                        while not self._due:
+                        while post is self._staffed and not self._due:
                             self._bell.get(timeout=_LINGER)
             finally:
-                self._serving_on = None
-                self._staffed.release()
+                self._serving.discard(threading.get_ident())
+                post.release()
 
     def _make_call(self, entry: list[Callable[[], object]]) -> None:
         try:

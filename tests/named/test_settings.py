@@ -58,8 +58,9 @@ def test_the_reference_example_is_read_as_written(tmp_path):
         "warmer": {"core": 1, "max": 8, "keep_alive": 120},
         "ingest": {"min": 1, "size": 30, "queue_size": 1000, "wait_time": 30},
     }
+    unset = {"queue_timeout": None, "per_key": 1, "rate": None, "warn_after": None}
     for name, values in expected.items():
-        assert arguments(registry, name) == {**values, "queue_timeout": None}
+        assert arguments(registry, name) == values | unset
 
 
 SAME = {
@@ -358,3 +359,36 @@ def test_only_yaml_needs_pyyaml(tmp_path, monkeypatch):
 def test_a_queue_timeout_of_zero_is_refused_before_the_pool_is_used():
     with pytest.raises(ValueError, match=r"'thread_pool\.search\.queue_timeout'.*above zero"):
         Registry({"thread_pool.search.queue_timeout": "0s"})
+
+
+@pytest.mark.parametrize(
+    ("text", "rate"),
+    [
+        ("5", 5),
+        ("0.5", 0.5),
+        ("'120/m'", 2),
+        ("10 / S", 10),
+        ("1e3", 1000),
+        ("-1", None),
+        ("", None),
+    ],
+)
+def test_rate_as_people_write_it(tmp_path, text, rate):
+    registry = load(tmp_path, "pools.yaml", f"thread_pool.search.rate: {text}")
+    assert arguments(registry, "search")["rate"] == rate
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("rate", 0), ("rate", "fast"), ("rate", "1/week"), ("per_key", 0), ("warn_after", 30)],
+)
+def test_a_bad_rate_limit_or_warning_names_its_key(key, value):
+    with pytest.raises(ValueError, match=f"thread_pool.search.{key}"):
+        Registry({f"thread_pool.search.{key}": value})
+
+
+def test_a_reload_changes_the_rate_the_limit_for_keys_and_the_warning():
+    with Registry() as registry:
+        pool = registry["search"]._pyworkq_pool
+        registry.reload({"thread_pool.search": {"rate": 5, "per_key": 2, "warn_after": "1m"}})
+        assert (pool.sizing.rate, pool.sizing.per_key, pool.sizing.warn_after) == (5, 2, 60)

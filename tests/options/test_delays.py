@@ -124,3 +124,9 @@ def test_a_forked_child_has_its_own_timer_and_keys():
         pool.shutdown(cancel_futures=True)
         """,
     )
+
+
+def test_a_worker_may_wait_for_the_room_of_delayed_tasks(make_pool):
+    pool = make_pool(3, queue_size=0, policy="block")
+    outer = pool.submit(lambda: [pool.options(delay=0.01).submit(int) for _ in range(6)])
+    assert [future.result(PATIENCE) for future in outer.result(PATIENCE)] == [0] * 6

@@ -11,11 +11,16 @@ from ..support import PATIENCE, throw, wait_until
 from .helpers import HOUR, flush, pass_time
 
 
+class Overriding(pyworkq.ThreadPoolExecutor):
+    def submit(self, *args):
+        return super().submit(*args)
+
+
 def settle(pool):
     """Until a run that has come due has been submitted, and has ended."""
     for _ in range(2):
         caught_up = SimpleQueue()
-        pool._pyworkq_pool.upkeep.call_soon(lambda queue=caught_up: queue.put(None))
+        pool._pyworkq_pool.errands.call_soon(lambda queue=caught_up: queue.put(None))
         caught_up.get(timeout=PATIENCE)
         flush(pool)
 
@@ -36,6 +41,7 @@ def test_it_runs_now_and_then_at_a_fixed_rate_skipping_what_it_missed(make_pool)
 @pytest.mark.parametrize("timeout", [None, HOUR / 2])
 def test_runs_never_overlap(make_pool, gate, timeout):
     pool = make_pool(4)
+    pool.__class__ = Overriding
     pool.options(timeout=timeout).every(HOUR, gate)
     gate.await_arrivals()
     for _ in range(3):

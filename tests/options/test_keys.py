@@ -8,7 +8,7 @@ import pytest
 
 import pyworkq
 
-from ..support import PATIENCE, Gate, Payload, throw, wait_until_freed
+from ..support import PATIENCE, Gate, Payload, throw, wait_until, wait_until_freed
 from .helpers import HOUR, await_held, pass_time, totals
 
 
@@ -200,3 +200,49 @@ def test_caller_runs_waits_for_room_rather_than_break_the_order(make_pool, gate)
     submitter.join(PATIENCE)
     pool.shutdown()
     assert threads[0] is None and threads[1] is not submitter
+
+
+def test_a_priority_does_not_change_the_order_within_a_key(make_pool, gate):
+    pool, order = make_pool(1, per_key=3), []
+    gate.occupy(pool)
+    for priority in "low", "high", "normal":
+        pool.options(key=1, priority=priority).submit(order.append, priority)
+    gate.open()
+    pool.shutdown()
+    assert order == ["low", "high", "normal"]
+
+
+def test_a_blocked_holder_is_refused_although_another_worker_awaits_its_key(make_pool, gate):
+    pool = make_pool(2, queue_size=1, policy="block")
+    holder = pool.options(key=1).submit(lambda: (gate(), pool.submit(int)))
+    behind = pool.options(key=1).submit(int)
+    pool.submit(behind.result)
+    gate.open()
+    assert holder.exception(PATIENCE).reason == "deadlock"
+
+
+def test_a_refusal_that_is_kept_does_not_keep_the_key(make_pool, gate):
+    pool, key = make_pool(1, queue_size=0), Payload()
+    gate.occupy(pool)
+    reference = weakref.ref(key)
+    try:
+        pool.options(key=key).submit(int)
+    except pyworkq.RejectedExecutionError as error:
+        key.error = error
+    del key
+    gc.collect()
+    assert reference() is None
+
+
+def test_the_timer_runs_no_finalizer_of_an_expired_task(make_pool, gate):
+    pool, threads = make_pool(1, queue_timeout=HOUR), pyworkq.Queue()
+
+    class Watched:
+        def __del__(self):
+            threads.put(threading.current_thread().name)
+
+    gate.occupy(pool)
+    pool.options(key=Watched()).submit(id, Watched())
+    pass_time(HOUR)
+    wait_until(lambda: gc.collect() >= 0 and threads.qsize() == 2)
+    assert "pyworkq-timer" not in threads.get_many(2)

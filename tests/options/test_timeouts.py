@@ -8,7 +8,7 @@ import pytest
 import pyworkq
 from pyworkq._engine import advance_timer
 
-from ..support import PATIENCE, Gate, wait_until
+from ..support import PATIENCE, Gate, throw, wait_until
 from .helpers import HOUR, pass_time, totals
 
 
@@ -139,3 +139,32 @@ def test_it_applies_to_a_task_that_runs_in_its_caller(make_pool, gate):
     task = lambda: saw.append((pass_time(HOUR), pyworkq.stop_requested()))  # noqa: E731
     assert isinstance(pool.options(timeout=HOUR).submit(task).exception(0), TimeoutError)
     assert saw == [(None, True)]
+
+
+def test_a_callback_that_blocks_holds_up_no_other_callback(make_pool, gate):
+    pool, second_called, saw = make_pool(2), threading.Event(), SimpleQueue()
+    first, second = gate.occupy(pool.options(timeout=HOUR), 2)
+    first.add_done_callback(lambda _: saw.put(second_called.wait(PATIENCE)))
+    second.add_done_callback(lambda _: second_called.set())
+    pass_time(HOUR)
+    assert saw.get(timeout=PATIENCE)
+
+
+def test_a_worker_that_waits_for_an_overdue_task_counts_as_stalled(make_pool, gate):
+    pool = make_pool(2)
+
+    def parent():
+        with pool.options(timeout=HOUR).group() as group:
+            group.submit(lambda: (gate(), pool.submit(int).result()))
+            gate.await_arrivals()
+            pass_time(HOUR)
+            gate.open()
+
+    assert isinstance(pool.submit(parent).exception(PATIENCE), ExceptionGroup)
+
+
+def test_ctrl_c_in_an_overdue_task_reaches_its_caller(make_pool, gate):
+    pool = make_pool(1, queue_size=0, policy="caller_runs")
+    gate.occupy(pool)
+    with pytest.raises(KeyboardInterrupt):
+        pool.options(timeout=HOUR).submit(lambda: throw(KeyboardInterrupt(pass_time(HOUR))))

@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import threading
 import time
 
 import pytest
@@ -29,7 +30,7 @@ def test_an_expired_task_fails_without_running(make_pool, gate, logged):
     late = pool.submit(ran.append, 1)
     late.add_done_callback(called_back.append)
     pool.execute(ran.append, 2)
-    time.sleep(TIMEOUT * 2)
+    wait_until(lambda: pool.stats().queued == 0)
     gate.open()
     pool.shutdown()
     assert drop_reason(late) == "expired"
@@ -61,9 +62,9 @@ def test_an_expired_task_causes_no_refusal(make_pool, gate, policy):
     stall(pool, gate)
     stale = pool.submit(echo)
     time.sleep(TIMEOUT * 2)
-    assert not pool.submit(echo).done()
-    assert drop_reason(stale) == "expired"
-    assert_stats(pool, rejected=0, queued=1)
+    pool.submit(echo)
+    assert stale.exception(PATIENCE).reason == "expired"
+    assert_stats(pool, rejected=0)
 
 
 def test_a_blocked_submitter_gets_the_room_of_a_task_that_expires(make_pool, gate):
@@ -71,16 +72,20 @@ def test_a_blocked_submitter_gets_the_room_of_a_task_that_expires(make_pool, gat
     stall(pool, gate)
     stale = pool.submit(echo)
     pool.submit(echo)
-    assert drop_reason(stale) == "expired"
+    assert stale.exception(PATIENCE).reason == "expired"
 
 
-def test_an_expired_task_can_still_be_cancelled(make_pool, gate):
-    pool = make_pool(1, queue_timeout=TIMEOUT)
+@pytest.mark.parametrize("queue_size", [None, 10])
+def test_on_a_stalled_pool_it_fails_although_a_callback_blocks(make_pool, gate, queue_size):
+    pool = make_pool(1, queue_size=queue_size, queue_timeout=TIMEOUT)
     stall(pool, gate)
-    stale = pool.submit(echo)
-    time.sleep(TIMEOUT * 2)
-    assert stale.cancel()
-    assert_stats(pool, cancelled=1, queued=0)
+    this_thread = threading.current_thread()
+    pool.submit(echo).add_done_callback(
+        lambda _: threading.current_thread() is this_thread or gate()
+    )
+    for _ in range(3):  # the alarm is set anew each time
+        assert pool.submit(echo).exception(PATIENCE).reason == "expired"
+    assert_stats(pool, queued=0, rejected=0)
 
 
 def test_a_callback_that_waits_for_room_does_not_stop_expiry(make_pool, gate):
@@ -88,7 +93,7 @@ def test_a_callback_that_waits_for_room_does_not_stop_expiry(make_pool, gate):
     stall(pool, gate)
     pool.submit(echo).add_done_callback(lambda _: pool.submit(echo))
     submitted = in_thread(lambda: [pool.submit(echo) for _ in range(3)]).result(PATIENCE)
-    assert drop_reason(submitted[0]) == "expired"
+    assert submitted[0].exception(PATIENCE).reason == "expired"
 
 
 def test_shutdown_waits_for_the_callbacks_of_a_task_that_expired_for_an_await(make_pool, gate):

@@ -139,6 +139,26 @@ def refusal_path():
             batch()
 
 
+def options_path():
+    def batch():
+        count = BATCH // 10
+        keyed = [pool.options(key=(n, token), priority="low") for n in range(count)] * 4
+        futures = [view.submit(work, argument=token) for view in keyed]
+        futures += [timed.submit(work, token) for _ in range(4 * count)]
+        futures += [pool.options(delay=1e-6).submit(work, token) for _ in range(count)]
+        assert all(
+            [pool.options(delay=1000, key=1).submit(work, token).cancel() for _ in range(count)]
+        )
+        assert all(future.result() is token for future in futures)
+        assert all(isinstance(retried.submit({}.pop, 1).exception(), KeyError) for _ in range(20))
+
+    with ThreadPoolExecutor(2) as pool:
+        timed, retried = pool.options(timeout=1000), pool.options(retry=pyworkq.Retry(backoff=0))
+        while True:
+            yield
+            batch()
+
+
 def native_path():
     def batch():
         for _ in range(BATCH * 4 // 10):
@@ -203,6 +223,7 @@ PATHS = {
     "group": group_path,
     "cancel": cancel_path,
     "refusal": refusal_path,
+    "options": options_path,
     "native": native_path,
     "asyncio": asyncio_path,
     "queue": queue_path,

@@ -38,6 +38,10 @@ class Entry:
         assert len(set(self.tallies)) == 1, f"{self} ran only in part"
         return len(self.calls) + self.tallies[0]
 
+    @property
+    def has_failed(self):
+        return self.runs * self.raises
+
     def watch(self):
         self.expected_endings += 1
         self.future.add_done_callback(self.endings.append)
@@ -71,6 +75,10 @@ class EntryWithOptions(Entry):
     def runs(self):
         future = self.future
         return not (future is None or future.cancelled() or means_not_run(future.exception()))
+
+    @property
+    def has_failed(self):
+        return self.runs and self.future.exception() is not None
 
     def audit(self):
         assert len(self.calls) <= self.attempts_allowed, f"{self} was tried too often"

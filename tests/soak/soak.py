@@ -81,7 +81,7 @@ def play(scene, rng):
         pool.shutdown()
     if scene.options["on_error"] and scene.spare.stats().accepted == 0:
         for entry in scene.ledger.entries:
-            assert len(entry.reports) == entry.runs * entry.raises, f"on_error missed {entry}"
+            assert len(entry.reports) == entry.has_failed, f"on_error missed {entry}"
     return scene.ledger.audit(pools, has_foreign_tasks=scene.has_foreign_tasks)
 
 

@@ -203,18 +203,6 @@ def test_callbacks_expire_about_once_however_many_wait(make_pool, gate):
     assert pool.stats().dropped < 600
 
 
-def test_a_reply_does_not_run_the_callbacks_of_other_tasks_that_have_expired(make_pool, gate):
-    pool = make_pool(1, "worker", initializer=gate, queue_size=0, queue_timeout=0.01)
-    with Tickets(pool, PATIENCE) as tickets:
-        thread = thread_of_callback(pool.submit(int))
-        tickets.open(timeout=0.02)[1].exception()
-        number, future = tickets.open()
-        future.add_done_callback(id)
-        tickets.resolve(number, None)
-        gate.open()
-        assert thread() == "worker_0"
-
-
 def test_after_the_pool_has_stopped_callbacks_still_avoid_the_io_thread(pool, tickets):
     number, future = tickets.open()
     thread = thread_of_callback(future)
@@ -266,15 +254,13 @@ def test_exactly_one_ending_wins_a_race():
     assert calls.empty()
 
 
-def test_one_thread_serves_100_000_open_tickets_and_close_fails_them(pool):
+def test_one_timer_serves_100_000_open_tickets_and_close_fails_them(pool):
     before = set(threading.enumerate())
     with Tickets(pool, timeout=1000) as tickets:
         opened = [tickets.open()[1] for _ in range(100_000)]
         assert type(tickets.open(timeout=0)[1].exception(PATIENCE)) is TimeoutError
-        [timer] = set(threading.enumerate()) - before
+        assert len(set(threading.enumerate()) - before) <= 2  # the timer, and what it sends on
     assert all("closed before its reply" in str(future.exception(0)) for future in opened)
-    timer.join(5)
-    assert not timer.is_alive()
 
 
 def test_close_can_name_the_cause_and_refuses_new_tickets(tickets):

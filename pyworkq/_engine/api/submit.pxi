@@ -100,9 +100,14 @@ cdef offer_with_options(
     cdef bint in_context = runs_in_context(pool, caller)
     future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
     future.origin = origin
-    if options is not None:
-        apply_options(pool, future, options)
-    return offer(executor, policy, caller, future)
+    if options is None:
+        return offer(executor, policy, caller, future)
+    apply_options(pool, future, options)
+    try:
+        return offer(executor, policy, caller, future)
+    except BaseException:
+        cancel_future(future)  # or the exception would keep its key, and its place at the timer
+        raise
 
 
 def offer_call(ExecutorBase executor not None, policy, caller, fn, tuple args, dict kwargs):

@@ -17,6 +17,7 @@ cdef class Alarm:
 
 
 cdef Alarm on_summons
+cdef list after_alarm  # calls for the timer to make once it has let go of the alarm that it rings
 
 ctypedef cbool (*ready_test)(void *context) noexcept nogil
 ctypedef cbool (*parker)(void *context, uint64_t deadline) noexcept nogil

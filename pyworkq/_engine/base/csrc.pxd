@@ -126,7 +126,7 @@ cdef extern from "pool/pool.h" nogil:
     pwq_status pwq_pool_release(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
     cbool pwq_pool_hold_again(pwq_pool *pool, pwq_task *task, uint32_t unless)
     cbool pwq_pool_take_held(pwq_pool *pool, pwq_task *task)
-    void pwq_pool_free_held_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit)
+    void pwq_pool_free_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit)
     uint64_t pwq_pool_room_taken(pwq_pool *pool)
     uint64_t pwq_pool_runnable(pwq_pool *pool)
     uint64_t pwq_pool_held(pwq_pool *pool)

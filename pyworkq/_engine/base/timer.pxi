@@ -16,7 +16,7 @@ cdef enum:
 # While alarms come and go the thread looks this often, so that they need not wake it.
 cdef uint64_t LINGER = 50 * PWQ_MILLISECOND
 
-timetable = object()
+timetable, after_alarm = object(), []
 cdef Entry *heap = NULL  # from index 1
 cdef Py_ssize_t heap_size, heap_capacity, places_reserved
 cdef uint64_t alarms_set, timer_wakes_at
@@ -150,12 +150,22 @@ cdef Alarm take_due_alarm():
     return alarm
 
 
-cdef void ring_alarm(Alarm alarm) noexcept:
+cdef bint ring_next(Alarm alarm) noexcept:
+    """This one or, for None, one that is due. Returns whether there was any."""
     try:
-        alarm.ring()
+        try:
+            if alarm is None and (alarm := take_due_alarm()) is None:
+                return False
+            alarm.ring()
+        finally:
+            alarm = None  # it may lead to an object that has a finalizer
+            after_alarm.reverse()
+            while after_alarm:
+                after_alarm.pop()()
         allow_switch_and_signals()
     except BaseException:
         stdlib_logger.critical("Exception in pyworkq's timer", exc_info=True)
+    return True
 
 
 def serve_timer():
@@ -169,12 +179,9 @@ def serve_timer():
         timer_is_staffed = True
     while generation == fork_generation:
         if pwq_task_change(&timer_bell, 0, 0, PWQ_DONE | SUMMONED, 0) & SUMMONED:
-            ring_alarm(on_summons)
-        while (alarm := take_due_alarm()) is not None:
-            ring_alarm(alarm)
-            if pwq_task_state(&timer_bell) & SUMMONED:
-                break
-        alarm = None
+            ring_next(on_summons)
+        while ring_next(None) and not pwq_task_state(&timer_bell) & SUMMONED:
+            pass
         with cython.critical_section(timetable):
             if places_reserved == 0 and not timer_was_used:
                 timer_is_staffed = False
@@ -188,7 +195,9 @@ def serve_timer():
 
 cdef void forget_parents_alarms() noexcept:
     """In a forked child. They are leaked, as its tasks are."""
-    global heap_size, places_reserved, timer_is_staffed
+    global heap_size, places_reserved, timer_is_staffed, after_alarm
+    Py_INCREF(after_alarm)
+    after_alarm = []
     free_inherited_mutex(timetable)
     heap_size = places_reserved = 0
     timer_is_staffed = False

@@ -10,9 +10,10 @@ cdef bint follow_up_unqueued(Pool pool, FutureBase future, pwq_status status) ex
             if schedule is not None:
                 arrive(schedule, future, False)
             is_too_late = pool.gate_is_shut
-        if is_too_late:
+        if is_too_late and withdraw(future):  # so the drain has missed it
             cancel_future(future)
-        elif <uint32_t>pwq_load_u64(&pool.stalls):
+            raise pool.closed_error()
+        if <uint32_t>pwq_load_u64(&pool.stalls):
             nudge_stalled(pool, None)
         if must_follow_up(pool):
             grow_for(pool, future)
@@ -97,7 +98,7 @@ cdef bint replace_oldest(Pool pool, FutureBase future) except -1:
     if (evicted := held_task_to_discard(pool, future)) is not None:
         Py_INCREF(future)
         status = pwq_pool_overfill(pool.shared, mine, &future.task)
-        pwq_pool_free_held_room(pool.shared, mine, PWQ_AS_DROPPED)
+        pwq_pool_free_room(pool.shared, mine, PWQ_AS_DROPPED)
         try:
             return check_admission(pool, future, status)
         finally:

@@ -23,11 +23,12 @@ cdef int time_out(Schedule schedule, FutureBase future, uint32_t attempt) except
     pool, task = schedule.pool, describe(future)
     if task is None:
         return 0
-    aftermath = aftermath_for(pool, task, timeout_error(schedule.options))
+    aftermath = owe_aftermath(pool, task, schedule, timeout_error(schedule.options))
     with cython.critical_section(future):
         aftermath.handle = future.handle
     cdef bint is_last = not may_retry(schedule, future, aftermath.error)
-    if is_last and (overseer := overseer_of(future)) is not None and overseer.tasks.count_again():
+    cdef Overseer overseer = overseer_of(future) if is_last else None
+    if overseer is not None and overseer.tasks.count_again(schedule, future):
         group = overseer.tasks  # whose block waits until the task has returned
     with cython.critical_section(timetable):
         is_running = schedule.phase == RUNNING and schedule.attempts == attempt
@@ -36,17 +37,11 @@ cdef int time_out(Schedule schedule, FutureBase future, uint32_t attempt) except
             schedule.group = group
             pwq_task_change(&future.task, 0, 0, 0, TIMED_OUT)
             opened = groups_opened_by(future)
-            pwq_add_u64(&pool.errands_owed, 1)
     if not is_running:
-        return 0 if group is None else group.count_out(None)
-    try:
-        for tasks in opened:
-            aftermath.unwanted += (<TaskSet>tasks).stop_for_owner()
-        if is_last:
-            aftermath.fail()
-    finally:
-        aftermath.send()
-    return 0
+        return 0 if group is None else group.count_out(schedule)
+    for tasks in opened:
+        aftermath.unwanted += (<TaskSet>tasks).stop_for_owner()
+    return aftermath.fail() if is_last else 0
 
 
 cdef bint hold_for_retry(Schedule schedule, FutureBase future) except -1:
@@ -74,6 +69,9 @@ cdef make_attempt(Schedule schedule, FutureBase future, bint *failed, Fate *fate
         else:
             schedule.deadline = pwq_deadline_after(timer_now(), timeout)
             set_alarm(schedule, schedule.deadline)
+        has_followers = schedule.key is not None and give_turns(schedule.key)
+    if has_followers:
+        follow_up_release(schedule.pool)
     outcome = make_call(future, failed)
     if schedule.generation != fork_generation:
         return outcome
@@ -82,9 +80,12 @@ cdef make_attempt(Schedule schedule, FutureBase future, bint *failed, Fate *fate
         unset_alarm(schedule)
     if phase != RUNNING:
         pwq_task_change(&future.task, 0, 0, TIMED_OUT, 0)
+    cdef bint is_interrupted = failed[0] and isinstance(outcome, KeyboardInterrupt)
     if phase == ABANDONED_LATE:
         failed[0], fate[0] = True, FAILED_ALREADY
-        return None
+        return outcome if is_interrupted else None
+    if is_interrupted:
+        return outcome
     try:
         # The timer may have been kept waiting for the GIL.
         if phase == OVERDUE or (timeout != PWQ_FOREVER and timer_now() >= schedule.deadline):
@@ -100,4 +101,4 @@ cdef void end_attempts(Schedule schedule) noexcept:
     """Once the task's room is free: pass its key on, and let its group end."""
     end_schedule(schedule)
     if schedule.group is not None:
-        schedule.group.count_out(None)
+        schedule.group.count_out(schedule)

@@ -9,13 +9,15 @@ cdef class Aftermath:
     cdef Pool pool
     cdef PoolHandle handle  # None if the task was dropped
     cdef Task task
-    cdef object error
+    cdef object error, plan
+    cdef pwq_task *unrun  # instead of the rest: a task of the C API
     cdef list unwanted
-    cdef bint is_failed, is_watched
+    cdef bint is_failed, is_watched, is_claimed
 
     def __call__(self):
         try:
             try:
+                receive_evicted(self.unrun, self.is_claimed)
                 call_off(self.unwanted)
                 if self.is_failed:
                     self.report()
@@ -25,7 +27,7 @@ cdef class Aftermath:
                 if self.is_watched:
                     announce(self.task.future)
         finally:
-            self.task = self.error = self.handle = self.unwanted = None
+            self.task = self.error = self.handle = self.unwanted = self.plan = None
             pwq_add_u64(&self.pool.errands_owed, <uint64_t>-1)
 
     cdef report(self):
@@ -48,35 +50,44 @@ cdef class Aftermath:
                 announce(future)
         return 0
 
-    cdef int send(self) except -1:
-        """The caller has raised `errands_owed`, while the pool could not yet seem to have ended."""
+    def send(self):
         self.pool.run_errand(self)
-        return 0
 
 
-cdef Aftermath aftermath_for(Pool pool, Task task, error):
+cdef Aftermath owe_aftermath(Pool pool, Task task, plan, error):
+    """While the pool cannot yet seem to have ended. It takes over what the timer refers to."""
     cdef Aftermath aftermath = Aftermath.__new__(Aftermath)
-    aftermath.pool, aftermath.task, aftermath.error, aftermath.unwanted = pool, task, error, []
+    aftermath.pool, aftermath.task, aftermath.plan, aftermath.error = pool, task, plan, error
+    aftermath.unwanted = []
+    after_alarm.append(aftermath.send)
+    pwq_add_u64(&pool.errands_owed, 1)
     return aftermath
 
 
 cdef int fail_expired(Pool pool, FutureBase future) except -1:
     """For a task whose room has been freed, while the caller owes an errand."""
-    cdef Aftermath aftermath
     try:
         if (plan := plan_of(future)) is not None:
             plan.end()
         if (task := describe(future)) is None:
             return 0
-        aftermath = aftermath_for(pool, task, pool.rejection("expired"))
+        aftermath = owe_aftermath(pool, task, plan, pool.rejection("expired"))
     except MemoryError as error:
         return finish_unstarted(future, error, True)
-    pwq_add_u64(&pool.errands_owed, 1)
-    try:
-        aftermath.fail()
-    finally:
-        aftermath.send()
-    return 0
+    return aftermath.fail()
+
+
+cdef bint fail_first_expired(Pool pool) except -1:
+    """The caller owes an errand. Returns whether there was such a task."""
+    cdef cbool claimed
+    cdef pwq_task *task = pwq_pool_evict(pool.shared, my_hazards(), PWQ_AS_DROPPED, True, &claimed)
+    if task != NULL and task.native != NULL and task.native.release != NULL:
+        aftermath = owe_aftermath(pool, None, None, None)
+        aftermath.unrun, aftermath.is_claimed = task, claimed
+    elif (future := receive_evicted(task, claimed)) is not None:
+        pwq_task_change(&future.task, 0, 0, 0, EVICTED)
+        fail_expired(pool, future)
+    return task != NULL
 
 
 cdef int nudge_stalled(Pool pool, Worker other_than) except -1:
@@ -106,7 +117,7 @@ cdef class Rounds(Alarm):
             not_yet = 0
             if pwq_pool_short_of_workers(pool.shared):
                 if pwq_cas_u32(&pool.growth_is_coming, &not_yet, 1):
-                    pool.run_upkeep(pool.catch_up_growth)
+                    pool.run_errand(pool.catch_up_growth)
         return 0
 
 

@@ -39,7 +39,7 @@ cdef FutureBase evict(Pool pool, pwq_exit exit, bint only_if_expired):
             return future
     for level in range(0 if only_if_expired else PWQ_LEVELS):
         if pool.keys is not None and (future := take_held(pool, level, PWQ_FOREVER)) is not None:
-            pwq_pool_free_held_room(pool.shared, mine, exit)
+            pwq_pool_free_room(pool.shared, mine, exit)
             pwq_task_change(&future.task, 0, 0, 0, EVICTED)
             return future
     return None

@@ -47,9 +47,21 @@ cdef void take_turn(Schedule schedule) noexcept:
     let_through(schedule)
 
 
-cdef inline void give_turns(Pool pool, Key key) noexcept:
-    while key.turns < pool.per_key and key.waiting.first != NULL:
+cdef inline bint may_take_turn(Schedule schedule) noexcept:
+    """Not while its priority could put it ahead of the one before it."""
+    cdef Link *last = schedule.key.holders.last
+    return schedule.key.turns < schedule.pool.per_key and (
+        last == NULL
+        or (<Schedule>last.member).phase != RELEASED
+        or (<Schedule>last.member).options.level == schedule.options.level
+    )
+
+
+cdef inline bint give_turns(Key key) noexcept:
+    cdef uint32_t before = key.turns
+    while key.waiting.first != NULL and may_take_turn(<Schedule>key.waiting.first.member):
         take_turn(first_in(&key.waiting))
+    return key.turns != before
 
 
 cdef void come_due(Schedule schedule) noexcept:
@@ -62,7 +74,7 @@ cdef void come_due(Schedule schedule) noexcept:
     key = schedule.key
     if key is None or schedule.at_key.chain == &key.holders:
         let_through(schedule)
-    elif key.turns < schedule.pool.per_key and key.waiting.first == NULL:
+    elif key.waiting.first == NULL and may_take_turn(schedule):
         take_turn(schedule)
     else:
         hold_as(schedule, AT_KEY)
@@ -112,7 +124,7 @@ cdef void leave_gate(Schedule schedule) noexcept:
     if (key := schedule.key) is not None:
         key.turns -= schedule.at_key.chain == &key.holders
         remove_link(&schedule.at_key)
-        give_turns(schedule.pool, key)
+        give_turns(key)
         release_key(schedule.pool, key)
     enter_those_with_room(schedule.pool)
 
@@ -152,7 +164,7 @@ cdef int set_per_key(Pool pool, uint32_t per_key) except -1:
         pool.per_key = per_key
         for key in keys:
             while key is not None:
-                give_turns(pool, key)
+                give_turns(key)
                 key = key.same_hash
     return 0
 
@@ -199,8 +211,18 @@ cdef FutureBase queued_holder_of_key(FutureBase future):
     return None
 
 
-cdef bint room_waits_for_blocked_keys(Pool pool) noexcept:
-    """Whether all the room is held by workers that wait for room, and by tasks that need keys."""
+cdef int count_stuck(Pool pool) except -1:
+    """A stalled worker may have what it waits for, and only not be awake yet."""
+    cdef int stuck = 0
+    cdef Worker worker
+    for worker in pool.members.copy():
+        with cython.critical_section(worker):
+            stuck += worker.stalled_on != NULL and not pwq_task_done(worker.stalled_on)
+    return stuck
+
+
+cdef bint room_waits_for_blocked_keys(Pool pool) except -1:
+    """Whether all the room is held by workers that cannot go on, and by tasks that need keys."""
     cdef bint any_at_key = False
     cdef int level
     with cython.critical_section(timetable):
@@ -211,6 +233,7 @@ cdef bint room_waits_for_blocked_keys(Pool pool) noexcept:
     return any_at_key and (
         pwq_pool_runnable(pool.shared) + pwq_load_u32(&pool.shared.in_user_code)
         <= pwq_pool_count(pool.shared).blocked_workers + pwq_load_u32(&pool.shared.nested)
+        + count_stuck(pool)
     )
 
 

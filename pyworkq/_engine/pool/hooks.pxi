@@ -24,10 +24,7 @@ cdef class PoolHooks(PoolState):
         """Fail an accepted task that will not run. `reason` is a word, or the exception itself."""
 
     cpdef run_errand(self, errand):
-        """For the timer: have another thread call something that runs callbacks."""
-
-    cpdef run_upkeep(self, errand):
-        """The same for what must not wait behind a callback."""
+        """For the timer: have another thread call something that may run user code."""
 
     cpdef warn_of_long_runs(self, threads):
         """On the timer: the tasks of these workers have run for `warn_after`."""

@@ -53,9 +53,10 @@ cdef void release_key(Pool pool, Key key) noexcept:
 
 
 cdef inline void trim_keys(Pool pool) noexcept:
-    if pool.most_keys < 1024 or len(pool.keys) * SPARSE > pool.most_keys:
-        return
     cdef dict compact
+    with cython.critical_section(timetable):
+        if pool.most_keys < 1024 or len(pool.keys) * SPARSE > pool.most_keys:
+            return
     try:
         compact = {}
         with cython.critical_section(timetable):

@@ -61,13 +61,14 @@ cdef int run_here(Pool pool, FutureBase future) except -1:
     outcome = call_nested(future, schedule, &failed, &fate)
     if schedule is not None:
         end_attempts(schedule)
-    if fate == FAILED_ALREADY:
-        return forget_call(future)
     try:
-        if failed:
+        if failed and fate == ENDS_NOW:
             forewarn_group(future, outcome)
     finally:
-        report_and_announce(future, outcome, failed, record_finish(future, outcome, failed))
+        if fate == ENDS_NOW:
+            report_and_announce(future, outcome, failed, record_finish(future, outcome, failed))
+        else:
+            forget_call(future)
     if failed and isinstance(outcome, KeyboardInterrupt):
         raise outcome  # Ctrl-C is meant for the caller
     return 0

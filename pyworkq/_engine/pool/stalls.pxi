@@ -18,13 +18,7 @@ cdef inline bint all_are_stalled(Pool pool, uint64_t stalls) noexcept:
 
 
 cdef bint none_can_go_on(Pool pool, uint64_t stalls) except -1:
-    """A stalled worker may have what it waits for, and only not be awake yet."""
-    cdef uint32_t stuck = 0
-    cdef Worker worker
-    for worker in pool.members.copy():
-        with cython.critical_section(worker):
-            stuck += worker.stalled_on != NULL and not pwq_task_done(worker.stalled_on)
-    return stuck == <uint32_t>stalls and all_are_stalled(pool, stalls)
+    return <uint32_t>count_stuck(pool) == <uint32_t>stalls and all_are_stalled(pool, stalls)
 
 
 cdef FutureBase runnable_for(Worker worker, awaited):
@@ -37,19 +31,24 @@ cdef FutureBase runnable_for(Worker worker, awaited):
     return future if future is not None and can_run(worker, future) else None
 
 
-cdef FutureBase queued_task_of(Worker worker, awaited):
-    if type(awaited) is TaskSet:  # one may have come from the line for room
-        candidates = (<TaskSet>awaited).snapshot()
-    elif type(awaited) is Waiter:
-        if (future := runnable_for(worker, (<Waiter>awaited).first_queued())) is not None:
-            return future
-        candidates = () if worker.pool.keys is None else list((<Waiter>awaited).at_home)
-    else:
-        candidates = (awaited,)
-    for each in candidates:
-        if (future := runnable_for(worker, each)) is not None:
+cdef FutureBase next_runnable(Worker worker, list stack):
+    while stack:
+        if (future := runnable_for(worker, stack.pop())) is not None:
             return future
     return None
+
+
+cdef FutureBase queued_task_of(Worker worker, awaited):
+    if type(awaited) is TaskSet:  # one may have come from the line for room
+        return next_runnable(worker, (<TaskSet>awaited).snapshot()[::-1])
+    if type(awaited) is not Waiter:
+        return runnable_for(worker, awaited)
+    # From a copy that is kept, so that running them all in turn takes one pass.
+    waiter = <Waiter>awaited
+    if (future := next_runnable(worker, waiter.maybe_queued)) is None:
+        waiter.maybe_queued = list(reversed(waiter.at_home))
+        future = next_runnable(worker, waiter.maybe_queued)
+    return future
 
 
 cdef FutureBase break_out(Worker worker, awaited, bint is_last):

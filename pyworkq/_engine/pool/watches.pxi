@@ -57,8 +57,8 @@ cdef uint64_t look_for_expired(Pool pool) except? 0:
     cdef pwq_backlog *backlog = &pool.shared.backlog
     pwq_add_u64(&pool.errands_owed, 1)
     try:
-        while (future := evict(pool, PWQ_AS_DROPPED, True)) is not None:
-            fail_expired(pool, future)
+        while fail_first_expired(pool):
+            pass
     finally:
         pwq_add_u64(&pool.errands_owed, <uint64_t>-1)
     # The line first, since a task moves from there with no submit to set the alarm.

@@ -110,7 +110,6 @@ cdef class Waiter:
     cdef int add(self, FutureBase future) except -1
     cdef list take(self, uint64_t deadline)
     cdef bint depends_on_home(self) except -1
-    cdef FutureBase first_queued(self)
     cdef int leave(self) except -1
 
 
@@ -127,7 +126,7 @@ cdef class TaskSet:
     cdef object wake
     cdef int check_process(self) except -1
     cpdef int count_in(self) except -1
-    cdef bint count_again(self) noexcept
+    cdef int count_again(self, ticket, FutureBase future) except -1
     cpdef int count_out(self, future) except -1
     cpdef int show(self, future) except -1
     cdef list snapshot(self)

@@ -76,11 +76,15 @@ cdef class TaskSet:
             raise RuntimeError("the group's block has ended, so it takes no more tasks")
         raise RuntimeError("a group takes tasks only inside its `with` or `async with` block")
 
-    cdef bint count_again(self) noexcept:
-        """For a task that will outlive its future. False if the group has ended."""
+    cdef int count_again(self, ticket, FutureBase future) except -1:
+        """For a task that will outlive its future. `ticket` counts it out. False if too late."""
+        key = key_of(ticket)
         with cython.critical_section(self):
-            self.unfinished += self.unfinished > 0
-            return self.unfinished > 0
+            if self.unfinished == 0:
+                return False
+            self.shown[key] = future
+            self.unfinished += 1
+        return True
 
     cpdef int count_out(self, future) except -1:
         if self.generation != fork_generation:

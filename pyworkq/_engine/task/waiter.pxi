@@ -85,17 +85,6 @@ cdef class Waiter:
             self.home, self.maybe_queued = home, None
         return len(self.at_home) == len(self.pending)
 
-    cdef FutureBase first_queued(self):
-        """From a copy, so that running them all in turn takes one pass and not one for each."""
-        for is_fresh in (False, True):
-            if is_fresh:
-                self.maybe_queued = list(reversed(self.at_home))
-            while self.maybe_queued:
-                future = <FutureBase>self.maybe_queued.pop()
-                if pwq_task_state(&future.task) & PWQ_QUEUED:
-                    return future
-        return None
-
     cdef int leave(self) except -1:
         self.home = self.at_home = self.maybe_queued = None
         while self.pending:

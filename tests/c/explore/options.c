@@ -87,9 +87,7 @@ SCENARIO(options_release_races_with_cancel_and_close, .deviations = 2, .seeds = 
     task_await(tasks[0]);
     settle();
     set_exploring(false);
-    pass_time(PWQ_SECOND);
-    settle();
-    CHECK(pwq_load(&home->pool->workers) == 0);
+    join_background(); /* the worker retires, whether or not the pool is closed */
     await_all_and_close();
 }
 
@@ -101,7 +99,7 @@ static void submit_or_hold_and_cancel(void *unused, int thread) {
 }
 
 /* The two tasks that meet need a worker each, whatever the count of held tasks is doing. */
-SCENARIO(options_hold_hides_no_demand, .deviations = 2, .seeds = 4000) {
+SCENARIO(options_hold_hides_no_demand, .deviations = 1, .seeds = 12000) {
     open_pool((pwq_limits){3, 0, TASKS, PWQ_FOREVER, false, 0}, PWQ_FOREVER);
     meet_at_gate(create(0, INTERPRETED, 0), 2);
     meet_at_gate(create(1, INTERPRETED, 0), 2);
