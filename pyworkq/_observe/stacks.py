@@ -46,8 +46,8 @@ def positions(threads: Collection[threading.Thread]) -> dict[threading.Thread, P
     found = {}
     for thread in threads:
         calls = stacks.get(thread.ident, [])
-        stack = [Frame(code.co_qualname, code.co_filename, line) for code, line, _ in calls]
-        awaited: Any = next((futures for _, _, futures in calls if type(futures) is set), ())
+        stack = [Frame(code.co_qualname, code.co_filename, line) for code, line, *_ in calls]
+        awaited: Any = next((futures for *_, futures in calls if type(futures) is set), ())
         found[thread] = Position(_above_worker_loop(stack), tuple(awaited))
     return found
 

@@ -37,6 +37,7 @@ cdef extern from *:
     ctypedef struct PyFrameObject
     object PyFrame_GetLocals(PyFrameObject *frame)
     int PyFrame_GetLineNumber(PyFrameObject *frame)
+    int PyFrame_GetLasti(PyFrameObject *frame)
     object code_of "(PyObject *)PyFrame_GetCode"(PyFrameObject *frame)
     object wq_caller_of(object frame)
     bint wq_is_locked(object candidate)
@@ -113,14 +114,16 @@ cdef list paused_stack(frame, dict variables, list frames):
             local_variables = PyFrame_GetLocals(<PyFrameObject *>frame)
             if name in local_variables:
                 value = local_variables[name]
-        stack.append((code, None if line < 0 else <object>line, value))
+        offset = PyFrame_GetLasti(<PyFrameObject *>frame)
+        stack.append((code, None if line < 0 else <object>line, offset, value))
         frame = wq_caller_of(frame)
     return stack
 
 
 def thread_stacks(list idents not None, dict variables not None):
-    """Return {ident: [(code, line, value), ...]} for those threads, innermost call first.
+    """Return {ident: [(code, line, offset, value), ...]} for those threads, innermost call first.
 
+    `offset` is that of the instruction in progress.
     `value` is None, unless `variables` maps id(code) to the name of a local variable to fetch.
     """
     cdef dict stacks = {}

@@ -115,6 +115,8 @@ cdef int nudge_others(Worker last) except -1:
 cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
     cdef bint from_worker = is_own_worker(pool)
     cdef bint stalls = from_worker and deadline == PWQ_FOREVER
+    cdef ThreadState me = None if this_threads_worker == NULL else <ThreadState>this_threads_worker
+    outer = None if me is None else note_waiting_on(me, future)
     if stalls:
         pwq_add_u64(&pool.blocked_for_ever, 1)
     try:
@@ -139,6 +141,8 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
         cancel_future(future)
         raise
     finally:
+        if me is not None:
+            note_waiting_on(me, outer)
         if stalls and is_own_worker(pool):  # not after a fork
             pwq_add_u64(&pool.blocked_for_ever, <uint64_t>-1)
     if pwq_pool_closed(pool.shared) and not pwq_task_state(&future.task) & PWQ_ADMITTED:
