@@ -1,36 +1,74 @@
-"""Detects a pool in which every worker waits for something that needs one of its workers."""
+"""Finds workers that wait for tasks which cannot end before they do, in any number of pools."""
 
-from pyworkq._engine import Future, nap
-from pyworkq._observe.stacks import positions, started_workers
+import threading
+from collections import Counter
+from typing import Any, NamedTuple, TypeAlias
+
+from pyworkq._engine import nap
+from pyworkq._observe.survey import Survey
 from pyworkq._pool.pool import Pool
 
 _SECONDS_BETWEEN_LOOKS = 0.01
 
+# What a task needs: the worker that runs it, or any worker of the pool that holds it.
+_Need: TypeAlias = threading.Thread | Pool | None
 
-def is_deadlocked(pool: Pool) -> bool:
+
+class Deadlock(NamedTuple):
+    workers: frozenset[threading.Thread]  # Of the surveyed pool.
+    other_pools: tuple[str, ...]
+
+
+def find_deadlock(first: Survey) -> Deadlock | None:
+    if not _stuck(first, _needs(first)).intersection(first.own):
+        return None
     # One look is not taken at one instant, so it can show a deadlock that never was.
-    completed = pool.stats().completed
-    if not _all_wait_for_own_pool(pool):
-        return False
     nap(_SECONDS_BETWEEN_LOOKS)
-    return _all_wait_for_own_pool(pool) and pool.stats().completed == completed
+    second = Survey(first.pool)
+    before = {thread: worker.awaited for thread, worker in first.workers.items()}
+    needs = {
+        thread: needed
+        for thread, needed in _needs(second).items()
+        if second.workers[thread].awaited == before.get(thread)
+    }
+    workers = frozenset(_stuck(second, needs).intersection(second.own))
+    return Deadlock(workers, _other_pools(second, needs, workers)) if workers else None
 
 
-def _all_wait_for_own_pool(pool: Pool) -> bool:
-    workers = started_workers(pool)
-    running = {view.task.future for view in workers.values() if view.task}
-    if not 0 < len(running) == pool.stats().pool_size:
-        return False
-    running |= {task.future for view in workers.values() for task in view.nested}
+def _needs(survey: Survey) -> dict[threading.Thread, set[_Need]]:
+    def need(future: Any) -> _Need:
+        return survey.runner_of(future) or survey.queue_of(future)
 
-    def needs_a_worker(future: object) -> bool:
-        return isinstance(future, Future) and (future in running or pool.holds(future))
+    return {
+        thread: set(map(need, worker.awaited))
+        for thread, worker in survey.workers.items()
+        if worker.awaited
+    }
 
-    where = positions(workers)
-    stuck = pool.blocked_workers  # They wait for room, not for a future.
-    for thread, view in workers.items():
-        awaited = view.waiting_on or where[thread].awaited
-        # Not done(): on a stdlib future it takes a lock, which a stuck thread may hold.
-        pending = [future for future in awaited if future._state in ("PENDING", "RUNNING")]
-        stuck += bool(pending) and all(map(needs_a_worker, pending))
-    return stuck >= len(workers)
+
+def _stuck(survey: Survey, needs: dict[threading.Thread, set[_Need]]) -> set[threading.Thread]:
+    """Start from every waiting worker, and strike out those that something else can release."""
+    sizes = {pool: pool.stats().pool_size for pool in survey.pools} if needs else {}
+    stuck = set(needs)
+    while True:
+        counts = Counter(survey.workers[thread].pool for thread in stuck)
+        dead = stuck | {pool for pool, count in counts.items() if count >= sizes[pool]}
+        # Any one of its futures may be enough for a worker, so all must be dead.
+        remaining = {thread for thread in stuck if needs[thread] <= dead}
+        if remaining == stuck:
+            return stuck
+        stuck = remaining
+
+
+def _other_pools(
+    survey: Survey, needs: dict[threading.Thread, set[_Need]], workers: frozenset[threading.Thread]
+) -> tuple[str, ...]:
+    """Leave out pools that only wait for these workers, or have a deadlock of their own."""
+    reached: set[_Need] = set()
+    fresh: set[_Need] = set(workers)
+    while fresh:
+        reached |= fresh
+        threads = [t for t in needs if t in fresh or survey.workers[t].pool in fresh]
+        fresh = {need for thread in threads for need in needs[thread]} - reached
+    pools = {w.pool for thread, w in survey.workers.items() if reached & {thread, w.pool}}
+    return tuple(sorted(pool.name for pool in pools - {survey.pool}))

@@ -4,7 +4,8 @@ import math
 
 from pyworkq._observe.diagnosis_text import describe
 from pyworkq._observe.evidence import Evidence, WorkerReport, collect_evidence
-from pyworkq._observe.verdict import Cause, judge
+from pyworkq._observe.judge import judge
+from pyworkq._observe.verdict import Cause
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
 from pyworkq._util import checks
@@ -19,7 +20,7 @@ class Diagnosis:
     cause: Cause
     """One of "healthy", "blocked", "cpu", "gil", "gc" and "deadlock"."""
     more_workers_help: bool
-    """Whether raising `max_workers` is likely to raise throughput."""
+    """Whether raising `max_workers` is likely to raise throughput. False if that is unclear."""
     workers: list[WorkerReport]
     """Every worker, idle ones included."""
     stats: PoolStats
@@ -28,7 +29,7 @@ class Diagnosis:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._verdict = evidence, judge(evidence)
         self.cause = self._verdict.cause
-        self.more_workers_help = self._verdict.more_workers_help
+        self.more_workers_help = bool(self._verdict.more_workers_help)
         self.workers = list(evidence.workers)
         self.stats = evidence.stats
 

@@ -2,28 +2,37 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 
 from pyworkq._observe.evidence import Evidence, WorkerReport
 from pyworkq._observe.stacks import Frame, is_plumbing
-from pyworkq._observe.text import duration, printable, size, table
-from pyworkq._observe.verdict import Verdict, worker_time
+from pyworkq._observe.text import count, duration, printable, size, table
+from pyworkq._observe.verdict import Verdict
+from pyworkq._observe.waits import HELD, describe_wait
+from pyworkq._observe.worker_time import is_timed, worker_time
 
 _MOST_GROUPS = 10
 _MOST_WORKERS_IN_GROUP = 4
 _MOST_FRAMES = 12
+_MOST_WAITS = 4
+_ANSWERS = {
+    True: "More workers would help.",
+    False: "More workers would not help.",
+    None: "The evidence does not show whether to add workers.",
+}
 
 
 def describe(evidence: Evidence, verdict: Verdict) -> str:
-    would = "would" if verdict.more_workers_help else "would not"
+    stuck = {each.worker for each in evidence.standstills if each.wait.kind in HELD}
     return "\n".join(
         [
             f"Pool {evidence.stats.name!r}: {verdict.cause}: {verdict.finding}.",
-            f"More workers {would} help. {verdict.advice}",
+            f"{_ANSWERS[verdict.more_workers_help]} {verdict.advice}",
             "",
             f"Watched for {duration(evidence.elapsed)}:",
             *(f"  {label:<10} {text}" for label, text in _measurements(evidence)),
-            *_groups(evidence.workers),
+            *_groups(evidence.workers, stuck.union(evidence.deadlocked_workers)),
             *_passed_burst(evidence),
         ]
     )
@@ -35,10 +44,14 @@ def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
     most = size(stats.max_workers)
     yield "pool", f"{stats.active} of {most} workers busy, {stats.queued} queued ({bound})"
     if evidence.held_back:
-        yield "held back", f"{_count(evidence.held_back, 'worker')}, counted among the busy"
-    yield "tasks", f"{evidence.completed} completed, {evidence.rejected} refused"
-    if evidence.busy and any(worker.cpu_share is not None for worker in evidence.workers):
+        yield "held back", f"{count(evidence.held_back, 'worker')}, counted among the busy"
+    failed = f" ({evidence.failed} failed)" if evidence.failed else ""
+    yield "tasks", f"{evidence.completed} completed{failed}, {evidence.rejected} refused"
+    if evidence.busy and is_timed(evidence):
         yield "busy time", _busy_time(evidence)
+    if waits := Counter(wait for wait in evidence.waits if wait.kind != "other"):
+        commonest = waits.most_common(_MOST_WAITS)
+        yield "waiting", ", ".join(f"{n} for {describe_wait(wait)}" for wait, n in commonest)
     if disk_wait := worker_time(evidence).disk_wait:
         yield "disk", f"{disk_wait:.2f} workers waiting, on average"
     yield (
@@ -55,7 +68,7 @@ def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
             "collector",
             (
                 f"{collections.seconds / evidence.elapsed:.0%} of the time, in "
-                f"{_count(collections.number, 'pause')} of up to {duration(collections.longest)}"
+                f"{count(collections.number, 'pause')} of up to {duration(collections.longest)}"
             ),
         )
     else:
@@ -75,10 +88,10 @@ def _busy_time(evidence: Evidence) -> str:
 def _passed_burst(evidence: Evidence) -> Iterator[str]:
     if evidence.busy_at_start and not any(worker.task for worker in evidence.workers):
         yield "\nWhen the watching began:"
-        yield from _groups(evidence.busy_at_start)
+        yield from _groups(evidence.busy_at_start, set())
 
 
-def _groups(workers: tuple[WorkerReport, ...]) -> Iterator[str]:
+def _groups(workers: tuple[WorkerReport, ...], stuck: set[WorkerReport]) -> Iterator[str]:
     by_stack: dict[object, list[WorkerReport]] = {}
     for worker in workers:
         # With a stack but no task, it is in an initializer or a callback.
@@ -86,7 +99,9 @@ def _groups(workers: tuple[WorkerReport, ...]) -> Iterator[str]:
             by_stack.setdefault((worker.task, worker.stack), []).append(worker)
     # A worker on the disk goes first, since it may be the one that all the others wait for.
     groups = sorted(
-        by_stack.values(), key=lambda group: (_on_disk(group), len(group)), reverse=True
+        by_stack.values(),
+        key=lambda group: (_on_disk(group), not stuck.isdisjoint(group), len(group)),
+        reverse=True,
     )
 
     for group in groups[:_MOST_GROUPS]:
@@ -95,9 +110,9 @@ def _groups(workers: tuple[WorkerReport, ...]) -> Iterator[str]:
         yield from (f"  {line}" for line in _stack_lines(group[0].stack))
         yield from (f"  {line}" for line in _worker_lines(group))
     if unshown := sum(map(len, groups[_MOST_GROUPS:])):
-        yield f"\n{_count(unshown, 'more worker')} in other places"
+        yield f"\n{count(unshown, 'more worker')} in other places"
     if idle := len(workers) - sum(map(len, groups)):
-        yield f"\n{_count(idle, 'worker')} idle"
+        yield f"\n{count(idle, 'worker')} idle"
 
 
 def _on_disk(group: list[WorkerReport]) -> bool:
@@ -113,7 +128,7 @@ def _headline(group: list[WorkerReport]) -> str:
             f"`{frame.function.rpartition('.')[2]}` at {os.path.basename(frame.file)}:{frame.line}"
         )
     disk = ", waiting on disk" if _on_disk(group) else ""
-    return printable(f"{_count(len(group), 'worker')} in {place}{disk}")
+    return printable(f"{count(len(group), 'worker')} in {place}{disk}")
 
 
 def _stack_lines(stack: tuple[Frame, ...]) -> list[str]:
@@ -149,7 +164,3 @@ def _worker_lines(group: list[WorkerReport]) -> list[str]:
     if unshown := len(group[_MOST_WORKERS_IN_GROUP:]):
         lines.append(f"... and {unshown} more")
     return lines
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

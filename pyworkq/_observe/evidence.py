@@ -5,14 +5,16 @@ import itertools
 import sys
 import threading
 import time
-from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyworkq._engine import CollectorTimer, WorkerView, monotonic, nap
-from pyworkq._observe.deadlock import is_deadlocked
-from pyworkq._observe.stacks import THREADING_FILE, Frame, positions, started_workers
+from pyworkq._engine import CollectorTimer, monotonic, nap
+from pyworkq._observe.deadlock import find_deadlock
+from pyworkq._observe.looks import Looks
+from pyworkq._observe.stacks import Frame, started_workers
+from pyworkq._observe.survey import Sighting, Survey
 from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
+from pyworkq._observe.waits import Wait
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
 from pyworkq._util.processors import processor_capacity
@@ -20,6 +22,9 @@ from pyworkq._util.processors import processor_capacity
 _NAPS = 16
 _FEWEST_NAPS = 3
 _NAPS_PER_SAMPLE = 2
+_SAMPLES_PER_LOOK = 2
+# Taking more stacks would disturb the watch, and so many workers make one look a fair sample.
+_MOST_WORKERS_FOR_LOOKS = 100
 # Well above the delay in waking from a sleep, well below the default switch interval of 5 ms.
 _NOTICEABLE_GIL_DELAY = 0.001
 
@@ -51,6 +56,13 @@ class WorkerReport:
     """In uninterruptible sleep, which is nearly always a wait for storage."""
 
 
+class Standstill(NamedTuple):
+    """A worker that stayed in one wait while it was watched."""
+
+    worker: WorkerReport
+    wait: Wait
+
+
 class Collections(NamedTuple):
     number: int
     seconds: float
@@ -60,7 +72,10 @@ class Collections(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """Numbers and names only, so keeping it keeps no pool, task or argument alive."""
+    """Numbers and names only, so keeping it keeps no pool, task or argument alive.
+
+    A new field needs a default, which is what a stored `Diagnosis` then shows.
+    """
 
     stats: PoolStats
     workers: tuple[WorkerReport, ...]
@@ -79,12 +94,17 @@ class Evidence:
     collections: Collections
     deadlocked: bool
     held_back: int = 0  # Workers that the pool kept from waiting tasks, for most of the time.
+    failed: int = 0  # Of those completed.
+    waits: tuple[Wait, ...] = ()  # One for each busy worker, at a typical look.
+    standstills: tuple[Standstill, ...] = ()
+    deadlocked_workers: tuple[WorkerReport, ...] = ()
+    deadlocked_with: tuple[str, ...] = ()  # The names of other pools.
 
 
 def collect_evidence(pool: Pool, interval: float) -> Evidence:
-    busy_at_start = _busy_workers(pool)
     timer = CollectorTimer()
     watch = _Watch(pool)
+    busy_at_start = _busy_workers(watch.looks)
     gc.callbacks.append(timer)
     try:
         started, cpu_before = monotonic(), _cpu_of_other_threads()
@@ -95,20 +115,14 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
 
     gil_delay, process_cpu = watch.gil_delay(), max(cpu, 0.0) / elapsed
     contended = _is_contended(gil_delay, process_cpu)
-    # Not while watching: without a GIL, this pauses the workers, which would count as blocking.
-    workers = started_workers(pool)
-    where = positions(workers)
+    survey = watch.looks.take(watch.kernel_functions())
     reports = {
-        thread: _report(
-            thread, view, where[thread].stack, watch.readings.get(thread, []), contended
-        )
-        for thread, view in workers.items()
+        thread: _report(thread, worker, watch.readings.get(thread, []), contended)
+        for thread, worker in survey.own.items()
     }
-    lock_waits = Counter(
-        report.stack[0]
-        for thread, report in reports.items()
-        if not workers[thread].waiting_on and _waits_for_lock(report)
-    )
+    deadlock = find_deadlock(survey)
+    deadlocked = [reports[thread] for thread in reports if deadlock and thread in deadlock.workers]
+    waits, at_one_lock = watch.looks.typical()
     first, last = watch.stats[0], watch.stats[-1]
     return Evidence(
         stats=last,
@@ -121,14 +135,23 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         busy=_mean([stats.pool_size if stats.queued else stats.active for stats in watch.stats]),
         queued=_mean([stats.queued for stats in watch.stats]),
         dormant=sum(map(_is_dormant, watch.readings.values())),
-        at_one_lock=max(lock_waits.values(), default=0),
+        at_one_lock=at_one_lock,
         processors=processor_capacity(),
         process_cpu=process_cpu,
         gil_delay=gil_delay,
         gil_contended=contended,
         collections=Collections(timer.collections, timer.seconds, timer.cpu_seconds, timer.longest),
-        deadlocked=is_deadlocked(pool),
+        deadlocked=bool(deadlock),
         held_back=sorted(watch.held_back)[len(watch.held_back) // 2],
+        failed=last.failed - first.failed,
+        waits=waits,
+        standstills=tuple(
+            Standstill(reports[thread], wait)
+            for thread, wait in watch.looks.unmoved().items()
+            if (reports[thread].cpu_share or 0.0) < 0.01
+        ),
+        deadlocked_workers=tuple(deadlocked),
+        deadlocked_with=deadlock.other_pools if deadlock else (),
     )
 
 
@@ -140,6 +163,7 @@ class _Watch:
         self.stats: list[PoolStats] = []
         self.held_back: list[int] = []
         self.readings: dict[threading.Thread, list[ThreadReading]] = {}
+        self.looks = Looks(pool)
         self._delays: list[float] = []
 
     def run(self, interval: float) -> None:
@@ -158,6 +182,9 @@ class _Watch:
         # Not the median: more naps fit into the moments when the GIL is free.
         return sorted(self._delays)[3 * len(self._delays) // 4]
 
+    def kernel_functions(self) -> dict[threading.Thread, str | None]:
+        return {thread: readings[-1].kernel_function for thread, readings in self.readings.items()}
+
     def _nap(self, seconds: float) -> None:
         """A nap ends late by the wait for a processor, which Linux reports, and for the GIL."""
         me = threading.get_native_id()
@@ -168,35 +195,34 @@ class _Watch:
 
     def _sample(self, last: bool) -> None:
         threads = {thread.native_id or 0: thread for thread in started_workers(self.pool)}
-        # Only a thread's first and last readings are full, to disturb a large pool less.
-        full = {key: last or thread not in self.readings for key, thread in threads.items()}
-        for native_id, reading in read_threads(full).items():
+        look = len(self.stats) % _SAMPLES_PER_LOOK == 1 and len(threads) <= _MOST_WORKERS_FOR_LOOKS
+        # Few of a thread's readings are full, to disturb a large pool less.
+        full = {key: last or look or thread not in self.readings for key, thread in threads.items()}
+        readings = read_threads(full)
+        for native_id, reading in readings.items():
             self.readings.setdefault(threads[native_id], []).append(reading)
         self.stats.append(self.pool.stats())
         self.held_back.append(self.pool.held_back)
+        # Without a GIL a look pauses the workers, and those that compute would seem to block.
+        awake = sum(reading.state == b"R" for reading in readings.values())
+        if look and not last and awake < self.stats[-1].active:
+            self.looks.take(self.kernel_functions())
 
 
-def _busy_workers(pool: Pool) -> tuple[WorkerReport, ...]:
-    busy = {thread: view for thread, view in started_workers(pool).items() if view.task}
-    where = positions(busy)
-    return tuple(
-        _report(thread, view, where[thread].stack, [], False) for thread, view in busy.items()
-    )
+def _busy_workers(looks: Looks) -> tuple[WorkerReport, ...]:
+    workers = looks.take({}).own.items()
+    return tuple(_report(thread, each, [], False) for thread, each in workers if each.view.task)
 
 
 def _report(
-    thread: threading.Thread,
-    view: WorkerView,
-    stack: tuple[Frame, ...],
-    readings: list[ThreadReading],
-    gil_contended: bool,
+    thread: threading.Thread, worker: Sighting, readings: list[ThreadReading], gil_contended: bool
 ) -> WorkerReport:
     return WorkerReport(
         name=thread.name,
         native_id=thread.native_id,
-        task=view.task.name if view.task else None,
-        running_for=view.running_for,
-        stack=stack,
+        task=worker.view.task.name if worker.view.task else None,
+        running_for=worker.view.running_for,
+        stack=worker.position.stack,
         kernel_function=readings[-1].kernel_function if readings else None,
         **(_shares(readings, gil_contended) if len(readings) > 1 else {}),
     )
@@ -224,12 +250,6 @@ def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, flo
         "gil_wait_share": gil_wait,
         "disk_wait_share": _mean([reading.state == b"D" for reading in readings]),
     }
-
-
-def _waits_for_lock(worker: WorkerReport) -> bool:
-    # Events, conditions and semaphores sleep on a futex too, but from a frame of threading.py.
-    in_futex = "futex" in (worker.kernel_function or "")
-    return in_futex and bool(worker.stack) and worker.stack[0].file != THREADING_FILE
 
 
 def _is_dormant(readings: list[ThreadReading]) -> bool:

@@ -5,6 +5,7 @@ import itertools
 import os
 import threading
 from collections.abc import Collection
+from types import CodeType
 from typing import Any, NamedTuple
 
 from pyworkq._engine import WorkerView, thread_stacks
@@ -32,6 +33,7 @@ class Frame(NamedTuple):
 class Position(NamedTuple):
     stack: tuple[Frame, ...]  # Innermost first, without the pool's own frames below the task.
     awaited: tuple[Any, ...]  # The futures given to the stdlib's wait() or as_completed().
+    instruction: tuple[CodeType, int] | None  # The innermost call's code, and the offset in it.
 
 
 def started_workers(pool: Pool) -> dict[threading.Thread, WorkerView]:
@@ -48,7 +50,9 @@ def positions(threads: Collection[threading.Thread]) -> dict[threading.Thread, P
         calls = stacks.get(thread.ident, [])
         stack = [Frame(code.co_qualname, code.co_filename, line) for code, line, *_ in calls]
         awaited: Any = next((futures for *_, futures in calls if type(futures) is set), ())
-        found[thread] = Position(_above_worker_loop(stack), tuple(awaited))
+        shown = _above_worker_loop(stack)
+        instruction = (calls[0][0], calls[0][2]) if shown else None
+        found[thread] = Position(shown, tuple(awaited), instruction)
     return found
 
 

@@ -30,3 +30,7 @@ def table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
         ).rstrip()
         for row in rows
     ]
+
+
+def count(number: int, one: str, several: str | None = None) -> str:
+    return f"{number} {one if number == 1 else several or one + 's'}"

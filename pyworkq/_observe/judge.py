@@ -1,0 +1,155 @@
+"""Names the cause from the evidence. docs/my-pool-is-full.md gives the same rules in words."""
+
+from pyworkq._observe.evidence import Evidence
+from pyworkq._observe.judge_waits import LONG, is_overdue, judge_waits, queueing, stuck_workers
+from pyworkq._observe.text import count, duration, size
+from pyworkq._observe.verdict import Verdict
+from pyworkq._observe.worker_time import WorkerTime, is_timed, worker_time
+
+_HEALTHY = Verdict(
+    "healthy",
+    "the pool has workers to spare",
+    False,
+    "Workers are not short now. If it refused a task, a burst has passed: a queue would absorb it.",
+)
+_GC = Verdict(
+    "gc",
+    "the garbage collector keeps pausing every thread",
+    False,
+    "Allocate fewer containers, gc.freeze() long-lived data, or raise gc.set_threshold().",
+)
+_GIL = Verdict(
+    "gil",
+    "the GIL is contended, and only one thread at a time can run Python code",
+    False,
+    "Move the computing to processes, to code that releases the GIL, or to free-threaded Python.",
+)
+_HELD_BACK = Verdict(
+    "healthy",
+    "workers are held back, because these tasks finish sooner without passing the GIL around",
+    False,
+    "This is not a fault: the pool lets more in as soon as its tasks block.",
+)
+_HELD_BACK_AND_FULL = _GIL._replace(finding=f"{_HELD_BACK.finding}, but still more arrive")
+_CPU_SATURATED = Verdict(
+    "cpu",
+    "the workers are computing, and the processors are saturated",
+    False,
+    "Add processors or CPU quota, stop whatever else uses them, or make the tasks cheaper.",
+)
+_CPU_SPARE = Verdict(
+    "cpu",
+    "the workers are computing, and there are processors to spare",
+    True,
+    "Go up to about one worker for each processor.",
+)
+
+
+def judge(evidence: Evidence) -> Verdict:
+    if evidence.deadlocked:
+        return _deadlock(evidence)
+    verdict, stuck = _judge_load(evidence), stuck_workers(evidence)
+    if verdict.cause == "healthy":
+        return stuck or _with_long_waits(verdict, evidence)
+    if stuck and (verdict.cause, verdict.more_workers_help) != ("blocked", False):
+        verdict = verdict._replace(finding=f"{verdict.finding}. Also, {stuck.finding}")
+    stats = evidence.stats
+    is_at_core = stats.queued and stats.pool_size == stats.core_workers < stats.max_workers
+    if verdict.more_workers_help and is_at_core:
+        advice = "Raise core_workers: this pool grows past it only once its queue is full."
+        return verdict._replace(advice=f"{verdict.advice} {advice}")
+    return verdict
+
+
+def _judge_load(evidence: Evidence) -> Verdict:
+    busy, spent = evidence.busy, worker_time(evidence)
+    roomy = busy < 0.75 * size(evidence.stats.max_workers) and evidence.queued < 0.5
+    roomy = roomy and not evidence.rejected
+    processors_used_up = evidence.process_cpu >= 0.85 * evidence.processors
+    # On a crowded machine a task that mostly sleeps also waits long for its few CPU turns.
+    computing = spent.computing >= 0.75 * busy or spent.cpu >= busy - spent.computing
+    computing = computing or (processors_used_up and not is_timed(evidence))
+
+    if not busy or not evidence.workers:
+        return _HEALTHY
+    if _collector_dominates(evidence):
+        return _GC
+    if evidence.held_back:
+        return _HELD_BACK_AND_FULL if evidence.rejected else _HELD_BACK
+    if roomy and busy < 1.5:
+        return _HEALTHY
+    if _gil_dominates(evidence, spent):
+        return _GIL
+    if computing and (processors_used_up or spent.cpu_wait >= 0.25 * spent.cpu):
+        return _CPU_SATURATED
+    if roomy:
+        return _HEALTHY
+    if computing and not queueing(evidence):
+        return _CPU_SPARE if busy + 0.5 <= evidence.processors else _CPU_SATURATED
+    crowded = processors_used_up or spent.cpu_wait >= 2 * evidence.processors
+    return judge_waits(evidence, has_headroom=not (crowded or evidence.gil_contended))
+
+
+def _deadlock(evidence: Evidence) -> Verdict:
+    stuck, stats = len(evidence.deadlocked_workers), evidence.stats
+    is_whole = stuck >= stats.pool_size
+    who = "every worker is" if is_whole else count(stuck, "worker is", "workers are")
+    if evidence.deadlocked_with:
+        *names, last = map(repr, (stats.name, *evidence.deadlocked_with))
+        return Verdict(
+            "deadlock",
+            f"{who} waiting on a task that cannot end, because workers of the pools "
+            f"{', '.join(names)} and {last} wait on each other's tasks",
+            False,
+            "At best they would put it off. Let tasks wait on other pools in one direction only.",
+        )
+    if is_whole:
+        return Verdict(
+            "deadlock",
+            f"{who} waiting on a task that needs a worker of this same pool",
+            False,
+            "At best they would put it off. Submit the inner tasks to another pool, or call them "
+            "directly.",
+        )
+    return Verdict(
+        "deadlock",
+        f"{who} waiting on running tasks that wait on each other",
+        False,
+        "None of those tasks can end first. Break the circle of waits.",
+    )
+
+
+def _with_long_waits(verdict: Verdict, evidence: Evidence) -> Verdict:
+    ages = [each.worker.running_for for each in evidence.standstills]
+    ages = [age for age in ages if age >= LONG and is_overdue(age, evidence)]
+    if not ages:
+        return verdict
+    return verdict._replace(
+        advice=f"{verdict.advice} {count(len(ages), 'task')}, up to {duration(max(ages))} old, "
+        "did not move. Only you can tell a long wait from a hang: see the stacks."
+    )
+
+
+def _collector_dominates(evidence: Evidence) -> bool:
+    collections = evidence.collections
+    # Workers that did not want to run lost nothing by a pause, however long it was.
+    awake = len(evidence.workers) - evidence.dormant
+    return (
+        collections.seconds >= 0.3 * evidence.elapsed
+        # A finalizer that sleeps makes a collection long, but pauses nobody.
+        and collections.cpu_seconds >= 0.1 * evidence.process_cpu * evidence.elapsed
+        and collections.cpu_seconds >= 0.01 * collections.seconds
+        and awake >= 0.5 * evidence.busy
+    )
+
+
+def _gil_dominates(evidence: Evidence, spent: WorkerTime) -> bool:
+    if not evidence.gil_contended:
+        return False
+    # Time without a processor is left out, so that a crowded machine does not hide the GIL.
+    workers_wait = spent.gil_wait > 0.3 * max(evidence.busy - spent.cpu_wait, spent.cpu)
+    # A lone worker waits for nobody, but a second one would wait for it.
+    one_worker_holds_it = (
+        0.5 * evidence.busy <= spent.computing < 1.25 and spent.cpu >= 0.75 * evidence.process_cpu
+    )
+    return workers_wait or one_worker_holds_it

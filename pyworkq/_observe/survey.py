@@ -1,0 +1,64 @@
+"""One look at a pool's workers, and at the tasks of any pool that they wait for."""
+
+import threading
+from typing import Any, NamedTuple
+
+from pyworkq._engine import Future, WorkerView, live_pools
+from pyworkq._observe.stacks import Position, positions, started_workers
+from pyworkq._pool.pool import Pool
+
+
+class Sighting(NamedTuple):
+    pool: Pool
+    view: WorkerView
+    position: Position
+    awaited: frozenset[Any]  # The unfinished futures that it waits for.
+
+    @property
+    def is_busy(self) -> bool:
+        # With a stack but no task, it is in an initializer or a callback.
+        return bool(self.view.task or self.position.stack)
+
+
+class Survey:
+    """Holds tasks, and so their arguments: keep it only for a moment."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.own = _sight([pool])
+        self.pools, self.workers = [pool], self.own
+        if any(worker.awaited for worker in self.own.values()):
+            others = [other for other in live_pools() if other is not pool]
+            self.pools, self.workers = [pool, *others], self.own | _sight(others)
+        self._runners = {
+            task.future: thread
+            for thread, worker in self.workers.items()
+            for task in (worker.view.task, *worker.view.nested)
+            if task
+        }
+
+    def runner_of(self, future: Any) -> threading.Thread | None:
+        return self._runners.get(future)
+
+    def queue_of(self, future: Any) -> Pool | None:
+        """Return the pool in which the future's task waits for a worker, or for room."""
+        if not isinstance(future, Future):
+            return None
+        return next((pool for pool in self.pools if pool.holds(future)), None)
+
+
+def _sight(pools: list[Pool]) -> dict[threading.Thread, Sighting]:
+    views = {
+        thread: (pool, view) for pool in pools for thread, view in started_workers(pool).items()
+    }
+    where = positions(views) if views else {}
+    return {
+        thread: Sighting(pool, view, where[thread], _pending(view, where[thread]))
+        for thread, (pool, view) in views.items()
+    }
+
+
+def _pending(view: WorkerView, position: Position) -> frozenset[Any]:
+    awaited = view.waiting_on or position.awaited
+    # Not done(): on a stdlib future it takes a lock, which a stuck thread may hold.
+    return frozenset(future for future in awaited if future._state in ("PENDING", "RUNNING"))
