@@ -1,5 +1,8 @@
 """A diagnosis that does not depend on what else the machine is doing."""
 
+import contextlib
+import socket
+
 from .support import wait_until
 
 
@@ -19,3 +22,27 @@ def once_asleep(pool):
 
     wait_until(stayed_asleep)
     return seen[-1]
+
+
+def headline(diagnosis):
+    """The finding and the advice."""
+    return " ".join(str(diagnosis).splitlines()[:2])
+
+
+def assert_more_would_not_help(diagnosis, finding):
+    assert (diagnosis.cause, diagnosis.more_workers_help) == ("blocked", False)
+    assert finding in headline(diagnosis)
+    assert "More workers would not help" in headline(diagnosis)
+
+
+def assert_undecided(diagnosis, finding):
+    assert (diagnosis.cause, diagnosis.more_workers_help) == ("blocked", False)
+    assert finding in headline(diagnosis)
+    assert "The evidence does not show whether" in headline(diagnosis)
+
+
+@contextlib.contextmanager
+def silent_server():
+    """Yield the port of a server on loopback that lets clients connect, and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server.getsockname()[1]

@@ -12,7 +12,7 @@ from pyworkq._engine import CollectorTimer, monotonic, nap
 from pyworkq._observe.deadlock import find_deadlock
 from pyworkq._observe.looks import Looks
 from pyworkq._observe.stacks import Frame, started_workers
-from pyworkq._observe.survey import Sighting, Survey
+from pyworkq._observe.survey import Sighting
 from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
 from pyworkq._observe.waits import Wait
 from pyworkq._pool.pool import Pool
@@ -122,7 +122,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
     }
     deadlock = find_deadlock(survey)
     deadlocked = [reports[thread] for thread in reports if deadlock and thread in deadlock.workers]
-    waits, at_one_lock = watch.looks.typical()
+    waits, at_one_lock = watch.looks.typical(contended)
     first, last = watch.stats[0], watch.stats[-1]
     return Evidence(
         stats=last,

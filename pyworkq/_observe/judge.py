@@ -53,12 +53,13 @@ def judge(evidence: Evidence) -> Verdict:
         return stuck or _with_long_waits(verdict, evidence)
     if stuck and (verdict.cause, verdict.more_workers_help) != ("blocked", False):
         verdict = verdict._replace(finding=f"{verdict.finding}. Also, {stuck.finding}")
+    if not verdict.more_workers_help:
+        return verdict
     stats = evidence.stats
-    is_at_core = stats.queued and stats.pool_size == stats.core_workers < stats.max_workers
-    if verdict.more_workers_help and is_at_core:
+    if stats.queued and stats.pool_size == stats.core_workers < stats.max_workers:
         advice = "Raise core_workers: this pool grows past it only once its queue is full."
-        return verdict._replace(advice=f"{verdict.advice} {advice}")
-    return verdict
+        verdict = verdict._replace(advice=f"{verdict.advice} {advice}")
+    return verdict if stuck else _with_long_waits(verdict, evidence)
 
 
 def _judge_load(evidence: Evidence) -> Verdict:
@@ -84,7 +85,8 @@ def _judge_load(evidence: Evidence) -> Verdict:
         return _CPU_SATURATED
     if roomy:
         return _HEALTHY
-    if computing and not queueing(evidence):
+    # Half of the workers computing may be one that holds the lock, and one that waits for it.
+    if computing and (spent.computing >= 0.8 * busy or not queueing(evidence)):
         return _CPU_SPARE if busy + 0.5 <= evidence.processors else _CPU_SATURATED
     crowded = processors_used_up or spent.cpu_wait >= 2 * evidence.processors
     return judge_waits(evidence, has_headroom=not (crowded or evidence.gil_contended))
@@ -92,14 +94,14 @@ def _judge_load(evidence: Evidence) -> Verdict:
 
 def _deadlock(evidence: Evidence) -> Verdict:
     stuck, stats = len(evidence.deadlocked_workers), evidence.stats
-    is_whole = stuck >= stats.pool_size
+    is_whole = stuck >= stats.pool_size and (stats.queued or stuck >= stats.max_workers)
     who = "every worker is" if is_whole else count(stuck, "worker is", "workers are")
     if evidence.deadlocked_with:
         *names, last = map(repr, (stats.name, *evidence.deadlocked_with))
         return Verdict(
             "deadlock",
-            f"{who} waiting on a task that cannot end, because workers of the pools "
-            f"{', '.join(names)} and {last} wait on each other's tasks",
+            f"{who} waiting on a task that cannot end, in a deadlock that spans the pools "
+            f"{', '.join(names)} and {last}",
             False,
             "At best they would put it off. Let tasks wait on other pools in one direction only.",
         )
@@ -120,13 +122,13 @@ def _deadlock(evidence: Evidence) -> Verdict:
 
 
 def _with_long_waits(verdict: Verdict, evidence: Evidence) -> Verdict:
-    ages = [each.worker.running_for for each in evidence.standstills]
+    ages = [each.worker.running_for for each in evidence.standstills if each.wait.kind != "sleep"]
     ages = [age for age in ages if age >= LONG and is_overdue(age, evidence)]
     if not ages:
         return verdict
     return verdict._replace(
         advice=f"{verdict.advice} {count(len(ages), 'task')}, up to {duration(max(ages))} old, "
-        "did not move. Only you can tell a long wait from a hang: see the stacks."
+        "did not move. That may be a long wait or a hang: see the stacks."
     )
 
 
@@ -140,6 +142,8 @@ def _collector_dominates(evidence: Evidence) -> bool:
         and collections.cpu_seconds >= 0.1 * evidence.process_cpu * evidence.elapsed
         and collections.cpu_seconds >= 0.01 * collections.seconds
         and awake >= 0.5 * evidence.busy
+        # In a process at rest, the watching itself has set the collection off.
+        and evidence.process_cpu >= 0.01
     )
 
 

@@ -39,7 +39,9 @@ _DISK = Verdict(
     "They would queue for the same disk. Take the disk access out of the task, or batch it.",
 )
 _ONE_LOCK = Verdict("blocked", "most workers are blocked on a lock, at one line", False, _SAME_LOCK)
-_NO_HEADROOM = Verdict("blocked", _IO, False, "Other work already uses up the processors or the GIL.")
+_NO_HEADROOM = Verdict(
+    "blocked", _IO, False, "Other work already uses up the processors or the GIL."
+)
 _FAILING = Verdict(
     "blocked",
     f"{_IO}, and most tasks fail",
@@ -70,12 +72,10 @@ def judge_waits(evidence: Evidence, has_headroom: bool) -> Verdict:
         return stuck
     if evidence.at_one_lock >= max(2, 0.5 * evidence.busy):
         return _ONE_LOCK
-    if verdict := _judge_inner_waits(evidence):
+    if verdict := _judge_inner_waits(evidence) or _doubt_about_io(evidence):
         caveat = "" if has_headroom else " Also, the processors or the GIL are used up."
         return verdict._replace(advice=verdict.advice + caveat)
-    if not has_headroom:
-        return _NO_HEADROOM
-    return _doubt_about_io(evidence) or _SCALABLE
+    return _SCALABLE if has_headroom else _NO_HEADROOM
 
 
 def queueing(evidence: Evidence) -> bool:
@@ -114,8 +114,6 @@ def is_overdue(age: float, evidence: Evidence) -> bool:
 def _judge_inner_waits(evidence: Evidence) -> Verdict | None:
     """Waits for something in this process, or for its children."""
     opaque = set(OPAQUE)
-    if evidence.gil_contended:
-        opaque.remove("native")  # The GIL is one.
     if evidence.completed and _share(evidence, {"timed event"}) >= 0.75:
         opaque.remove("timed event")  # A sleep that can be interrupted.
     # The other end of a queue may be a task that has yet to start.
@@ -144,16 +142,19 @@ def _doubt_about_io(evidence: Evidence) -> Verdict | None:
     recent = evidence if evidence.completed else stats
     if recent.failed > 0.5 * recent.completed:
         return _FAILING
-    if _share(evidence, {"other"}) < 0.5:
-        return None
     ages = sorted(worker.running_for for worker in evidence.workers if worker.task)
+    in_io = _share(evidence, {"other"}) >= 0.5
     if evidence.completed:
-        return _ONE_AT_A_TIME if evidence.queued >= 0.5 and _take_turns(ages, evidence) else None
-    silent = evidence.dormant >= 0.75 * evidence.busy or not is_timed(evidence)
-    if silent and ages and is_overdue(ages[0], evidence):
+        takes_turns = in_io and evidence.queued >= 0.5 and _take_turns(ages, evidence)
+        return _ONE_AT_A_TIME if takes_turns else None
+    if not ages or not is_overdue(ages[0], evidence):
+        return None
+    silent = in_io and (evidence.dormant >= 0.75 * evidence.busy or not is_timed(evidence))
+    # Tasks that poll or retry are not silent, but they too have stopped ending.
+    if silent or (stats.completed and ages[0] >= LONG):
         return Verdict(
             "blocked",
-            f"the workers are blocked on I/O, and no task has ended for {duration(ages[0])}",
+            f"{_IO}, and no task has ended for {duration(ages[0])}",
             None,
             "If the other side has stopped answering, they would hang too. Check it, and give the "
             "calls a timeout.",

@@ -40,14 +40,17 @@ class Looks:
         self._looks.append((now, seen))
         return survey
 
-    def typical(self) -> tuple[tuple[Wait, ...], int]:
+    def typical(self, gil_contended: bool) -> tuple[tuple[Wait, ...], int]:
         """Return the waits at the median look, and the most workers then at one line's lock."""
         # The first look came before any reading from the kernel.
         looks = [list(seen.values()) for _, seen in self._looks[1:]]
         looks.sort(key=lambda look: sum(each.wait.kind in LIMITED | OPAQUE for each in look))
         median = looks[(len(looks) - 1) // 2]
         lines = Counter(each.stack[:1] for each in median if each.wait.kind == "lock")
-        return tuple(each.wait for each in median), max(lines.values(), default=0)
+        waits = [each.wait for each in median]
+        if gil_contended:  # To the kernel, the GIL is one more lock inside a C function.
+            waits = [Wait("other") if wait.kind == "native" else wait for wait in waits]
+        return tuple(waits), max(lines.values(), default=0)
 
     def unmoved(self) -> dict[threading.Thread, Wait]:
         """Return the workers that were at one place in one task, with their waits."""

@@ -18,6 +18,7 @@ Kind = Literal[
     "empty queue",
     "full queue",
     "pool",  # Another one, with no worker to spare.
+    "own pool",  # A task in the queue of its own.
     "future",
     "event",
     "timed event",
@@ -51,6 +52,7 @@ _WORDS: dict[Kind, str] = {
     "connection": "a connection from a pool",
     "empty queue": "an item from a queue",
     "full queue": "room in a queue",
+    "own pool": "a task in this pool's queue",
     "future": "a future",
     "event": "another thread's signal",
     "timed event": "an event, with a timeout",
@@ -115,7 +117,7 @@ class WaitNamer:
                 if runner is None or stats.queued or stats.active >= stats.max_workers:
                     return Wait("pool", pool.name)
             if runner is None:
-                return Wait("other")  # For a worker of its own pool, so one more would help.
+                return Wait("own pool")
             worker, kernel_function = survey.workers[runner], None
             followed.add(runner)
         return Wait(kind_of(worker.position.stack, self._call(worker), kernel_function))

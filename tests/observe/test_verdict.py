@@ -6,8 +6,19 @@ import sys
 import pytest
 
 import pyworkq
-from pyworkq._observe.evidence import Collections, Evidence, WorkerReport, _is_contended, _shares
+from pyworkq._observe.evidence import (
+    Collections,
+    Evidence,
+    Standstill,
+    WorkerReport,
+    _is_contended,
+    _shares,
+)
 from pyworkq._observe.thread_clock import ThreadReading
+from pyworkq._observe.waits import Wait
+from pyworkq._stats import Percentiles
+
+from ..diagnosing import headline
 
 CONTENDED = {"gil_delay": 0.005, "gil_contended": True, "process_cpu": 1.0}
 COLLECTING = {"collections": Collections(40, 0.8, 0.8, 0.03), "process_cpu": 1.0}
@@ -74,6 +85,7 @@ SCENES = {
     "stuck beside Python code": ("blocked", False, watched(workers(4), dormant=4, **CONTENDED)),
     "stuck beside collections": ("blocked", True, watched(workers(4), dormant=4, **COLLECTING)),
     "collector pauses": ("gc", False, watched(workers(4, 0.25), **COLLECTING)),
+    "the watch collects": ("blocked", True, watched(untimed(4), **COLLECTING | {"process_cpu": 0})),
     "a finalizer sleeps": (
         "blocked",
         True,
@@ -91,6 +103,137 @@ def test_the_evidence_gives_the_cause_and_whether_more_workers_help(cause, helps
     diagnosis = pyworkq.Diagnosis(evidence)
     assert (diagnosis.cause, diagnosis.more_workers_help) == (cause, helps)
     assert f"More workers would {'' if helps else 'not '}help" in str(diagnosis)
+
+
+def waiting(ages=None, *, max_workers=None, still=0, usual=0.0, sizes=None, **changes):
+    """Evidence of sleeping workers. A keyword that is a kind of wait says how many are in it.
+
+    The first `still` workers did not move, and `usual` is how long earlier tasks took.
+    """
+    fields = {field.name for field in dataclasses.fields(Evidence)}
+    kinds = {name: changes.pop(name) for name in list(changes) if name not in fields}
+    waits = [Wait(name.replace("_", " ")) for name, number in kinds.items() for _ in range(number)]
+    asleep = [
+        dataclasses.replace(workers(1)[0], running_for=age) for age in ages or [0.5] * len(waits)
+    ]
+    standstills = tuple(map(Standstill, asleep[:still], waits))
+    changes = {"dormant": len(asleep), "waits": tuple(waits), "standstills": standstills} | changes
+    evidence = watched(tuple(asleep), max_workers, **changes)
+    history = {"completed": 100, "run_time": Percentiles(usual, usual, usual)} if usual else {}
+    stats = dataclasses.replace(evidence.stats, **history, **sizes or {})
+    return dataclasses.replace(evidence, stats=stats)
+
+
+YES, NO = "More workers would help", "More workers would not help"
+UNDECIDED = "The evidence does not show whether"
+BACKLOG = {"queued": 50, "elapsed": 0.2}
+EVEN = [0.020, 0.072, 0.120, 0.172, 0.224, 0.272, 0.324, 0.376]
+SCATTERED = [0.020, 0.032, 0.120, 0.128, 0.224, 0.300, 0.312, 0.376]
+
+# The answer, words of the finding or the advice, and the evidence.
+WAITS = {
+    "two old ones at locks, others at work": (
+        NO,
+        "2 workers are stuck waiting for a lock, up to 10.0s",
+        waiting([10, 10, 0.1], lock=2, other=1, still=2, max_workers=8),
+    ),
+    "one that locked itself out": (
+        NO,
+        "1 worker is stuck",
+        waiting([10], lock=1, still=1, max_workers=8),
+    ),
+    "two stuck among many": (
+        YES,
+        "Also, 2 workers are stuck",
+        waiting([10] * 2 + [0.1] * 38, lock=2, other=38, still=2, completed=90),
+    ),
+    "a semaphore of six": (NO, "semaphore", waiting(semaphore=2, other=6, completed=9)),
+    "a semaphore of seven": (UNDECIDED, "its limit", waiting(semaphore=1, other=7, completed=9)),
+    "a semaphore, and no processor": (NO, "used up", waiting(semaphore=4, process_cpu=1.9)),
+    "a slow consumer": (NO, "too slow", waiting(full_queue=8, completed=5)),
+    "no consumer": (UNDECIDED, "queued task", waiting(full_queue=8)),
+    "an event as a sleep": (YES, "sleep", waiting(timed_event=8, completed=30)),
+    "an event that times out unset": (UNDECIDED, "event", waiting(timed_event=8)),
+    "an unknown pool of connections": (
+        UNDECIDED,
+        "7 workers are waiting for another thread",
+        waiting(event=7, other=1, completed=4),
+    ),
+    "children, some starting": (
+        UNDECIDED,
+        "child process",
+        waiting(process=4, workers=workers(4, disk_wait=0.2), completed=9),
+    ),
+    "subtasks in the queue": (YES, "only if", waiting(own_pool=7, sleep=1)),
+    "long sleeps": (YES, "sleep", waiting([5] * 8, sleep=8, still=8)),
+    "a server that scales": (YES, "only if", waiting(SCATTERED, other=8, completed=4, **BACKLOG)),
+    "a server slower than the watch": (YES, "only if", waiting(other=8, usual=0.6)),
+    "a server that answers in bunches": (
+        YES,
+        "only if",
+        waiting([0.3 + 0.02 * n for n in range(8)], other=8, completed=8, **BACKLOG),
+    ),
+    "evenly spaced arrivals": (YES, "only if", waiting(EVEN, other=8, completed=4, elapsed=0.2)),
+    "a server that takes one at a time": (
+        UNDECIDED,
+        "one request at a time",
+        waiting(EVEN, other=8, completed=4, **BACKLOG),
+    ),
+    "the same, just after a burst": (
+        UNDECIDED,
+        "one request at a time",
+        waiting(EVEN[:4] + [0.224] * 4, other=8, completed=4, **BACKLOG),
+    ),
+    "a server that has never answered": (UNDECIDED, "no task has ended", waiting(other=8)),
+    "a server that has stopped": (UNDECIDED, "no task has ended", waiting(other=8, usual=0.02)),
+    "endless retries": (
+        UNDECIDED,
+        "no task has ended for 9.0s",
+        waiting([9] * 8, sleep=8, usual=0.02, dormant=0),
+    ),
+    "timeouts": (UNDECIDED, "most tasks fail", waiting(other=8, completed=8, failed=8)),
+    "some hang while others flow": (
+        YES,
+        "2 tasks, up to 60.0s old, did not move",
+        waiting([60] * 2 + [0.1] * 6, other=8, still=2, usual=0.1, completed=12),
+    ),
+    "a pool that fills its queue first": (
+        YES,
+        "Raise core_workers",
+        waiting(
+            sleep=2, max_workers=8, sizes={"core_workers": 2, "pool_size": 2, "queued": 9}, queued=9
+        ),
+    ),
+    "one computes under the lock": (
+        NO,
+        "lock",
+        waiting(lock=1, other=1, workers=workers(1, 1.0) + workers(1), processors=8),
+    ),
+}
+
+
+@pytest.mark.parametrize(("answer", "words", "evidence"), WAITS.values(), ids=WAITS)
+def test_what_workers_wait_for_gives_the_answer(answer, words, evidence):
+    diagnosis = pyworkq.Diagnosis(evidence)
+    assert (diagnosis.cause, diagnosis.more_workers_help) == ("blocked", answer == YES)
+    assert answer in headline(diagnosis)
+    assert words in headline(diagnosis)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "mentioned"),
+    [
+        pytest.param(waiting([60], other=1, still=1, max_workers=8), True, id="unusually long"),
+        pytest.param(waiting([60], other=1, still=1, max_workers=8, usual=50), False, id="usual"),
+        pytest.param(waiting([60], other=1, max_workers=8), False, id="moving"),
+        pytest.param(waiting([60], empty_queue=1, still=1, max_workers=8), True, id="a consumer"),
+        pytest.param(waiting(lock=1, other=1, still=2, max_workers=8), False, id="a short wait"),
+    ],
+)
+def test_a_long_task_in_a_pool_with_workers_to_spare_is_healthy(evidence, mentioned):
+    diagnosis = pyworkq.Diagnosis(evidence)
+    assert diagnosis.cause == "healthy"
+    assert ("a long wait or a hang" in headline(diagnosis)) == mentioned
 
 
 @pytest.mark.parametrize(
