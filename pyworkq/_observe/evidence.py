@@ -24,7 +24,7 @@ _FEWEST_NAPS = 3
 _NAPS_PER_SAMPLE = 2
 _SAMPLES_PER_LOOK = 2
 # Taking more stacks would disturb the watch, and so many workers make one look a fair sample.
-_MOST_WORKERS_FOR_LOOKS = 100
+_MOST_WORKERS_FOR_LOOKS = 32
 # Well above the delay in waking from a sleep, well below the default switch interval of 5 ms.
 _NOTICEABLE_GIL_DELAY = 0.001
 

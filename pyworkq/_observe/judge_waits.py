@@ -28,7 +28,7 @@ _ADVICE: dict[Kind, str] = {
     "empty queue": "They would wait on the same queue. If it lends out connections, give it more.",
     "full queue": "They would wait on the same queue. Whatever reads it is too slow.",
     "pool": "Their tasks would wait there too. Diagnose that pool.",
-    "process": "They help only if those neither fill the processors nor hang, as on an unread pipe.",
+    "process": "They help unless the children fill the processors, or hang on an unread pipe.",
 }
 
 _IO = "the workers are blocked on I/O or a sleep"
@@ -167,10 +167,11 @@ def _take_turns(ages: list[float], evidence: Evidence) -> bool:
 
     Calls that are served side by side end in bunches or at random, and seldom evenly.
     """
-    # The tasks of the first burst started together.
     since_burst = [age for age in ages if age < ages[-1] - _SHORTEST_GAP]
-    gaps = [older - younger for younger, older in itertools.pairwise(since_burst)]
-    if len(gaps) < 2:
+    if len(since_burst) < len(ages) - 1:  # The oldest started together, when the pool filled.
+        ages = since_burst
+    gaps = [older - younger for younger, older in itertools.pairwise(ages)]
+    if len(gaps) < 3:
         return False
     pace = sum(gaps) / len(gaps)
     return (

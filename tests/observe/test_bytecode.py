@@ -39,7 +39,7 @@ CALLS = {
     "(lock or box).acquire()": ("acquire", False),
     "if not lock.acquire(False): pass": ("acquire", True),
     "acquire()": ("acquire", False),
-    "local = acquire; local(1)": ("local", True),
+    "local = acquire\n local(1)": ("local", True),
     "[acquire][0]()": ("", False),
 }
 

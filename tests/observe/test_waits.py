@@ -195,7 +195,8 @@ def test_a_file_lock_is_named(make_pool, gate, tmp_path):
 
 def test_a_locked_sqlite_file_is_named(make_pool, gate, tmp_path):
     def connect():
-        return contextlib.closing(sqlite3.connect(tmp_path / "db", PATIENCE, isolation_level=None))
+        connection = sqlite3.connect(tmp_path / "db", timeout=PATIENCE, isolation_level=None)
+        return contextlib.closing(connection)
 
     def write():
         with connect() as connection:
