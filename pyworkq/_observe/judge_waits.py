@@ -114,8 +114,8 @@ def is_overdue(age: float, evidence: Evidence) -> bool:
 def _judge_inner_waits(evidence: Evidence) -> Verdict | None:
     """Waits for something in this process, or for its children."""
     opaque = set(OPAQUE)
-    if evidence.completed and _share(evidence, {"timed event"}) >= 0.75:
-        opaque.remove("timed event")  # A sleep that can be interrupted.
+    if evidence.completed and _share(evidence, {"timed event"}) == 1:
+        opaque.remove("timed event")  # No worker holds what they wait for, so it is a sleep.
     # The other end of a queue may be a task that has yet to start.
     starved = not evidence.completed and _share(evidence, {"empty queue", "full queue"}) == 1
 

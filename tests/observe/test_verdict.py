@@ -156,8 +156,8 @@ WAITS = {
     "an event that times out unset": (UNDECIDED, "event", waiting(timed_event=8)),
     "an unknown pool of connections": (
         UNDECIDED,
-        "7 workers are waiting for another thread",
-        waiting(event=7, other=1, completed=4),
+        "7 workers are waiting for an event",
+        waiting(timed_event=7, other=1, completed=4),
     ),
     "children, some starting": (
         UNDECIDED,
