@@ -146,6 +146,10 @@ cdef class Pool(PoolHooks):
         """Whether the future's task is queued here, or waits for room here."""
         return owns(self, future) and pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_WAITING) != 0
 
+    def is_held(self, FutureBase future not None):
+        """Whether the future's task waits here for its key, its delay or a retry."""
+        return owns(self, future) and pwq_task_state(&future.task) & PWQ_HELD != 0
+
     def workers(self):
         """A WorkerView of each worker, taken without its help."""
         return [view_of(<Worker>worker) for worker in self.members.copy()]
