@@ -5,12 +5,13 @@ from collections import Counter
 from typing import Any, NamedTuple, TypeAlias
 
 from pyworkq._engine import nap
-from pyworkq._observe.survey import Survey
+from pyworkq._observe.survey import Sighting, Survey
 from pyworkq._pool.pool import Pool
 
 _SECONDS_BETWEEN_LOOKS = 0.01
 
-# What a task needs: the worker that runs it, or any worker of the pool that holds it.
+# What a task needs: the worker that runs it, or any worker of the pool that holds it. None
+# is anything else, which may yet come.
 _Need: TypeAlias = threading.Thread | Pool | None
 
 
@@ -36,11 +37,13 @@ def find_deadlock(first: Survey) -> Deadlock | None:
 
 
 def _needs(survey: Survey) -> dict[threading.Thread, set[_Need]]:
-    def need(future: Any) -> _Need:
+    def need(future: Any, waiter: Sighting) -> _Need:
+        if survey.is_deferred(future, waiter):
+            return None
         return survey.runner_of(future) or survey.queue_of(future)
 
     return {
-        thread: set(map(need, worker.awaited))
+        thread: {need(future, worker) for future in worker.awaited}
         for thread, worker in survey.workers.items()
         if worker.awaited
     }

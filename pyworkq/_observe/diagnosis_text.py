@@ -45,6 +45,10 @@ def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
     yield "pool", f"{stats.active} of {most} workers busy, {stats.queued} queued ({bound})"
     if evidence.held_back:
         yield "held back", f"{count(evidence.held_back, 'worker')}, counted among the busy"
+    if deferred := round(evidence.deferred):
+        yield "not ready", f"{deferred} of the queued, waiting for a key, a delay or a retry"
+    if evidence.rate is not None:
+        yield "rate", f"at most {evidence.rate:g} starts a second"
     failed = f" ({evidence.failed} failed)" if evidence.failed else ""
     yield "tasks", f"{evidence.completed} completed{failed}, {evidence.rejected} refused"
     if evidence.busy and is_timed(evidence):

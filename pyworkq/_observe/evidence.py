@@ -83,7 +83,7 @@ class Evidence:
     elapsed: float
     completed: int  # While we watched, like the next.
     rejected: int
-    busy: float  # Workers with a task, and tasks in the queue, on average.
+    busy: float  # Workers with a task, and tasks that wait for one or for the rate, on average.
     queued: float
     dormant: int  # Workers that did not run at all in half or more of the gaps between samples.
     at_one_lock: int  # The most workers that wait for a lock on the same line.
@@ -99,6 +99,8 @@ class Evidence:
     standstills: tuple[Standstill, ...] = ()
     deadlocked_workers: tuple[WorkerReport, ...] = ()
     deadlocked_with: tuple[str, ...] = ()  # The names of other pools.
+    deferred: float = 0.0  # Tasks that wait for their key, a delay or a retry, on average.
+    rate: float | None = None
 
 
 def collect_evidence(pool: Pool, interval: float) -> Evidence:
@@ -131,9 +133,8 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         elapsed=elapsed,
         completed=last.completed - first.completed,
         rejected=last.rejected - first.rejected,
-        # A worker between two tasks of a backlog is not idle.
-        busy=_mean([stats.pool_size if stats.queued else stats.active for stats in watch.stats]),
-        queued=_mean([stats.queued for stats in watch.stats]),
+        busy=_mean(watch.busy),
+        queued=_mean(watch.queued),
         dormant=sum(map(_is_dormant, watch.readings.values())),
         at_one_lock=at_one_lock,
         processors=processor_capacity(),
@@ -152,6 +153,8 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         ),
         deadlocked_workers=tuple(deadlocked),
         deadlocked_with=deadlock.other_pools if deadlock else (),
+        deferred=_mean(watch.deferred),
+        rate=pool.sizing.rate,
     )
 
 
@@ -162,6 +165,9 @@ class _Watch:
         self.pool = pool
         self.stats: list[PoolStats] = []
         self.held_back: list[int] = []
+        self.deferred: list[int] = []
+        self.queued: list[int] = []
+        self.busy: list[int] = []
         self.readings: dict[threading.Thread, list[ThreadReading]] = {}
         self.looks = Looks(pool)
         self._delays: list[float] = []
@@ -201,12 +207,23 @@ class _Watch:
         readings = read_threads(full)
         for native_id, reading in readings.items():
             self.readings.setdefault(threads[native_id], []).append(reading)
-        self.stats.append(self.pool.stats())
-        self.held_back.append(self.pool.held_back)
+        self._count()
         # Without a GIL a look pauses the workers, and those that compute would seem to block.
         awake = sum(reading.state == b"R" for reading in readings.values())
         if look and not last and awake < self.stats[-1].active:
             self.looks.take(self.kernel_functions())
+
+    def _count(self) -> None:
+        deferred, stats = self.pool.held, self.pool.stats()
+        deferred = min(max(deferred, self.pool.held), stats.queued)  # It may change meanwhile.
+        queued = stats.queued - deferred
+        self.stats.append(stats)
+        self.deferred.append(deferred)
+        self.queued.append(queued)
+        # A worker between two tasks of a backlog is not idle, unless it waits for the rate.
+        is_pressed = queued and self.pool.sizing.rate is None
+        self.busy.append(stats.pool_size if is_pressed else stats.active)
+        self.held_back.append(self.pool.held_back)
 
 
 def _busy_workers(looks: Looks) -> tuple[WorkerReport, ...]:

@@ -12,6 +12,12 @@ _HEALTHY = Verdict(
     False,
     "Workers are not short now. If it refused a task, a burst has passed: a queue would absorb it.",
 )
+_DEFERRED = Verdict(
+    "healthy",
+    "tasks wait for their key, a delay or a retry, not for a worker",
+    False,
+    "No task is ready for one. Those that wait hold room, so they can fill a bounded pool.",
+)
 _GC = Verdict(
     "gc",
     "the garbage collector keeps pausing every thread",
@@ -55,9 +61,14 @@ def judge(evidence: Evidence) -> Verdict:
         verdict = verdict._replace(finding=f"{verdict.finding}. Also, {stuck.finding}")
     if not verdict.more_workers_help:
         return verdict
+    if _are_mostly_deferred(evidence):
+        return verdict._replace(more_workers_help=False, advice=f"The queued {_DEFERRED.finding}.")
     stats = evidence.stats
-    if stats.queued and stats.pool_size == stats.core_workers < stats.max_workers:
+    if evidence.queued and stats.pool_size == stats.core_workers < stats.max_workers:
         advice = "Raise core_workers: this pool grows past it only once its queue is full."
+        verdict = verdict._replace(advice=f"{verdict.advice} {advice}")
+    if evidence.rate is not None:
+        advice = f"The pool's rate still allows only {evidence.rate:g} starts a second."
         verdict = verdict._replace(advice=f"{verdict.advice} {advice}")
     return verdict if stuck else _with_long_waits(verdict, evidence)
 
@@ -71,25 +82,50 @@ def _judge_load(evidence: Evidence) -> Verdict:
     computing = spent.computing >= 0.75 * busy or spent.cpu >= busy - spent.computing
     computing = computing or (processors_used_up and not is_timed(evidence))
 
+    spare = _idle_for_a_reason(evidence) or (_HEALTHY if roomy else None)
+
     if not busy or not evidence.workers:
-        return _HEALTHY
+        return spare or _HEALTHY
     if _collector_dominates(evidence):
         return _GC
     if evidence.held_back:
         return _HELD_BACK_AND_FULL if evidence.rejected else _HELD_BACK
-    if roomy and busy < 1.5:
-        return _HEALTHY
+    if spare and busy < 1.5:
+        return spare
     if _gil_dominates(evidence, spent):
         return _GIL
     if computing and (processors_used_up or spent.cpu_wait >= 0.25 * spent.cpu):
         return _CPU_SATURATED
-    if roomy:
-        return _HEALTHY
+    if spare:
+        return spare
     # Half of the workers computing may be one that holds the lock, and one that waits for it.
     if computing and (spent.computing >= 0.8 * busy or not queueing(evidence)):
         return _CPU_SPARE if busy + 0.5 <= evidence.processors else _CPU_SATURATED
     crowded = processors_used_up or spent.cpu_wait >= 2 * evidence.processors
     return judge_waits(evidence, has_headroom=not (crowded or evidence.gil_contended))
+
+
+def _idle_for_a_reason(evidence: Evidence) -> Verdict | None:
+    """Tasks wait, and may fill the pool, but not for a worker."""
+    busy, most, rate = evidence.busy, size(evidence.stats.max_workers), evidence.rate
+    if rate is not None and evidence.queued >= 0.5 and busy <= most - 0.5:
+        # Retries use up starts too, so a queue beside idle workers is also enough.
+        idle = busy <= evidence.stats.pool_size - 0.5 and evidence.process_cpu < 0.25
+        if idle or evidence.completed + 1 >= 0.75 * rate * evidence.elapsed:
+            return Verdict(
+                "healthy",
+                f"tasks wait for the pool's rate of {rate:g} starts a second, not for a worker",
+                False,
+                "Raise the rate, or submit less.",
+            )
+    if busy < 0.75 * most and _are_mostly_deferred(evidence):
+        return _DEFERRED
+    return None
+
+
+def _are_mostly_deferred(evidence: Evidence) -> bool:
+    # A periodic task or two explain nothing about a busy pool.
+    return evidence.queued < 0.5 and evidence.deferred >= max(evidence.busy, 0.5)
 
 
 def _deadlock(evidence: Evidence) -> Verdict:

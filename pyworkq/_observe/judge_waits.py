@@ -28,6 +28,7 @@ _ADVICE: dict[Kind, str] = {
     "empty queue": "They would wait on the same queue. If it lends out connections, give it more.",
     "full queue": "They would wait on the same queue. Whatever reads it is too slow.",
     "pool": "Their tasks would wait there too. Diagnose that pool.",
+    "deferred": "They would not make that task start sooner. See what keeps it back.",
     "process": "They help unless the children fill the processors, or hang on an unread pipe.",
 }
 

@@ -41,10 +41,20 @@ class Survey:
         return self._runners.get(future)
 
     def queue_of(self, future: Any) -> Pool | None:
-        """Return the pool in which the future's task waits for a worker, or for room."""
+        """Return the pool in which the future's task waits to start, or waits for room."""
         if not isinstance(future, Future):
             return None
         return next((pool for pool in self.pools if pool.holds(future)), None)
+
+    def is_deferred(self, future: Any, waiter: Sighting) -> bool:
+        """Say whether the task is kept back by its key, delay or retry, or by the pool's rate."""
+        pool = self.queue_of(future)
+        if pool is None:
+            return False
+        if pool.sizing.rate is None or pool.is_held(future):
+            return pool.is_held(future)
+        # When the rate allows, a pool lets its own worker run the task, or starts another.
+        return pool is waiter.pool or len(pool.threads) < pool.sizing.max_workers
 
 
 def _sight(pools: list[Pool]) -> dict[threading.Thread, Sighting]:

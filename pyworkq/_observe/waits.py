@@ -19,6 +19,7 @@ Kind = Literal[
     "full queue",
     "pool",  # Another one, with no worker to spare.
     "own pool",  # A task in the queue of its own.
+    "deferred",  # A task that waits for its key, delay, retry or rate.
     "future",
     "event",
     "timed event",
@@ -35,7 +36,9 @@ HELD: frozenset[Kind] = frozenset(
 # A further worker would wait in the same line.
 LIMITED: frozenset[Kind] = HELD | {"empty queue", "full queue", "pool"}
 # Nothing shows whether a further worker would.
-OPAQUE: frozenset[Kind] = frozenset({"future", "event", "timed event", "native", "process"})
+OPAQUE: frozenset[Kind] = frozenset(
+    {"deferred", "future", "event", "timed event", "native", "process"}
+)
 
 
 class Wait(NamedTuple):
@@ -53,6 +56,7 @@ _WORDS: dict[Kind, str] = {
     "empty queue": "an item from a queue",
     "full queue": "room in a queue",
     "own pool": "a task in this pool's queue",
+    "deferred": "a task that waits for its key, a delay, a retry or the rate",
     "future": "a future",
     "event": "another thread's signal",
     "timed event": "an event, with a timeout",
@@ -108,13 +112,15 @@ class WaitNamer:
         worker, followed = survey.workers[thread], {thread}
         while worker.awaited:
             future = next(iter(worker.awaited))
+            if survey.is_deferred(future, worker):
+                return Wait("deferred")
             runner = survey.runner_of(future)
             pool = survey.workers[runner].pool if runner else survey.queue_of(future)
             if pool is None or runner in followed:
                 return Wait("future")
             if pool is not survey.pool:
                 stats = pool.stats()
-                if runner is None or stats.queued or stats.active >= stats.max_workers:
+                if runner is None or stats.queued > pool.held or stats.active >= stats.max_workers:
                     return Wait("pool", pool.name)
             if runner is None:
                 return Wait("own pool")

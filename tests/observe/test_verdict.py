@@ -94,6 +94,12 @@ SCENES = {
     "no readings, stuck": ("blocked", True, watched(untimed(4))),
     "no readings, Python code": ("gil", False, watched(untimed(4), **CONTENDED)),
     "no readings, native code": ("cpu", False, watched(untimed(8), process_cpu=1.9)),
+    "full of delayed tasks": ("healthy", False, watched(workers(1), 8, deferred=9, rejected=5)),
+    "as many keys as workers": ("blocked", False, watched(workers(4), deferred=90)),
+    "a periodic task, and refusals": ("blocked", True, watched(workers(4), deferred=1, rejected=5)),
+    "keys and a backlog": ("blocked", True, watched(workers(4), deferred=90, queued=9)),
+    "at the rate": ("healthy", False, watched(workers(7), 8, rate=20, queued=9, completed=19)),
+    "below the rate": ("blocked", True, watched(workers(8), rate=90, queued=9, completed=19)),
     "deadlock": ("deadlock", False, watched(workers(4), deadlocked=True, **COLLECTING)),
 }
 
