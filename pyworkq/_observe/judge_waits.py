@@ -68,11 +68,14 @@ def judge_waits(evidence: Evidence, has_headroom: bool) -> Verdict:
     # Starting a child process looks the same, until the child has called exec.
     if worker_time(evidence).disk_wait >= 0.2 and _share(evidence, {"process"}) < 0.5:
         return _DISK
-    held = sum(each.wait.kind in HELD for each in evidence.standstills)
-    if held >= evidence.busy and (stuck := stuck_workers(evidence)):
+    stuck = stuck_workers(evidence)
+    unmoved = sum(each.wait.kind in HELD for each in evidence.standstills)
+    if stuck and unmoved >= evidence.busy:
         return stuck
     if evidence.at_one_lock >= max(2, 0.5 * evidence.busy):
         return _ONE_LOCK
+    if stuck and queueing(evidence) and unmoved >= sum(w.kind in LIMITED for w in evidence.waits):
+        return stuck  # Not a line that moves slowly.
     if verdict := _judge_inner_waits(evidence) or _doubt_about_io(evidence):
         caveat = "" if has_headroom else " Also, the processors or the GIL are used up."
         return verdict._replace(advice=verdict.advice + caveat)

@@ -148,6 +148,11 @@ WAITS = {
         "1 worker is stuck",
         waiting([10], lock=1, still=1, max_workers=8),
     ),
+    "two stuck, six at work on a backlog": (
+        NO,
+        "2 workers are stuck",
+        waiting([10] * 2 + [0.1] * 6, lock=2, other=6, still=2, completed=9, **BACKLOG),
+    ),
     "two stuck among many": (
         YES,
         "Also, 2 workers are stuck",
