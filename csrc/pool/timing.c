@@ -30,8 +30,12 @@ void pwq_stopwatch_start(pwq_stopwatch *watch, pwq_timings *timings, uint64_t qu
         watch->sampled_tick = tick;
         watch->tasks_in_tick = 0;
     }
-    uint32_t number = watch->tasks_in_tick++;
-    watch->weight = number < EXACT_PER_TICK ? 1 : number % SAMPLE_STRIDE == 0 ? SAMPLE_STRIDE : 0;
+    /* The stride runs on from tick to tick, so the weights add up to within half of one. */
+    if (watch->tasks_in_tick++ < EXACT_PER_TICK)
+        watch->weight = 1;
+    else
+        watch->weight =
+            watch->past_exact++ % SAMPLE_STRIDE == SAMPLE_STRIDE / 2 ? SAMPLE_STRIDE : 0;
     if (watch->weight) {
         watch->started_at = pwq_os_now();
         pwq_histogram_record(&timings->waits, watch->started_at - queued_at, watch->weight);

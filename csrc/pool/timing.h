@@ -23,6 +23,7 @@ typedef struct {
     uint64_t sampled_tick, started_at;
     uint64_t ran_for; /* the last task; zero if it was neither sampled nor long */
     uint32_t tasks_in_tick, weight;
+    uint32_t past_exact; /* tasks that came too late in their tick to be timed for certain */
     pwq_atomic_u64 coarse_start;
 } pwq_stopwatch;
 

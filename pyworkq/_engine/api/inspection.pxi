@@ -1,4 +1,4 @@
-# The readings that a diagnosis cannot take from Python code. They are here not for speed but to
+# The readings that an observer cannot take from Python code. Most are here not for speed but to
 # decide when the GIL changes hands, which in Python code can happen at any instruction.
 
 from cpython.version cimport PY_VERSION_HEX
@@ -44,6 +44,23 @@ cdef extern from *:
     void wq_resume_other_threads()
     int PyGC_Disable()
     int PyGC_Enable()
+
+
+cdef tuple counts_and_sum(pwq_histogram *histogram):
+    cdef dict counts = {}
+    cdef uint32_t bucket
+    cdef uint64_t count
+    for bucket in range(<uint32_t>PWQ_HISTOGRAM_BUCKETS):
+        count = pwq_load_u64(&histogram.counts[bucket])
+        if count:
+            counts[pwq_histogram_middle(bucket)] = count
+    return counts, pwq_load_u64(&histogram.sum)
+
+
+def timing_counts(Pool pool not None):
+    """Return ({a bucket's middle: tasks}, sum) for the waits and for the runs, in nanoseconds."""
+    cdef pwq_timings *timings = &pool.shared.timings
+    return [counts_and_sum(&timings.waits), counts_and_sum(&timings.runs)]
 
 
 def read_kernel_file(bytes path not None):

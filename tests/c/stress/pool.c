@@ -140,3 +140,21 @@ TEST(histogram_percentiles_are_within_a_sixteenth) {
         CHECK(read.max == duration * 9);
     }
 }
+
+TEST(histogram_buckets_begin_at_round_numbers) {
+    static const uint64_t tenths[] = {10, 25, 30, 50, 60};
+    for (uint64_t power = 10; power <= PWQ_SECOND * 10000; power *= 10) {
+        for (size_t i = 0; i < sizeof tenths / sizeof *tenths; i++) {
+            uint64_t edge = tenths[i] * power;
+            pwq_histogram histogram = {0};
+            pwq_histogram_record(&histogram, edge - 1, 2);
+            pwq_histogram_record(&histogram, edge, 1);
+            uint64_t below = 0;
+            for (uint32_t bucket = 0; bucket < PWQ_HISTOGRAM_BUCKETS; bucket++)
+                if (pwq_histogram_middle(bucket) < edge)
+                    below += pwq_load(&histogram.counts[bucket]);
+            CHECK(below == 2);
+            CHECK(pwq_load(&histogram.sum) == 3 * edge - 2);
+        }
+    }
+}
