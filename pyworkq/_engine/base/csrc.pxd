@@ -31,8 +31,12 @@ cdef extern from "pool/pool.h" nogil:
     pwq_hazards *pwq_hazards_mine()
     void pwq_transit_await(const void *structure)
 
+    enum:
+        PWQ_HISTOGRAM_BUCKETS
     ctypedef struct pwq_histogram:
-        pass
+        pwq_atomic_u64 sum
+        pwq_atomic_u64 *counts
+    uint64_t pwq_histogram_middle(uint32_t bucket)
     ctypedef struct pwq_percentiles:
         uint64_t p50, p99, max
     pwq_percentiles pwq_histogram_read(pwq_histogram *histogram)
