@@ -1,10 +1,19 @@
-"""OpenTelemetry metrics for every live pool. Needs the `opentelemetry` extra."""
+"""OpenTelemetry metrics for every live pool and open journal. Needs the `opentelemetry` extra."""
 
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pyworkq._observe.metrics import COUNTERS, LEVELS, TIMINGS, Reader, Series
+from pyworkq._observe.metrics import (
+    AGES,
+    COUNTERS,
+    JOURNAL_LEVELS,
+    LEVELS,
+    TIMINGS,
+    Reader,
+    Series,
+    read_journals,
+)
 
 try:
     from opentelemetry.metrics import (
@@ -21,6 +30,8 @@ except ImportError as error:
 
 __all__ = ["register"]
 
+_POOL = "pyworkq.pool.name"
+
 
 def register(meter_provider: MeterProvider | None = None) -> None:
     """Observe all live pools, now and later, through `meter_provider` or else the global one.
@@ -35,7 +46,7 @@ def register(meter_provider: MeterProvider | None = None) -> None:
             for series in reader.read():
                 value = value_of(series)
                 if value is not None and value < math.inf:  # the SDK warns of each infinite value
-                    yield Observation(value, {"pyworkq.pool.name": series.name})
+                    yield Observation(value, {_POOL: series.name})
 
         return [observe]
 
@@ -61,3 +72,44 @@ def register(meter_provider: MeterProvider | None = None) -> None:
                 "s",
                 description,
             )
+        # The API's histogram must be told of each task, so this is one made of counters.
+        name = f"pyworkq.task.{timing}.duration"
+        meter.create_observable_counter(
+            f"{name}.bucket", [partial(_observe_buckets, reader, timing)], "{task}", description
+        )
+        meter.create_observable_counter(
+            f"{name}.sum", observing(partial(Series.timed_seconds, timing=timing)), "s", description
+        )
+        meter.create_observable_counter(
+            f"{name}.count",
+            observing(partial(Series.timed_tasks, timing=timing)),
+            "{task}",
+            description,
+        )
+    for age in AGES:
+        meter.create_observable_gauge(
+            f"pyworkq.{age.opentelemetry}",
+            observing(partial(Series.age, age=age)),
+            "s",
+            age.description,
+        )
+    for level in JOURNAL_LEVELS:
+        meter.create_observable_gauge(
+            f"pyworkq.journal.{level.opentelemetry}",
+            [partial(_observe_journals, level.field)],
+            level.unit,
+            level.description,
+        )
+
+
+def _observe_buckets(
+    reader: Reader, timing: str, options: CallbackOptions
+) -> Iterator[Observation]:
+    for series in reader.read():
+        for bound, count in series.buckets(timing):
+            yield Observation(count, {_POOL: series.name, "le": bound})
+
+
+def _observe_journals(field: str, options: CallbackOptions) -> Iterator[Observation]:
+    for (pool, path), levels in read_journals().items():
+        yield Observation(levels[field], {_POOL: pool, "pyworkq.journal.path": path})

@@ -1,12 +1,26 @@
-"""Prometheus metrics for every live pool. Needs the `prometheus` extra."""
+"""Prometheus metrics for every live pool and open journal. Needs the `prometheus` extra."""
 
 from collections.abc import Iterable, Iterator
 
-from pyworkq._observe.metrics import COUNTERS, LEVELS, TIMINGS, Reader, Series
+from pyworkq._observe.metrics import (
+    AGES,
+    COUNTERS,
+    JOURNAL_LEVELS,
+    LEVELS,
+    TIMINGS,
+    Reader,
+    Series,
+    read_journals,
+)
 
 try:
     from prometheus_client import REGISTRY, CollectorRegistry
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+    from prometheus_client.core import (
+        CounterMetricFamily,
+        GaugeMetricFamily,
+        HistogramMetricFamily,
+        Metric,
+    )
 except ImportError as error:
     raise ImportError(
         "pyworkq.prometheus needs prometheus-client: pip install 'pyworkq[prometheus]'"
@@ -25,11 +39,11 @@ class PoolCollector:
 
     def collect(self) -> Iterable[Metric]:
         """Return the metrics as they are now."""
-        return _families(self._reader.read())
+        return [*_of_pools(self._reader.read()), *_of_journals(read_journals())]
 
     def describe(self) -> Iterable[Metric]:
         """Return the metrics without samples, so that a registry can detect a clash of names."""
-        return _families([])
+        return [*_of_pools([]), *_of_journals({})]
 
 
 def register(registry: CollectorRegistry = REGISTRY) -> PoolCollector:
@@ -39,7 +53,7 @@ def register(registry: CollectorRegistry = REGISTRY) -> PoolCollector:
     return collector
 
 
-def _families(every: list[Series]) -> Iterator[Metric]:
+def _of_pools(every: list[Series]) -> Iterator[Metric]:
     for level in LEVELS:
         gauge = GaugeMetricFamily(f"pyworkq_{level.prometheus}", level.description, labels=["pool"])
         for series in every:
@@ -60,3 +74,27 @@ def _families(every: list[Series]) -> Iterator[Metric]:
                 labels = {"pool": series.name, "quantile": quantile}
                 summary.add_sample(summary.name, labels, series.timing(timing, statistic))
         yield summary
+
+        name = f"pyworkq_task_{timing}_duration_seconds"
+        histogram = HistogramMetricFamily(name, description, labels=["pool"], unit="seconds")
+        for series in every:
+            histogram.add_metric(
+                [series.name], series.buckets(timing), series.timed_seconds(timing)
+            )
+        yield histogram
+
+    for age in AGES:
+        name = f"pyworkq_{age.prometheus}_seconds"
+        gauge = GaugeMetricFamily(name, age.description, labels=["pool"], unit="seconds")
+        for series in every:
+            gauge.add_metric([series.name], series.age(age))
+        yield gauge
+
+
+def _of_journals(readings: dict[tuple[str, str], dict[str, float]]) -> Iterator[Metric]:
+    for level in JOURNAL_LEVELS:
+        name = f"pyworkq_journal_{level.prometheus}"
+        gauge = GaugeMetricFamily(name, level.description, labels=["pool", "path"])
+        for labels, levels in readings.items():
+            gauge.add_metric(labels, levels[level.field])
+        yield gauge

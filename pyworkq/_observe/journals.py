@@ -1,5 +1,6 @@
 """The open journals, for the exporters, which may not import that feature."""
 
+import os
 import weakref
 from typing import Protocol
 
@@ -40,3 +41,7 @@ def untrack(journal: Tracked) -> None:
 def tracked() -> list[Tracked]:
     journals = [reference() for reference in _references.copy().values()]
     return [journal for journal in journals if journal is not None]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_references.clear)  # the parent keeps its journals

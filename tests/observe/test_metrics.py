@@ -3,6 +3,7 @@
 import gc
 import importlib
 import math
+import re
 import sys
 import threading
 import weakref
@@ -20,6 +21,8 @@ import pyworkq.opentelemetry
 import pyworkq.prometheus
 
 AWKWARD_NAME = 'a"} 1\nb\\ é'
+# See test_incident_metrics.py.
+OF_INCIDENTS = re.compile(r"duration_seconds|duration\.(sum|count)|oldest|longest")
 
 
 @pytest.fixture
@@ -33,7 +36,7 @@ def scrape():
             sample.name + sample.labels.get("quantile", ""): sample.value
             for family in families
             for sample in family.samples
-            if sample.labels["pool"] == pool_name
+            if sample.labels["pool"] == pool_name and not OF_INCIDENTS.search(sample.name)
         }
 
     samples_of.registry = registry
@@ -53,6 +56,7 @@ def observe():
             for metric in (data.resource_metrics[0].scope_metrics[0].metrics if data else [])
             for point in metric.data.data_points
             if point.attributes == {"pyworkq.pool.name": pool_name}
+            and not OF_INCIDENTS.search(metric.name)
         }
 
     yield points_of
@@ -114,6 +118,7 @@ def test_the_strict_openmetrics_parser_accepts_the_exposition(scrape, full_pool)
     assert types["pyworkq_workers"] == "gauge"
     assert types["pyworkq_tasks_rejected"] == "counter"
     assert types["pyworkq_task_run_seconds"] == "summary"
+    assert types["pyworkq_task_run_duration_seconds"] == "histogram"
 
 
 def test_registering_twice_with_prometheus_is_refused(scrape):

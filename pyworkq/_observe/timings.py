@@ -1,0 +1,50 @@
+"""A pool's waiting and running times, in forms that show what is happening now."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Self
+
+from pyworkq._engine import timing_counts
+from pyworkq._pool.pool import Pool
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """The difference between two readings is the histogram of the tasks between them."""
+
+    counts: Counter[int] = field(default_factory=Counter)  # by a bucket's middle, in nanoseconds
+    nanoseconds: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.counts + other.counts, self.nanoseconds + other.nanoseconds)
+
+    def __sub__(self, earlier: Self) -> Self:
+        # The engine's sum wraps.
+        nanoseconds = (self.nanoseconds - earlier.nanoseconds) % 2**64
+        return type(self)(self.counts - earlier.counts, nanoseconds)
+
+    def up_to(self, seconds: float) -> int:
+        """Count the tasks. It is exact for the round numbers that histogram.h names."""
+        return sum(count for middle, count in self.counts.items() if middle <= seconds * 1e9)
+
+    def percentile(self, percent: int) -> float | None:
+        """Return seconds, or None if there was no task."""
+        wanted, seen = self.counts.total() * percent, 0
+        for middle, count in sorted(self.counts.items()):
+            seen += count
+            if seen * 100 >= wanted:
+                return middle / 1e9
+        return None
+
+
+def histograms(pool: Pool) -> dict[str, Histogram]:
+    waits, runs = (Histogram(Counter(counts), total) for counts, total in timing_counts(pool))
+    return {"wait": waits, "run": runs}
+
+
+def oldest_wait(pool: Pool) -> float:
+    return getattr(pool, "oldest_wait", 0.0)
+
+
+def longest_run(pool: Pool) -> float:
+    return max((worker.running_for for worker in pool.workers()), default=0.0)
