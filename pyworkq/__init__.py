@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from pyworkq import pools
     from pyworkq._drain import Drained
     from pyworkq._group.group import Group
+    from pyworkq._inspect.allow import allow_inspection
     from pyworkq._install import install
     from pyworkq._journal.journal import Journal
     from pyworkq._journal.task import JournalError, JournalTask
@@ -87,6 +88,7 @@ __all__ = [
     "TimeoutError",
     "WorkerReport",
     "add_refusal_listener",
+    "allow_inspection",
     "as_completed",
     "drain_on_signal",
     "get_include",
@@ -113,6 +115,8 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
                 import pyworkq._drain as module
             case "Group":
                 import pyworkq._group.group as module
+            case "allow_inspection":
+                import pyworkq._inspect.allow as module
             case "install":
                 import pyworkq._install as module
             case "Journal":
@@ -145,3 +149,9 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+if os.environ.get("PYWORKQ_INSPECT", "0") not in ("", "0"):
+    from pyworkq._inspect.allow import allow_from_environment as _allow_from_environment
+
+    _allow_from_environment(os.environ["PYWORKQ_INSPECT"])

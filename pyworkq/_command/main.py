@@ -4,6 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from pyworkq._command import inspection
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pyworkq", description="A fast drop-in thread pool.")
@@ -17,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     run.add_argument("program", metavar="SCRIPT | MODULE")
+    inspection.add_commands(commands.add_parser)
 
     # The program's arguments never reach argparse, which would drop a "--" from among them.
     words = list(sys.argv[1:] if argv is None else argv)
@@ -31,6 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         from pyworkq._command.run import run_module, run_script
 
         return (run_module if options.is_module else run_script)(options.program, words[ours:])
+
+    if options.command in ("top", "diagnose"):
+        return inspection.main(options)
 
     from pyworkq._command import bench
 
