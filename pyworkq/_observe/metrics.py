@@ -68,7 +68,7 @@ JOURNAL_LEVELS = (
     Level("waiting", "waiting_tasks", "task.waiting", "{task}", "Stored tasks yet to start."),
     Level("running", "running_tasks", "task.running", "{task}", "Stored tasks that are running."),
     Level("dead", "dead_tasks", "task.dead", "{task}", "Stored tasks that were given up on."),
-    Level("oldest_age", "oldest_age_seconds", "oldest_age", "s", "Age of the oldest stored task."),
+    Level("oldest_age", "oldest_age_seconds", "oldest_age", "s", "Age of the oldest waiting task."),
 )
 
 
@@ -167,7 +167,7 @@ def read_journals() -> dict[tuple[str, str], dict[str, float]]:
             if journal in tracked() and _throttle.allows("journal"):
                 logger.warning("the journal %r is left out of the metrics: %r", journal.path, error)
         else:
-            levels = {level.field: getattr(stats, level.field) or 0 for level in JOURNAL_LEVELS}
+            levels = {level.field: getattr(stats, level.field) for level in JOURNAL_LEVELS}
             readings[_label(journal.pool_name), _label(journal.path)] = levels
     return readings
 
