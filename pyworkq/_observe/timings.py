@@ -43,7 +43,7 @@ def histograms(pool: Pool) -> dict[str, Histogram]:
 
 
 def oldest_wait(pool: Pool) -> float:
-    return getattr(pool, "oldest_wait", 0.0)
+    return pool.oldest_wait
 
 
 def longest_run(pool: Pool) -> float:
