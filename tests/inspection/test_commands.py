@@ -147,9 +147,13 @@ def test_a_reply_that_is_rubbish_is_an_error_and_not_a_traceback(start, command,
 
 def test_top_redraws_a_terminal_until_ctrl_c(start):
     words = ["top", str(start(ONE_POOL).pid), "--interval", "0.01"]
+    source = (  # a suite that runs in the background inherits an ignored SIGINT
+        "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "runpy.run_module('pyworkq', run_name='__main__')"
+    )
     ours, theirs = pty.openpty()
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "pyworkq", *words],
+        [sys.executable, "-P", "-c", source, *words],
         stdout=theirs,
         stderr=subprocess.PIPE,
         env=os.environ | {"TERM": "xterm", "COLUMNS": "40", "LINES": "24"},
