@@ -74,7 +74,12 @@ JOURNAL_LEVELS = (
 
 def live_stats() -> dict[Pool, PoolStats]:
     """Ask the pools, since a subclass may give any method of an executor another meaning."""
-    return {pool: pool.stats() for pool in live_pools() if pool.executor() is not None}
+    every = {pool: pool.stats() for pool in live_pools()}
+    return {
+        pool: stats
+        for pool, stats in every.items()
+        if pool.executor() is not None or stats.active or stats.queued
+    }
 
 
 class Tally(NamedTuple):

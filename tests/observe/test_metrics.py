@@ -20,6 +20,8 @@ import pyworkq
 import pyworkq.opentelemetry
 import pyworkq.prometheus
 
+from ..support import PATIENCE, Gate
+
 AWKWARD_NAME = 'a"} 1\nb\\ é'
 # See test_incident_metrics.py.
 OF_INCIDENTS = re.compile(r"duration_seconds|duration\.(sum|count)|oldest|longest")
@@ -169,6 +171,25 @@ def test_a_watched_pool_is_freed_and_its_series_end(scrape, observe):
     del pool
     assert reference() is None
     assert scrape("passing") == observe("passing") == {}
+
+
+def test_a_pool_is_shown_while_it_has_tasks_although_its_executor_is_gone(scrape, observe):
+    pool, gate = pyworkq.ThreadPoolExecutor(1, "orphan"), Gate()
+    gate.occupy(pool)
+    last = pool.submit(int)
+    reference = weakref.ref(pool)
+    del pool
+    try:
+        assert reference() is None
+        samples = scrape("orphan")
+        assert (samples["pyworkq_active_tasks"], samples["pyworkq_queued_tasks"]) == (1, 1)
+        assert observe("orphan")["pyworkq.queue.usage"][0] == 1
+        assert re.search(r"orphan +shutting_down", pyworkq.report())
+    finally:
+        gate.open()
+    last.result(PATIENCE)
+    assert scrape("orphan") == observe("orphan") == {}
+    assert "orphan" not in pyworkq.report()
 
 
 def test_namesakes_share_a_series_whose_counters_never_fall(scrape):
