@@ -44,6 +44,7 @@ class Pool(EnginePool):
     discards = False  # its policy is "discard"
     broken: str | None = None
     report_due = float("-inf")  # until then, a refusal is not passed to `report_refusal`
+    on_closed_submit: Callable[[], None] | None = None  # called on the thread that is refused
 
     def __init__(
         self,
@@ -174,6 +175,8 @@ class Pool(EnginePool):
     # Tasks that do not get in, do not run, or fail.
 
     def closed_error(self) -> Exception:
+        if self.on_closed_submit is not None:
+            self.on_closed_submit()
         if self.broken:
             return self.broken_error(self.broken)
         if self.shut_down or not is_exiting():

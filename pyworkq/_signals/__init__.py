@@ -12,9 +12,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from signal import SIGTERM
 from types import FrameType
+from typing import Any
 
 from pyworkq._drain import Drained, cancel_what_is_left, combined, drain_each
-from pyworkq._engine import Task, begin_exit, is_exiting, live_pools, monotonic, nap
+from pyworkq._engine import Future, Task, begin_exit, is_exiting, live_pools, monotonic, nap
 from pyworkq._pool import process_hooks
 from pyworkq._pool.pool import Pool
 from pyworkq._signals.sigterm import Handler, end_process, intercept
@@ -34,7 +35,8 @@ def drain_on_signal(
 
     If the program or its server handles SIGTERM, pools stay open until it has stopped. Otherwise
     they stop intake at once, and the process ends by SIGTERM after the drain. Tasks that are left
-    are passed to `on_unfinished`, as one `Drained` for all pools, and logged by name.
+    are passed to `on_unfinished`, as one `Drained` for all pools, and logged by name. A task
+    that fails because the drain has refused its follow-up is among the running ones.
 
     Call it from the main thread. Calling it again replaces the settings.
     """
@@ -67,6 +69,7 @@ class _Stop:
         self._threadless = False
         self._over = False
         self._reported_running: set[object] = set()
+        self._refused: dict[Future[Any], tuple[Pool, Task]] = {}  # tasks, of a follow-up
 
     # On the main thread.
 
@@ -104,7 +107,17 @@ class _Stop:
             while not self._over:
                 nap(_SECONDS_BETWEEN_POLLS)
 
-    # On the thread.
+    # On any thread whose submit the drain refuses.
+
+    def _note_refused_task(self) -> None:
+        ident = threading.get_ident()
+        for pool in live_pools():
+            for worker in pool.workers():
+                if worker.thread is not None and worker.thread.ident == ident:
+                    for task in filter(None, (worker.task, *worker.nested)):
+                        self._refused[task.future] = pool, task
+
+    # On the drain's thread.
 
     def _run(self) -> None:
         stuck = False
@@ -138,11 +151,14 @@ class _Stop:
         failed_before: dict[Pool, int] = {}
         while pools := [pool for pool in live_pools() if pool not in drained]:
             failed_before |= {pool: pool.stats().failed for pool in pools}
+            for pool in pools:
+                pool.on_closed_submit = self._note_refused_task
             seconds = max(0.0, self._deadline - monotonic())
             drained |= drain_each(pools, seconds)
             if not seconds:
                 break
-        self._hand_over({pool: drained[pool] for pool in failed_before})
+        left = {pool: drained[pool] for pool in failed_before}
+        self._hand_over(self._with_tasks_cut_short(left))
         for pool, before in failed_before.items():
             # A refused follow-up ends in the future of its parent, which nobody may look at now.
             if failed := pool.stats().failed - before:
@@ -151,6 +167,19 @@ class _Stop:
                     failed,
                     pool.name,
                 )
+
+    def _with_tasks_cut_short(self, drains: dict[Pool, Drained]) -> dict[Pool, Drained]:
+        """A task that raised after it was refused a follow-up is half done, like a running one."""
+        cut_short: dict[Pool, list[Task]] = {}
+        listed = {task.future for left in drains.values() for task in left.running}
+        for future, (pool, task) in self._refused.copy().items():
+            ended = future.done() and not future.cancelled()
+            if ended and future not in listed and future.exception() is not None:
+                cut_short.setdefault(pool, []).append(task)
+        return {
+            pool: Drained(left.unstarted, left.running + cut_short.get(pool, []))
+            for pool, left in drains.items()
+        }
 
     def _hand_over(self, drains: dict[Pool, Drained]) -> None:
         news = {}

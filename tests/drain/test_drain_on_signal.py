@@ -364,6 +364,28 @@ def test_a_refused_follow_up_reaches_the_log():
     assert "1 task(s) raised in pool 'mail' during the drain" in errors
 
 
+@pytest.mark.parametrize("target", ["pool", "other"])
+def test_a_task_that_a_refused_follow_up_cuts_short_is_handed_over(target):
+    status, lines, errors = terminated(f"""
+        def order(to):
+            await_stop({target})
+            {target}.submit(send_mail, to)
+
+        def hand_over(left):
+            print(left.unstarted, [(task.name, task.args) for task in left.running])
+
+        pyworkq.drain_on_signal(1000, hand_over)
+        pool, other = pyworkq.ThreadPoolExecutor(1), pyworkq.ThreadPoolExecutor(1)
+        pool.submit(order, "a")
+        pool.submit(await_stop, pool)  # copes with its refusal
+        pool.submit(int, "fails by itself")
+        pool.execute(order, "b")
+        serve()
+    """)
+    assert (status, lines) == (-signal.SIGTERM, ["[] [('order', ('a',)), ('order', ('b',))]"])
+    assert "still running {'order': 2}" in errors
+
+
 @pytest.mark.parametrize("is_busy", [True, False], ids=["busy", "just forked"])
 def test_a_forked_child_does_not_inherit_the_handler(is_busy):
     _, lines, _ = run(f"""
