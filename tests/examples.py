@@ -15,6 +15,7 @@ from .support import PATIENCE
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 ECOSYSTEM_PAGE = ROOT / "docs/ecosystem.md"
+RECIPES_PAGE = ROOT / "docs/recipes.md"
 
 # Packages that an example may use, and that some supported Python or environment lacks.
 OPTIONAL = {"cffi", "Cython", "numba", "numpy", "prometheus_client", "scipy", "uvloop", "yaml"}
@@ -29,6 +30,13 @@ def examples_in(pages):
             examples.append(pytest.param(textwrap.dedent(block[2]), id=f"{page.name}:{line}"))
     assert examples, "found no example"
     return examples
+
+
+def recipe(file_name: str) -> str:
+    """Return the recipe whose first line is a comment with that name."""
+    sources = [example.values[0] for example in examples_in([RECIPES_PAGE])]
+    [source] = [source for source in sources if source.startswith(f"# {file_name}\n")]
+    return source
 
 
 def imported_packages(source):
