@@ -13,7 +13,7 @@ static inline bool needs_searcher(void *context, uint64_t searchers) {
     return kind == PWQ_KIND_NATIVE || (kind && !searchers);
 }
 
-void pwq_pool_ensure_searcher(pwq_pool *pool, pwq_hazards *mine) {
+void pwq_pool_wake_if_needed(pwq_pool *pool, pwq_hazards *mine) {
     pwq_search_ensure(&pool->idle, needs_searcher, &(look){&pool->backlog, mine});
 }
 

@@ -16,8 +16,13 @@
 #define PWQ_DETACHED PWQ_SEARCHER
 #define PWQ_ATTACHING (UINT64_C(1) << 32)
 
+void pwq_pool_wake_if_needed(pwq_pool *pool, pwq_hazards *mine);
+
 /* Wakes a worker if the first task has nobody coming for it. */
-void pwq_pool_ensure_searcher(pwq_pool *pool, pwq_hazards *mine);
+static inline void pwq_pool_ensure_searcher(pwq_pool *pool, pwq_hazards *mine) {
+    if (pwq_search_parked(&pool->idle))
+        pwq_pool_wake_if_needed(pool, mine);
+}
 
 /* Has every idle worker look at the limits again. */
 void pwq_pool_alert(pwq_pool *pool);

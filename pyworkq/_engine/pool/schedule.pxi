@@ -1,6 +1,22 @@
 # A task's options, and its own record of them.
 
 
+cdef hash_of_key(key):
+    try:
+        return hash(key)
+    except TypeError as error:
+        raise TypeError(f"key must be hashable, and this {type(key).__name__} is not") from error
+
+
+cdef bint may_have_finalizer(key) noexcept:
+    if type(key) is not tuple:
+        return freeing_may_run_code(key)
+    for part in <tuple>key:
+        if freeing_may_run_code(part):
+            return True
+    return False
+
+
 @cython.final
 cdef class Options:
     """Never changed, so that tasks can share it. None for `level` and ... keep what `base` has."""
@@ -20,6 +36,8 @@ cdef class Options:
             self.delay = as_nanoseconds(delay)
         if retry is not ...:
             self.retry = retry
+        if not may_have_finalizer(self.key):  # nor references that could form a cycle
+            hide_from_collector(self)
 
     def given(self):
         """As keywords for `options`, without the defaults."""
@@ -31,22 +49,6 @@ cdef class Options:
             "retry": self.retry,
         }
         return {name: value for name, value in values.items() if value is not None}
-
-
-cdef hash_of_key(key):
-    try:
-        return hash(key)
-    except TypeError as error:
-        raise TypeError(f"key must be hashable, and this {type(key).__name__} is not") from error
-
-
-cdef bint may_have_finalizer(key) noexcept:
-    if type(key) is not tuple:
-        return freeing_may_run_code(key)
-    for part in <tuple>key:
-        if freeing_may_run_code(part):
-            return True
-    return False
 
 
 @cython.final

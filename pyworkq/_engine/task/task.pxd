@@ -64,6 +64,7 @@ cdef class NativeCallable:
     cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords)
 
 
+@cython.no_gc
 cdef class Plan(Alarm):
     # Of a task with options. It takes the place of the keywords, so that no future is larger.
     cdef object keywords

@@ -25,6 +25,7 @@ cdef class PoolHandle:
         self.pool = pool
 
 
+@cython.no_gc
 cdef class Plan(Alarm):
     cdef void end(self) noexcept:
         pass
