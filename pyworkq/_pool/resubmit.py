@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -77,6 +78,10 @@ class Resubmitter:
     def pool_closed(self) -> bool:
         return self._pool.closed
 
+    @property
+    def pool_name(self) -> str:
+        return self._pool.name
+
     def submit(self, task: KeptTask) -> RejectedExecutionError | None:
         """Offer `task` under the pool's policy. Return the refusal, if that is to discard it."""
         queued = self._executor.submit(task)
@@ -106,7 +111,11 @@ class Resubmitter:
 
     def _watch(self, task: KeptTask, queued: Future[Any]) -> None:
         task.queued = queued
-        queued.add_done_callback(lambda done: see_through(partial(self._left_pool, task, done)))
+        call_when_done(queued, partial(self._ended, task))
+
+    def _ended(self, task: KeptTask, queued: Future[Any]) -> None:
+        if task.queued is queued:
+            see_through(partial(self._left_pool, task, queued))
 
     def _left_pool(self, task: KeptTask, queued: Future[Any]) -> None:
         task.queued = None
@@ -148,6 +157,14 @@ class Resubmitter:
         if queue_size is None or queue_size >= workers:
             return workers
         return (workers + queue_size) / 2
+
+
+def call_when_done(future: Future[Any], callback: Callable[[Any], object]) -> None:
+    """Add `callback` twice, as no `try` of its own can catch a Ctrl-C at its very entry."""
+    try:
+        future.add_done_callback(callback)
+    finally:
+        future.add_done_callback(callback)
 
 
 def _rejection(queued: Future[Any]) -> RejectedExecutionError | None:
