@@ -2,8 +2,11 @@
 
 On POSIX a process loses SQLite's locks by closing any descriptor of the file, as a backup does. An
 outside reader then takes itself for the last user, and deletes the log. So on Linux we double them
-with locks that belong to our own descriptors. Elsewhere SQLite is told to keep readers out, `flock`
+with locks that belong to our own descriptors. Elsewhere SQLite is told to keep readers out, a lock
 on a second file marks the owner, and `mishap` tells if that was not enough.
+
+On Windows an open file can be neither deleted nor renamed, so each is closed first, and a lock
+keeps others from reading, so ours is on a file with nothing to read.
 """
 
 import errno
@@ -14,8 +17,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from pyworkq._engine import monotonic
+from pyworkq._util.after_fork import repair_in_forked_child
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import msvcrt
+else:
     import fcntl
 
 # The bytes that SQLite locks in the database and in its index, as (start, length).
@@ -27,6 +33,30 @@ _EVERYTHING = (0, 0)
 # Longer than a tick of the clock that stamps files: two changes within one get the same time.
 _TICK = 0.02
 _F_OFD_SETLK = 37  # `fcntl` lacks it in a Python that was built against old headers
+# In text mode, Windows cuts a final Ctrl-Z off a file that it opens for writing.
+_READ_WRITE = os.O_RDWR | getattr(os, "O_BINARY", 0)
+
+_inherited: list[os.stat_result] = []
+
+
+def is_inherited(path: str) -> bool:
+    """Whether a parent had this database open at the fork. Our SQLite then misjudges its locks."""
+    with suppress(OSError):
+        return any(os.path.samestat(os.stat(path), each) for each in _inherited)
+    return False
+
+
+def sync_folder_of(path: str) -> None:
+    """Have a change to the name `path` survive a power cut. Windows cannot open a folder."""
+    if sys.platform != "win32":
+        descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # from a file system that has no need to
+                raise
+        finally:
+            os.close(descriptor)
 
 
 class Files:
@@ -34,12 +64,14 @@ class Files:
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._folder = os.path.dirname(path)
         self._descriptors: dict[str, int] = {}  # by the suffix of the file's name
         self._expected: dict[str, os.stat_result] = {}
         self.admit_readers = False
         self._folder_stamp: tuple[int, int] | None = None
         self._folder_settles_at = 0.0
         self._folder_settled = False
+        repair_in_forked_child(self, Files._disown)
         try:
             self._take_lock_file()
             # Created here so that only its owner can read the tasks' arguments.
@@ -58,13 +90,15 @@ class Files:
     def guard(self) -> None:
         """Once SQLite has its log open, keep other connections from folding or deleting it."""
         self._open("-wal")
-        watched = ["-wal"] if sys.platform == "win32" else ["", "-wal"]  # see `_take_lock_file`
+        watched = ["", "-wal"]
         if self.admit_readers:
             self._claim_index()
             self._lock("", _DB_IN_USE, "read")
             self._lock("-shm", _INDEX_IN_USE, "read")
             self._lock("-shm", _INDEX_CHECKPOINT, "read")
-        elif "-lock" in self._descriptors:
+        elif sys.platform == "win32":
+            watched.clear()  # nobody can delete them, and their times are updated lazily
+        else:
             watched.append("-lock")
         self._expected = {suffix: os.fstat(self._descriptors[suffix]) for suffix in watched}
 
@@ -107,24 +141,44 @@ class Files:
         self._lock("-shm", _INDEX_CHECKPOINT, None)
         os.close(self._descriptors.pop("-wal"))
 
+    def vacate(self, new_path: str | None = None) -> None:
+        """Rename or else delete a database that SQLite has closed, and whose log is empty."""
+        self._close("-wal", "-shm", "")
+        for suffix in "-wal", "-shm", "-journal":
+            with suppress(FileNotFoundError):
+                os.unlink(self._path + suffix)
+        if new_path is None:
+            os.unlink(self._path)
+        else:
+            os.rename(self._path, new_path)
+
     def release(self) -> None:
-        # Closing would not unlock while a subprocess that is starting shares the descriptors.
-        for suffix in "", "-shm":
-            self._lock(suffix, _EVERYTHING, None)
+        self._close("-wal", "-shm", "")
         with suppress(OSError):
             if self._is_in_place("-lock"):
+                if sys.platform == "win32":  # where the unlink fails if the next owner has come
+                    self._close("-lock")
                 os.unlink(self._path + "-lock")
-        self.disown()
+        self._close("-lock")
 
-    def disown(self) -> None:
-        """Let go of this process's share in the locks: a forked child must not prolong them."""
+    def _close(self, *suffixes: str) -> None:
+        for suffix in suffixes:
+            if suffix in self._descriptors:
+                # Closing would not unlock while a subprocess that is starting shares the file.
+                self._lock(suffix, _EVERYTHING, None)
+                os.close(self._descriptors.pop(suffix))
+
+    def _disown(self) -> None:
+        """Let go of a forked child's share in the locks, which must not prolong them."""
+        if "" in self._descriptors:
+            _inherited.append(os.fstat(self._descriptors[""]))
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
 
     def _folder_is_unchanged(self) -> bool:
         now = monotonic()
         try:
-            found = os.stat(os.path.dirname(self._path))
+            found = os.stat(self._folder)
         except OSError:
             return False
         if (stamp := (found.st_ino, found.st_ctime_ns)) != self._folder_stamp:
@@ -137,23 +191,23 @@ class Files:
     def _open(self, suffix: str, flags: int = 0) -> int:
         if suffix in self._descriptors:
             os.close(self._descriptors.pop(suffix))
-        self._descriptors[suffix] = os.open(self._path + suffix, os.O_RDWR | flags, 0o600)
+        self._descriptors[suffix] = os.open(self._path + suffix, _READ_WRITE | flags, 0o600)
         return self._descriptors[suffix]
 
     def _is_in_place(self, suffix: str) -> bool:
+        if sys.platform == "win32":
+            return suffix in self._descriptors
         with suppress(KeyError, FileNotFoundError):
             ours = os.fstat(self._descriptors[suffix])
             return os.path.samestat(ours, os.stat(self._path + suffix))
         return False
 
     def _take_lock_file(self) -> None:
-        if sys.platform == "win32":
-            return  # there, SQLite's lock belongs to its handle and protects the file
         while not self._is_in_place("-lock"):  # the last owner may unlink it as we open it
             try:
-                fcntl.flock(self._open("-lock", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _lock_whole(self._open("-lock", os.O_CREAT))
             except BaseException:
-                self.disown()  # so that `release` leaves the owner's file alone
+                self._close("-lock")  # so that `release` leaves the owner's file alone
                 raise
 
     def _claim_index(self) -> None:
@@ -174,3 +228,14 @@ class Files:
                 raise
             return False
         return True
+
+
+def _lock_whole(descriptor: int) -> None:
+    """Lock a file until `descriptor` is closed, or raise BlockingIOError."""
+    if sys.platform == "win32":
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError as error:
+            raise BlockingIOError(errno.EAGAIN, "another handle has the lock") from error
+    else:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,24 +1,24 @@
 """`Journal`: tasks that outlive the process."""
 
 import inspect
-import itertools
 import os
-import weakref
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Self
 
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._journal.runner import Attempt, Retries, Runner
-from pyworkq._journal.store import Store, removal, update
-from pyworkq._journal.task import JournalFuture, JournalTask, Row, encode_arguments
-from pyworkq._journal.writer import Writer
+from pyworkq._journal.errands import Errands
+from pyworkq._journal.folder import new_store
+from pyworkq._journal.ownership import Ownership
+from pyworkq._journal.runner import Retries
+from pyworkq._journal.store import Store, removal
+from pyworkq._journal.task import JournalFuture, JournalStats, JournalTask, Row, encode_arguments
 from pyworkq._pool.resubmit import Resubmitter
 from pyworkq._util import checks
-from pyworkq._util.interruption import see_through
-from pyworkq._util.log import logger
 from pyworkq._util.timer import time_limit
+
+# So many calls of `asubmit` share a commit or wait for room. Others wait for one of them.
+_SUBMITTING_THREADS = 32
 
 
 class Journal:
@@ -50,20 +50,35 @@ class Journal:
             raise ValueError("max_attempts must be at least 1")
         resubmitter = Resubmitter(pool, "pyworkq-journal-helper")
 
-        store = Store(path)
-        try:
-            unfinished = store.rows(dead=False)
-            self._ids = itertools.count(store.last_id() + 1)
-            self._writer = Writer(store)
-        except BaseException:
-            store.close()
-            raise
-        self._path = store.path
-        self._runner = Runner(resubmitter, self._writer, store.path, retries)
-        # Attempts hold the runner, so the file stays open for them if the journal is dropped.
-        self._finalizer = weakref.finalize(self._runner, self._writer.close)
-        for row in unfinished:
-            self._runner.adopt(row)
+        self._functions: dict[str, Callable[..., object]] = {}
+        self._submitters = Errands("pyworkq-journal-submit", _SUBMITTING_THREADS)
+        self._follows_forks = isinstance(path, _Folder)
+        open_store = partial(new_store if self._follows_forks else Store, os.fsdecode(path))
+        self._open = partial(Ownership, open_store, self._functions, resubmitter, retries)
+        self._latest = self._open()
+
+    @classmethod
+    def in_folder(
+        cls,
+        folder: str | os.PathLike[str],
+        pool: ThreadPoolExecutor,
+        max_attempts: int = 3,
+        *,
+        backoff: float = 0.25,
+        max_backoff: float | None = 60.0,
+    ) -> Self:
+        """Return a journal with a new file in `folder`, which other processes may share.
+
+        Its `recover` also adopts the tasks of files whose owner has gone. In a forked child, it
+        takes another file when it is first used.
+        """
+        place = _Folder(os.path.realpath(os.fsdecode(folder)))
+        return cls(place, pool, max_attempts, backoff=backoff, max_backoff=max_backoff)
+
+    @property
+    def path(self) -> str:
+        """The file that this process uses."""
+        return self._own().store.path
 
     def register(self, name: str, fn: Callable[..., object]) -> None:
         """Make `name` stand for `fn`. The file holds the name, so keep it across releases."""
@@ -79,8 +94,8 @@ class Journal:
             or inspect.isasyncgenfunction(fn)
         ):
             raise TypeError(f"fn must be a plain function: calling {fn!r} would not run its body")
-        if self._runner.functions.setdefault(name, fn) != fn:
-            raise ValueError(f"{name!r} is already registered as {self._runner.functions[name]!r}")
+        if self._functions.setdefault(name, fn) != fn:
+            raise ValueError(f"{name!r} is already registered as {self._functions[name]!r}")
 
     def submit(self, name: str, /, *args: object, **kwargs: object) -> JournalFuture:
         """Put a task on disk, submit it to the pool, and return the future of its last attempt.
@@ -88,7 +103,19 @@ class Journal:
         If this raises, or the pool's policy discards the task, the journal does not keep it.
         """
         self._check_registered(name)
-        return self._runner.submit(Row(next(self._ids), name, encode_arguments(args, kwargs)))
+        return self._submit(name, encode_arguments(args, kwargs))
+
+    async def asubmit(self, name: str, /, *args: object, **kwargs: object) -> JournalFuture:
+        """As `submit`, but another thread waits for the disk and follows the pool's policy.
+
+        If the await is cancelled, the task is either submitted all the same or never written.
+        """
+        import asyncio  # slow, and most programs have no use for it
+
+        self._check_registered(name)
+        follow_up = self._latest.runner.called_by_task()
+        submit = partial(self._submit, name, encode_arguments(args, kwargs), follow_up)
+        return await asyncio.wrap_future(self._submitters.start(submit))
 
     def recover(self) -> list[JournalFuture]:
         """Start the tasks that an earlier process left unfinished, and return their futures.
@@ -96,45 +123,36 @@ class Journal:
         It does not wait for room in the pool. A task whose name is not registered stays in the
         file, for a later call. A task that has used up its attempts becomes dead.
         """
-        self._runner.check_open()
-        recovered = []
-        unknown: Counter[str] = Counter()
-        for attempt in self._runner.dormant.copy().values():
-            if attempt.row.name not in self._runner.functions:
-                unknown[attempt.row.name] += 1
-            elif self._runner.resume(attempt):
-                recovered.append(attempt.future)
-        if unknown:
-            logger.warning(
-                "the journal %r keeps tasks whose names are not registered: %r",
-                self._path,
-                dict(unknown),
-            )
-        return recovered
+        own = self._own()
+        own.runner.check_open()
+        return own.recovery.recover()
+
+    def stats(self) -> JournalStats:
+        """Count the tasks in the file, without reading it or waiting for anything."""
+        own = self._own()
+        own.writer.check_open()
+        return own.recovery.stats()
 
     def pending(self) -> list[JournalTask]:
         """Return the tasks in the file that are neither finished nor dead, oldest first."""
-        return [row.decode() for row in self._writer.call(partial(Store.rows, dead=False))]
+        return [row.decode() for row in self._own().writer.call(partial(Store.rows, dead=False))]
 
     def dead(self) -> list[JournalTask]:
         """Return the tasks that have used up their attempts, oldest first."""
-        return [row.decode() for row in self._writer.call(partial(Store.rows, dead=True))]
+        return [row.decode() for row in self._own().writer.call(partial(Store.rows, dead=True))]
 
     def requeue(self, task_id: int) -> JournalFuture:
         """Give a dead task `max_attempts` new attempts, and return its future."""
         _check_id(task_id)
-        self._runner.check_open()
+        own = self._own()
+        own.runner.check_open()
 
-        def revive(store: Store) -> Attempt:
-            row = self._find_dead(store, task_id, "dead")
+        def find(store: Store) -> Row:
+            row = _find_dead(store, task_id, "dead")
             self._check_registered(row.name)
-            revived = Row(row.id, row.name, row.arguments)
-            store.apply([update(revived)], sync=True)
-            return self._runner.adopt(revived)  # here, so that after Ctrl-C `recover` finds it
+            return row
 
-        attempt = self._writer.call(revive)
-        self._runner.resume(attempt)
-        return attempt.future
+        return own.recovery.requeue(find)
 
     def discard(self, task_id: int) -> None:
         """Remove a dead task for good, or a waiting one, whose future is then cancelled.
@@ -142,14 +160,15 @@ class Journal:
         Raises KeyError if the task is running, or is not in the file.
         """
         _check_id(task_id)
-        self._writer.check_open()
+        own = self._own()
+        own.writer.check_open()
 
         def remove_dead(store: Store) -> None:
-            self._find_dead(store, task_id, "dead or waiting")
-            store.apply([removal(task_id)], sync=True)
+            _find_dead(store, task_id, "dead or waiting")
+            store.change_dead(removal(task_id))
 
-        if not self._runner.discard(task_id):
-            self._writer.call(remove_dead)
+        if not own.recovery.discard(task_id):
+            own.writer.call(remove_dead)
 
     def close(self, timeout: float | None = None) -> None:
         """Refuse new tasks, wait for the others and their retries, and release the file.
@@ -158,14 +177,13 @@ class Journal:
         The pool stays open.
         """
         patience = time_limit("timeout", timeout)
-        if self._writer.inherited:
-            return
-        if self._runner.called_by_task():
+        if not self._latest.writer.inherited and self._latest.runner.called_by_task():
             raise RuntimeError("a journal cannot be closed by one of its own tasks")
+        self._follows_forks = False
         try:
-            self._runner.wait(patience)
+            self._latest.close(patience)
         finally:
-            see_through(self._release)
+            self._submitters.close()
 
     def __enter__(self) -> Self:
         return self
@@ -174,25 +192,36 @@ class Journal:
         self.close()
 
     def __del__(self) -> None:
-        if hasattr(self, "_runner"):
-            self._runner.forget()
+        if hasattr(self, "_latest"):
+            self._latest.runner.forget()
+            self._submitters.close()
 
-    def _release(self) -> None:
-        try:
-            self._runner.stop()
-        finally:
-            self._writer.close()
-            self._finalizer.detach()
+    def _own(self) -> Ownership:
+        """Return this process's file, or an inherited one, which refuses everything."""
+        if (latest := self._latest).writer.inherited and self._follows_forks:
+            self._latest = latest.successor(self._open)
+            if not self._follows_forks:  # a racing `close` may have missed it
+                self._latest.close(0)
+        return self._latest
+
+    def _submit(self, name: str, arguments: str, follow_up: bool = False) -> JournalFuture:
+        own = self._own()
+        return own.runner.submit(Row(next(own.store.ids), name, arguments), follow_up=follow_up)
 
     def _check_registered(self, name: str) -> None:
-        if name not in self._runner.functions:
+        if name not in self._functions:
             raise ValueError(f"no task is registered as {name!r}; call register() first")
 
-    def _find_dead(self, store: Store, task_id: int, wanted: str) -> Row:
-        row = store.dead_row(task_id)
-        if row is None:
-            raise KeyError(f"the journal {self._path!r} has no {wanted} task {task_id}")
-        return row
+
+class _Folder(str):
+    """How `in_folder` tells the constructor, which a subclass may extend, what its path is."""
+
+
+def _find_dead(store: Store, task_id: int, wanted: str) -> Row:
+    row = store.dead_row(task_id)
+    if row is None:
+        raise KeyError(f"the journal {store.path!r} has no {wanted} task {task_id}")
+    return row
 
 
 def _check_id(task_id: int) -> None:

@@ -1,17 +1,20 @@
 """The attempts at a journal's tasks: what is tried when, and what becomes of each task.
 
-Each task in the file that is not dead has its present `Attempt` in `Runner._attempts`. Whoever
+Each task that has been submitted or loaded has its present `Attempt` in `Runner._attempts`. Whoever
 claims that first decides its fate: a worker starts it, or anyone stops it. No lock is involved, and
 the steps can be repeated, because a signal handler may interrupt any of them.
 """
 
+import math
 import random
 import threading
+import time
 import traceback
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
 from concurrent import futures
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from types import CoroutineType
 from typing import Any, NamedTuple
 
@@ -19,7 +22,7 @@ from pyworkq._engine import Future, monotonic
 from pyworkq._journal.store import Change, removal, update
 from pyworkq._journal.task import JournalError, JournalFuture, Row, decode_arguments
 from pyworkq._journal.writer import Writer
-from pyworkq._pool.resubmit import KeptTask, Resubmitter
+from pyworkq._pool.resubmit import KeptTask, Resubmitter, call_when_done
 from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
 from pyworkq._util.interruption import see_through
 from pyworkq._util.log import logger
@@ -48,11 +51,12 @@ class Retries(NamedTuple):
 class Attempt(KeptTask):
     """One try at a task. All tries at a task share its future."""
 
-    def __init__(self, runner: "Runner", row: Row, future: JournalFuture) -> None:
+    def __init__(self, runner: "Runner", row: Row, future: JournalFuture, since: float) -> None:
         self._runner = runner
         self._claims: dict[None, object] = {}
         self.row = row
         self.future = future
+        self.since = since  # when the task was submitted, by the wall clock
         self.last_error: BaseException | None = None
         self.backoff: Alarm | None = None
         self.__name__ = self.__qualname__ = row.name  # what logs and reports call a task
@@ -89,10 +93,16 @@ class Runner:
     """Takes rows through their attempts on a pool, and records their progress."""
 
     def __init__(
-        self, resubmitter: Resubmitter, writer: Writer, path: str, retries: Retries
+        self,
+        functions: dict[str, Callable[..., object]],
+        resubmitter: Resubmitter,
+        writer: Writer,
+        path: str,
+        retries: Retries,
     ) -> None:
-        self.functions: dict[str, Callable[..., object]] = {}
-        self.dormant: dict[int, Attempt] = {}  # those that wait for `resume`
+        self.functions = functions
+        self.max_attempts = retries.max_attempts
+        self.running: set[int] = set()
         self._resubmitter = resubmitter
         self._writer = writer
         self._path = path
@@ -102,18 +112,18 @@ class Runner:
         self._unsettled: set[JournalFuture] = set()
         self._last_suspect: JournalFuture | None = None
         self._in_task = threading.local()
-        self._closing = False
-        self._closed = False
+        self.closing = False
+        self.closed = False
         repair_in_forked_child(self, Runner._fail_inherited)
 
-    def submit(self, row: Row) -> JournalFuture:
+    def submit(self, row: Row, *, follow_up: bool = False) -> JournalFuture:
         """Write a new row, and offer it to the pool under the pool's policy."""
-        attempt = Attempt(self, row, JournalFuture(row.id))
+        attempt = Attempt(self, row, JournalFuture(row.id), time.time())
         written = False
         try:
             self._attempts[row.id] = attempt
             self._track(attempt.future)
-            self.check_open()  # once tracked, so that a racing `close` cannot miss the task
+            self.check_open(follow_up)  # once tracked, so that a racing `close` cannot miss it
             self._writer.write(row, sync=True)
             written = True
             if (refusal := self._resubmitter.submit(attempt)) is not None:
@@ -126,20 +136,26 @@ class Runner:
             raise
         return attempt.future
 
-    def adopt(self, row: Row) -> Attempt:
-        """Take charge of a row that is already on disk. It is dormant until `resume`."""
-        attempt = Attempt(self, row, JournalFuture(row.id))
-        self._attempts[row.id] = self.dormant[row.id] = attempt
-        return attempt
+    def resume(self, row: Row, future: JournalFuture, since: float) -> None:
+        """Start a task that is on disk and has attempts left. For one thread, not the main one."""
+        attempt = self._attempts[row.id] = Attempt(self, row, future, since)
+        self._track(future)
+        # A crash counts against every task that was running. Last attempts go one at a time, so
+        # that the task that causes it does not take the others along.
+        suspect = row.state == "running" and row.attempts == self.max_attempts - 1
+        if suspect and self._last_suspect is not None:
+            call_when_done(self._last_suspect, partial(self._schedule_next, attempt))
+        else:
+            self._feed(attempt)
+        if suspect:
+            self._last_suspect = future
 
-    def resume(self, attempt: Attempt) -> bool:
-        """Start a dormant task. Return False if it is dead, or a racing call was first."""
-        try:
-            return self.dormant.pop(attempt.row.id, None) is not None and self._start(attempt)
-        except BaseException:
-            self.dormant.pop(attempt.row.id, None)
-            self._start(attempt)
-            raise
+    def give_up(self, row: Row) -> None:
+        """Bury a task that is on disk and has no attempts left."""
+        self._bury(row._replace(error=_INTERRUPTED) if row.state == "running" else row)
+
+    def has(self, task_id: int) -> bool:
+        return task_id in self._attempts
 
     def discard(self, task_id: int) -> bool:
         """Remove a task that waits for an attempt. Return False if there is none."""
@@ -150,7 +166,6 @@ class Runner:
             if not attempt.claim(_STOP):
                 return False
             attempt.last_error = None  # so that its future is cancelled
-            self.dormant.pop(task_id, None)
             self._writer.write(removal(task_id), sync=True)
             self._attempts.pop(task_id, None)
             attempt.strand()
@@ -159,15 +174,29 @@ class Runner:
             raise
         return True
 
-    def wait(self, patience: float) -> None:
-        """Refuse new tasks, and wait up to `patience` seconds for the others."""
-        self._closing = True
+    def unsettled(self) -> list[JournalFuture]:
+        return [each for each in self._unsettled.copy() if not each.done()]
+
+    def count_waiting(self, loaded: Iterable[int]) -> tuple[int, float]:
+        """Return how many tasks wait, and since when. Only those `loaded` are out of order."""
+        running, ids = self.running.copy(), [*loaded]
+        while True:
+            with suppress(RuntimeError):  # without a GIL, the dictionary can change meanwhile
+                ids += [*islice(self._attempts, len(ids) + len(running) + 1)]
+                break
+        attempts = (self._attempts.get(task_id) for task_id in ids if task_id not in running)
+        since = min((each.since for each in attempts if each is not None), default=math.inf)
+        return len(self._attempts) - sum(each in self._attempts for each in running), since
+
+    def wait(self, patience: float, upcoming: Callable[[], list[JournalFuture]]) -> None:
+        """Refuse new tasks, and wait up to `patience` seconds for these and the `upcoming`."""
+        self.closing = True
         deadline = monotonic() + patience
-        while unsettled := [each for each in self._unsettled.copy() if not each.done()]:
+        while unsettled := upcoming() or self.unsettled():
             for future in unsettled:
                 while not future.done():
                     remaining = deadline - monotonic()
-                    if remaining <= 0 or self._closed:
+                    if remaining <= 0 or self.closed:
                         return
                     with suppress(TimeoutError, futures.CancelledError):
                         future.exception(min(remaining, _CLOSE_POLL))
@@ -178,7 +207,7 @@ class Runner:
 
     def stop(self) -> None:
         """Start no more attempts, and leave their tasks on disk."""
-        self._closed = True
+        self.closed = True
         for attempt in self._attempts.copy().values():
             attempt.strand()
         self.forget()
@@ -187,15 +216,14 @@ class Runner:
     def forget(self) -> None:
         """Keep no attempt alive, once nobody can ask for one. Each refers back to the runner."""
         self._attempts.clear()
-        self.dormant.clear()
 
     def called_by_task(self) -> bool:
         return getattr(self._in_task, "active", False)
 
-    def check_open(self) -> None:
+    def check_open(self, follow_up: bool = False) -> None:
         self._writer.check_open()
         # While `close` waits for a task, that task may still submit its follow-ups.
-        if self._closed or (self._closing and not self.called_by_task()):
+        if self.closed or (self.closing and not follow_up and not self.called_by_task()):
             raise JournalError(f"the journal {self._path!r} is closed")
 
     def _track(self, future: JournalFuture) -> None:
@@ -209,39 +237,22 @@ class Runner:
                 self._record(attempt.row, removal(attempt.row.id), sync=True)
             attempt.strand()
 
-    def _start(self, attempt: Attempt) -> bool:
-        row = attempt.row
-        crashed = row.state == "running"
-        if row.attempts >= self._retries.max_attempts:
-            self._bury(row._replace(error=_INTERRUPTED) if crashed else row)
-            return False
-        self._track(attempt.future)
-        # A crash counts against every task that was running. Last attempts go one at a time, so
-        # that the task that causes it does not take the others along.
-        suspect = crashed and row.attempts == self._retries.max_attempts - 1
-        if suspect and self._last_suspect is not None:
-            self._last_suspect.add_done_callback(partial(self._schedule_next, attempt))
-        else:
-            self._feed(attempt)
-        if suspect:
-            self._last_suspect = attempt.future
-        return True
-
     def _feed(self, attempt: Attempt) -> None:
-        if self._closed:
+        if self.closed:
             attempt.strand()
         else:
             self._resubmitter.put_sparingly(attempt)
 
     def _schedule(self, attempt: Attempt, delay: float) -> None:
-        if not self._closed:
+        if not self.closed:
             with suppress(RuntimeError):  # no thread can start, as at interpreter exit
                 attempt.backoff = self._timer.call_later(delay, partial(self._feed, attempt))
                 return
         attempt.strand()
 
     def _schedule_next(self, attempt: Attempt, previous: futures.Future[Any]) -> None:
-        if not self._closed:  # else `stop` leaves it, without a recursion as deep as the line
+        # Once closed, `stop` leaves it, without a recursion as deep as the line.
+        if not self.closed and attempt.backoff is None:
             self._schedule(attempt, 0)
 
     def _run(self, attempt: Attempt) -> None:
@@ -251,23 +262,25 @@ class Runner:
         try:
             if not attempt.claim(this_call):
                 return
+            self.running.add(row.id)
             future._started = self._in_task.active = True
             self._record(row, update(row))
             try:
                 result = self._call(row)
             except BaseException as error:
                 self._in_task.active = nested
-                self._failed(row, future, error)
+                self._failed(row, attempt, error)
                 failure_recorded = True
                 raise  # for the pool's statistics and its on_error
             self._in_task.active = nested
             self._record(row, removal(row.id))
             self._attempts.pop(row.id, None)
+            self.running.discard(row.id)
             future.set_result(result)
         except BaseException as error:  # under "caller_runs", Ctrl-C can strike our own lines
             self._in_task.active = nested
             if not failure_recorded and attempt.claim(this_call) and not future.done():
-                self._failed(row, future, error)
+                self._failed(row, attempt, error)
             raise
 
     def _call(self, row: Row) -> object:
@@ -284,24 +297,26 @@ class Runner:
             )
         return result
 
-    def _failed(self, row: Row, future: JournalFuture, error: BaseException) -> None:
+    def _failed(self, row: Row, attempt: Attempt, error: BaseException) -> None:
         row = row._replace(state="waiting", error=_describe(error))
-        if row.attempts >= self._retries.max_attempts:
+        if row.attempts >= self.max_attempts:
             try:
                 self._bury(row)
             finally:
-                _fail(future, error)
+                _fail(attempt.future, error)
             return
-        retry = Attempt(self, row, future)
+        retry = Attempt(self, row, attempt.future, attempt.since)
         retry.last_error = error
         if (earlier := self._attempts.get(row.id)) is not None:
             earlier.claim(retry)  # an interrupted call may have scheduled one already
         self._attempts[row.id] = retry
         self._record(row, update(row))
+        self.running.discard(row.id)
         self._schedule(retry, self._retries.delay_after(row.attempts))
 
     def _bury(self, row: Row) -> None:
         self._attempts.pop(row.id, None)  # first, since a dead task may be requeued at once
+        self.running.discard(row.id)
         self._record(row, update(row._replace(state="dead")))
         logger.error(
             "task %d %r of the journal %r is dead after %d attempts: %r",
@@ -321,9 +336,12 @@ class Runner:
 
     def _fail_inherited(self) -> None:
         while self._unsettled:
-            future = self._unsettled.pop()
-            error = JournalError(f"task {future.task_id} belongs to the parent process")
-            fail_inherited(future, error)
+            leave_to_parent(self._unsettled.pop())
+
+
+def leave_to_parent(future: JournalFuture) -> None:
+    """In a forked child, end a future that only the parent could finish."""
+    fail_inherited(future, JournalError(f"task {future.task_id} belongs to the parent process"))
 
 
 def _fail(future: JournalFuture, error: BaseException) -> None:

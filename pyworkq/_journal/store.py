@@ -1,65 +1,43 @@
-"""The journal's SQLite file. docs/journal.md describes the format."""
+"""An open journal file, which this process owns."""
 
 import ctypes
+import itertools
 import os
 import sqlite3
-import struct
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from itertools import chain
-from pathlib import Path
 
+from pyworkq._journal import layout
 from pyworkq._journal.files import Files
-from pyworkq._journal.task import JournalError, Row, State, decode_arguments
+from pyworkq._journal.layout import ADOPTING, SELECT, Translating
+from pyworkq._journal.task import JournalError, Row, State
+from pyworkq._journal.times import Times, times_of
+from pyworkq._util.after_fork import repair_in_forked_child
 from pyworkq._util.log import logger
 
-APPLICATION_ID = int.from_bytes(b"pywq")
-FORMAT_VERSION = 1
 # Six parameters a change, within the 999 that every SQLite allows.
 LARGEST_BATCH = 128
 # The log is folded into the database at about this size. Measuring it would slow the commits.
 _LOG_SIZE = 1 << 20
 _LOGGED_PER_COMMIT = 6000
 _IDS_PER_BLOCK = 1000
-# How long to wait for an outside connection. A reader is in the way for an instant at most.
-_BUSY_SECONDS = 1.0
 
 # A whole Row adds a task. With no name it updates one, and with no state either it removes one.
 Change = tuple[int, str | None, str | None, State | None, int | None, str | None]
 
-# The magic string, user_version and application_id of SQLite's file header.
-_HEADER = struct.Struct(">16s44xi4xi")
-_MAGIC = b"SQLite format 3\0"
-
-_CREATE = f"""
-BEGIN;
-PRAGMA auto_vacuum = FULL;
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE tasks (
-    id INTEGER PRIMARY KEY,
-    name TEXT NOT NULL,
-    arguments TEXT NOT NULL,
-    state TEXT NOT NULL,
-    attempts INTEGER NOT NULL,
-    error TEXT
-);
-COMMIT;
-"""
-
 # Every call into SQLite gives up the GIL, and getting it back can take longer than the commit.
 # This view, which is not part of the file, turns a batch of any changes into one statement.
-_PREPARE = """
+_PREPARE = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA wal_autocheckpoint = 0;
 PRAGMA journal_size_limit = 2097152;
 PRAGMA temp_store = MEMORY;
 BEGIN EXCLUSIVE;
-CREATE TABLE IF NOT EXISTS ids (reserved INTEGER NOT NULL);
-INSERT INTO ids SELECT 0 WHERE NOT EXISTS (SELECT * FROM ids);
-CREATE TEMP VIEW changes AS SELECT id, name, arguments, state, attempts, error FROM tasks;
+{layout.COMPLETE}
+CREATE TEMP VIEW changes AS {SELECT};
 CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes BEGIN
     INSERT INTO tasks (id, name, arguments, state, attempts, error)
         SELECT new.id, new.name, new.arguments, new.state, new.attempts, new.error
@@ -68,10 +46,9 @@ CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes BEGIN
         WHERE new.name IS NULL AND new.state IS NOT NULL AND id = new.id;
     DELETE FROM tasks WHERE new.state IS NULL AND id = new.id;
 END;
-COMMIT;
 """
-
-_SELECT = "SELECT id, name, arguments, state, attempts, error FROM tasks"
+_ADD = "INSERT INTO tasks VALUES (?,?,?,?,?,?)"
+_LAST_ID = "SELECT max(id) FROM (SELECT max(id) AS id FROM tasks UNION SELECT reserved FROM ids)"
 
 
 def update(row: Row) -> Change:
@@ -88,61 +65,105 @@ def _apply_statement(count: int) -> str:
 
 
 class Store:
-    """An open journal file, for one thread at a time. Every failure is a JournalError."""
+    """For one thread at a time, but for `ids` and `dead`. Every failure is a JournalError.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    A `transient` file is deleted if it is closed with no task in it.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, transient: bool = False, first_id: int = 1
+    ) -> None:
         self.path = os.path.realpath(os.fsdecode(path))
+        self.transient = transient
+        self._reading = Translating("read", self.path)
+        self._writing = Translating("write to", self.path)
         self._syncing = True
         self._mishap: str | None = None
         self._copy: str | None = None
         self._logged = 0
         self._reserved_id = 0
-        with self._translating("open"), ExitStack() as undo:
+        with Translating("open", self.path), ExitStack() as undo:
             self._files = Files(self.path)
             undo.callback(self._files.release)
-            self._check_header()
+            layout.check_header(self.path, self._files.header(layout.HEADER_SIZE))
             # A connection that can write folds a crash's log into the file as it closes, so a
             # file with such a log has to pass on one that cannot.
             crashed = os.path.exists(self.path + "-wal")
             if crashed:
-                with closing(self._connect("ro")) as reader:
-                    self._check_contents(reader)
-            self._db = undo.enter_context(closing(self._connect("rw")))
+                with closing(layout.connect(self.path, "mode=ro")) as reader:
+                    layout.check_contents(self.path, reader)
+            self._db = undo.enter_context(closing(layout.connect(self.path, "mode=rw")))
+            repair_in_forked_child(self, Store._disown)
             if not self._files.admit_readers:
                 self._db.executescript("PRAGMA locking_mode = EXCLUSIVE")
             self._db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
-            if self._db.execute("PRAGMA page_count").fetchall() == [(0,)]:
+            if layout.is_blank(self._db):
                 # Before the switch to WAL, so that the header on disk always names the format.
-                self._db.executescript(_CREATE)
+                self._db.executescript(layout.CREATE)
             elif not crashed:
-                self._check_contents(self._db)
+                layout.check_contents(self.path, self._db)
             self._db.executescript(_PREPARE)
+            self._times = Times(self._db)
+            self._times.begin()
+            self._db.commit()
+            self.ids = itertools.count(max(self._number(_LAST_ID) + 1, first_id))
+            self.dead = self._number("SELECT count(*) FROM tasks WHERE state = 'dead'")
             self._files.guard()
             undo.pop_all()
 
     def apply(self, changes: Sequence[Change], *, sync: bool) -> None:
         """Commit all of `changes` or none: to the disk if `sync`, else to the operating system."""
-        with self._translating("write to"):
-            added = [change for change in changes if change[1] is not None]
-            if added and self._mishap is not None:
-                raise self._displaced()
-            for task_id, _, arguments, _, _, _ in added:
-                self._logged += len(arguments or "")
-                if task_id > self._reserved_id:
-                    self._reserve_ids(task_id + _IDS_PER_BLOCK)
+        with self._writing:
+            added, dying = [], []
+            for task_id, name, arguments, state, _, _ in changes:
+                if name is not None:
+                    added.append(task_id)
+                    self._logged += len(arguments or "")
+                elif state == "dead" and self.dead_row(task_id) is None:
+                    dying.append(task_id)
+            if added:
+                self._prepare_for(added)
             self._commit(changes, sync=sync)
-            log_is_full = self._logged > _LOG_SIZE
-            if self._mishap is not None:
-                self.reclaim_log()
-            elif (sync or log_is_full) and (mishap := self._files.mishap()):
-                self._mishap = mishap
-                if added:
-                    self._commit([removal(change[0]) for change in added], sync=True)
-                self._rescue()
-                if added:
-                    raise self._displaced()
-            elif log_is_full:
-                self._checkpoint("PASSIVE")
+            if dying:
+                self.dead += len(set(dying))
+            self._look_after_files(added, sync=sync)
+
+    def change_dead(self, change: Change) -> None:
+        """Revive or remove a task that is dead."""
+        self.apply([change], sync=True)
+        self.dead -= 1
+
+    def adopt(self, rows: Sequence[Row], times: Sequence[float]) -> list[Row]:
+        """Add the next rows of the `ADOPTING` file, and return them with their new ids."""
+        with self._writing:
+            ids = [*itertools.islice(self.ids, len(rows))]
+            adopted = [Row(task_id, *row[1:]) for task_id, row in zip(ids, rows, strict=True)]
+            self._prepare_for(ids)
+            self._set_syncing(True)
+            with self._db:  # one transaction, so that no crash has a task adopted twice
+                self._db.execute("BEGIN")
+                self._db.executemany(_ADD, adopted)
+                self._times.carry_over(ids, times)
+                layout.note_adoption(self._db, rows[-1].id)
+            self.dead += sum(row.state == "dead" for row in rows)
+            self._logged += sum(len(row.arguments) + 50 for row in rows)
+            self._look_after_files([], sync=True)
+            self._check_in_place()
+            return adopted
+
+    def begin_adoption(self) -> None:
+        """Note that nothing of the next `ADOPTING` file has been taken over."""
+        with self._writing:
+            self._set_syncing(True)
+            with self._db:
+                self._db.execute("BEGIN")
+                layout.note_adoption(self._db, layout.BEFORE_ALL_IDS)
+            self._look_after_files([], sync=True)
+            self._check_in_place()
+
+    def adopted_up_to(self) -> int:
+        with self._reading:
+            return layout.adopted_up_to(self._db)
 
     def reclaim_log(self) -> None:
         """Try to empty the write-ahead log, so that a full disk can reuse its space."""
@@ -152,64 +173,123 @@ class Store:
         """Return the dead tasks or the others, oldest first."""
         return self._select("WHERE (state = 'dead') = ? ORDER BY id", dead)
 
-    def last_id(self) -> int:
-        """Return an id that no task of this file has ever been above."""
-        with self._translating("read"):
-            both = "SELECT max(id) AS id FROM tasks UNION SELECT reserved FROM ids"
-            return int(self._db.execute(f"SELECT max(id) FROM ({both})").fetchall()[0][0])
+    def names(self, after: int, limit: int) -> list[tuple[int, str]]:
+        """Return the id and name of the next tasks that are not dead."""
+        clause = "WHERE state != 'dead' AND id > ? ORDER BY id LIMIT ?"
+        with self._reading:
+            return self._db.execute(
+                f"SELECT id, name FROM tasks {clause}", (after, limit)
+            ).fetchall()
+
+    def rows_among(self, ids: Sequence[int], attempts: int = 0) -> list[Row]:
+        """Return those of `ids`, up to 998, that have had at least `attempts` starts."""
+        clause = f"WHERE id IN ({','.join('?' * len(ids))}) AND attempts >= ? ORDER BY id"
+        return self._select(clause, *ids, min(attempts, 2**63 - 1))
+
+    def times_of(self, ids: Sequence[int]) -> list[float]:
+        with self._reading:
+            return times_of(self._db, ids)
 
     def dead_row(self, task_id: int) -> Row | None:
         if task_id.bit_length() > 63:  # SQLite could not bind it
             return None
         return next(iter(self._select("WHERE state = 'dead' AND id = ?", task_id)), None)
 
-    def close(self) -> None:
-        with self._translating("close"), ExitStack() as steps:
-            steps.callback(self._files.release)
-            steps.callback(self._db.close)
-            self._mishap = self._mishap or self._files.mishap()
-            if self._mishap is not None:
-                self._rescue()
-            self._files.unguard()
+    def is_empty(self) -> bool:
+        with self._reading:
+            return not self._db.execute("SELECT id FROM tasks LIMIT 1").fetchall()
 
-    def disown(self) -> None:
-        """In a forked child, leave the file to the parent."""
-        self._files.disown()
+    def close(self, *, move_to: str | None = None) -> None:
+        """Release the file, under another name if `move_to` is given."""
+        with Translating("close", self.path), ExitStack() as steps:
+            steps.callback(self._files.release)
+            with closing(self._db):
+                self._mishap = self._mishap or self._files.mishap()
+                if self._mishap is not None:
+                    self._rescue()
+                spent = self.transient and self._is_spent()
+                # Only a database that holds all of its log can go without it.
+                may_go = (spent or move_to is not None) and self._checkpoint("TRUNCATE")
+                self._files.unguard()
+            if may_go and self._mishap is None:
+                self._files.vacate(move_to)
+            elif move_to is not None:
+                raise OSError(self._mishap or "a reader or a full disk holds up its log")
+
+    def _is_spent(self) -> bool:
+        return self.is_empty() and not os.path.exists(self.path + ADOPTING)
+
+    def _disown(self) -> None:
         # Closing the inherited connection would delete the log that the parent is writing. Only
         # a leaked reference keeps the interpreter from closing it at exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._db))
 
+    def _prepare_for(self, new_ids: list[int]) -> None:
+        """What this writes reaches the disk with the tasks' own commit."""
+        self._check_in_place()
+        if (last := max(new_ids)) > self._reserved_id:
+            self._set_syncing(False)
+            self._db.execute("UPDATE ids SET reserved = max(reserved, ?)", (last + _IDS_PER_BLOCK,))
+            self._reserved_id = last + _IDS_PER_BLOCK
+        if self._times.is_due():
+            self._set_syncing(False)
+            self._times.mark(min(new_ids))
+            self._logged += _LOGGED_PER_COMMIT
+
     def _commit(self, changes: Sequence[Change], *, sync: bool) -> None:
+        self._set_syncing(sync)
+        if len(changes) == 1 and changes[0][1] is not None:
+            self._db.execute(_ADD, changes[0])  # a lone submitter is spared the trigger
+        else:
+            self._db.execute(_apply_statement(len(changes)), [*chain.from_iterable(changes)])
+        self._logged += _LOGGED_PER_COMMIT
+
+    def _set_syncing(self, sync: bool) -> None:
         if sync != self._syncing:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._syncing = sync
-        self._db.execute(_apply_statement(len(changes)), [*chain.from_iterable(changes)])
-        self._logged += _LOGGED_PER_COMMIT
 
-    def _reserve_ids(self, last: int) -> None:
-        self._db.execute("UPDATE ids SET reserved = max(reserved, ?)", (last,))
-        self._reserved_id = last
+    def _look_after_files(self, added: list[int], *, sync: bool) -> None:
+        """After a commit, fold a full log. If the files are lost, take back and refuse `added`."""
+        log_is_full = self._logged > _LOG_SIZE
+        if self._mishap is not None:
+            self.reclaim_log()
+        elif (sync or log_is_full) and (mishap := self._files.mishap()):
+            self._mishap = mishap
+            if added:
+                self._commit([*map(removal, added)], sync=True)
+            self._rescue()
+            if added:
+                raise self._displaced()
+        elif log_is_full:
+            self._checkpoint("PASSIVE")
 
-    def _checkpoint(self, mode: str) -> None:
+    def _checkpoint(self, mode: str) -> bool:
+        """Return whether nothing stood in its way."""
         self._logged = 0
         with suppress(OSError, sqlite3.Error), self._files.checkpointing():
-            self._db.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+            return not self._number(f"PRAGMA wal_checkpoint({mode})")
+        return False
 
     def _rescue(self) -> None:
         """Save the tasks, which our descriptors may be the last to reach."""
         try:
-            if self._db.execute("SELECT id FROM tasks LIMIT 1").fetchall():
+            if not self.is_empty():
                 self._copy = self._copy or _new_file(self.path + "-saved-")
                 with closing(sqlite3.connect(self._copy)) as copy:
                     self._db.backup(copy)
             elif self._copy is not None:
                 emptied, self._copy = self._copy, None
                 os.unlink(emptied)
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.Error, JournalError) as error:
             logger.error("cannot save a copy of the journal %r: %r", self.path, error)
         # Completes a database that was moved, and leaves no log to be applied to another.
         self.reclaim_log()
         logger.error("%s", self._displaced())
+
+    def _check_in_place(self) -> None:
+        if self._mishap is not None:
+            raise self._displaced()
 
     def _displaced(self) -> JournalError:
         saved = f"; its unfinished tasks are saved in {self._copy!r}" if self._copy else ""
@@ -217,64 +297,12 @@ class Store:
             f"the journal takes no new tasks, because {self._mishap} while it was open{saved}"
         )
 
-    def _select(self, clause: str, parameter: int) -> list[Row]:
-        with self._translating("read"):
-            return [Row(*row) for row in self._db.execute(f"{_SELECT} {clause}", (parameter,))]
+    def _select(self, clause: str, *parameters: int) -> list[Row]:
+        with self._reading:
+            return [Row(*row) for row in self._db.execute(f"{SELECT} {clause}", parameters)]
 
-    def _connect(self, mode: str) -> sqlite3.Connection:
-        return sqlite3.connect(
-            f"{Path(self.path).as_uri()}?mode={mode}",
-            uri=True,
-            timeout=_BUSY_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-        )
-
-    def _check_header(self) -> None:
-        """Refuse what is not ours before SQLite can recover, and so change, it."""
-        header = self._files.header(_HEADER.size)
-        if header:
-            magic, version, application = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
-            if magic != _MAGIC or application != APPLICATION_ID:
-                raise JournalError(f"{self.path!r} is not a pyworkq journal")
-            self._check_version(version)
-
-    def _check_version(self, version: int) -> None:
-        if version != FORMAT_VERSION:
-            raise JournalError(
-                f"the journal {self.path!r} has format version {version}, and this pyworkq reads "
-                f"version {FORMAT_VERSION}; a newer pyworkq may have written it"
-            )
-
-    def _check_contents(self, db: sqlite3.Connection) -> None:
-        [(version,)] = db.execute("PRAGMA user_version")
-        self._check_version(version)
-        [(verdict,)] = db.execute("PRAGMA quick_check(1)")
-        if verdict != "ok":
-            raise self._corrupt(verdict)
-        if [column[1] for column in db.execute("PRAGMA table_info(tasks)")] != [*Row._fields]:
-            raise self._corrupt("it has no table of tasks")
-        with closing(db.execute(_SELECT)) as rows:
-            for row in rows:
-                if not _is_task(row):
-                    raise self._corrupt(f"task {row[0]} cannot be read")
-
-    def _corrupt(self, detail: object) -> JournalError:
-        return JournalError(f"the journal {self.path!r} is corrupt: {detail}")
-
-    @contextmanager
-    def _translating(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, OverflowError, sqlite3.Error) as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if isinstance(error, BlockingIOError) or code == sqlite3.SQLITE_BUSY:
-                raise JournalError(
-                    f"the journal {self.path!r} is in use: another process or Journal has it open"
-                ) from error
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise self._corrupt(error) from error
-            raise JournalError(f"cannot {verb} the journal {self.path!r}: {error}") from error
+    def _number(self, query: str) -> int:
+        return int(self._db.execute(query).fetchall()[0][0])
 
 
 def _new_file(prefix: str) -> str:
@@ -282,12 +310,3 @@ def _new_file(prefix: str) -> str:
     descriptor, path = tempfile.mkstemp(prefix=name, dir=folder)
     os.close(descriptor)
     return path
-
-
-def _is_task(row: tuple[object, ...]) -> bool:
-    match row:
-        case int(), str(), str() as arguments, "waiting" | "running" | "dead", int(), str() | None:
-            with suppress(ValueError, RecursionError):
-                decode_arguments(arguments)
-                return True
-    return False

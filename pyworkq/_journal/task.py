@@ -36,11 +36,24 @@ class JournalTask:
     error: str | None
 
 
+@dataclass(frozen=True)
+class JournalStats:
+    """The tasks in a journal's file. `oldest_age` is that of the oldest waiting one, or 0.0."""
+
+    waiting: int
+    running: int
+    dead: int
+    oldest_age: float
+
+
 class JournalFuture(Future[Any]):
     """The future of a journal's task, which is `task_id` in the file."""
 
+    # A dictionary would double the memory that a recovered backlog takes.
+    __slots__ = ("_started", "task_id")
+
     # Pending underneath until it ends, so that `discard` can cancel it between attempts.
-    _started = False
+    _started: bool
 
     def __init__(self, task_id: int) -> None:
         self.task_id = task_id
@@ -51,7 +64,7 @@ class JournalFuture(Future[Any]):
 
     def running(self) -> bool:
         """Return whether the task has started and not ended."""
-        return self._started and not self.done()
+        return hasattr(self, "_started") and not self.done()
 
 
 class Row(NamedTuple):

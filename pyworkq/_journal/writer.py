@@ -1,7 +1,8 @@
 """The thread that uses a journal's store, and shares each commit among all who wait for one.
 
-A thread of its own, rather than a leader among the callers, so that no caller holds anything that
-the others need: Ctrl-C or a signal handler can interrupt one at any point.
+A thread of its own, rather than a leader among the callers, so that the main thread never holds
+what the others need: Ctrl-C or a signal handler can interrupt it at any point. Any other thread
+commits for itself while there is nobody to share with, which saves two hand-overs.
 """
 
 import threading
@@ -14,6 +15,7 @@ from pyworkq._engine import Future
 from pyworkq._journal.store import LARGEST_BATCH, Change, Store
 from pyworkq._journal.task import JournalError
 from pyworkq._util.after_fork import repair_in_forked_child
+from pyworkq._util.log import logger
 
 T = TypeVar("T")
 
@@ -38,6 +40,9 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self._turn = threading.Lock()  # to use the store
+        self._shared = False  # whether the last commit had company
+        self._main_thread = threading.main_thread().ident
         self._refusal: str | None = None
         self._released: Future[None] = Future()
         self.inherited = False
@@ -48,7 +53,9 @@ class Writer:
 
     def write(self, change: Change, *, sync: bool) -> None:
         """Return once `change` is committed; see `Store.apply`."""
-        self._ask(_Request(change, sync))
+        request = _Request(change, sync)
+        if self._shared or threading.get_ident() == self._main_thread or not self._try(request):
+            self._ask(request)
 
     def call(self, function: Callable[[Store], T]) -> T:
         """Return `function(store)`."""
@@ -66,6 +73,19 @@ class Writer:
     def check_open(self) -> None:
         if self._refusal is not None:
             raise self._refused()
+
+    def _try(self, request: _Request) -> bool:
+        """Commit on this thread, unless somebody else is using the store or waiting for it."""
+        if not self._requests.empty() or not self._turn.acquire(blocking=False):
+            return False
+        try:
+            self.check_open()
+            self._commit([request])
+        finally:
+            self._turn.release()
+        if request.error is not None:
+            raise request.error
+        return True
 
     def _ask(self, request: _Request) -> Any:
         self.check_open()
@@ -86,7 +106,10 @@ class Writer:
             self._refusal = "is closed"
             self._refuse_waiting()
             try:
-                self._store.close()
+                with self._turn:
+                    self._store.close()
+            except JournalError as error:  # every task is still in the file
+                logger.warning("%s", error)
             finally:
                 self._released.set_result(None)
 
@@ -97,16 +120,22 @@ class Writer:
         own work then no longer overlaps the commits.
         """
         writes = []
-        while (request := self._requests.get()) is not None:
-            if callable(request.work):
-                self._perform(request)
-                request.answered.release()
-            else:
-                writes.append(request)
-            if len(writes) == LARGEST_BATCH or self._requests.empty():
-                break
-        if writes:
-            self._commit(writes)
+        request = self._requests.get()
+        with self._turn:
+            while request is not None:
+                if callable(request.work):
+                    self._perform(request)
+                    request.answered.release()
+                else:
+                    writes.append(request)
+                if len(writes) == LARGEST_BATCH or self._requests.empty():
+                    break
+                request = self._requests.get()
+            if writes:
+                self._commit(writes)
+                self._shared = len(writes) > 1 or not self._requests.empty()
+        for each in writes:
+            each.answered.release()
         return request is not None
 
     def _commit(self, writes: list[_Request]) -> None:
@@ -117,8 +146,6 @@ class Writer:
             self._store.reclaim_log()
             for request in writes:
                 self._perform(request)
-        for request in writes:
-            request.answered.release()
 
     def _perform(self, request: _Request) -> None:
         try:
@@ -143,4 +170,3 @@ class Writer:
         self.inherited = True
         self._refusal = "belongs to the process that opened it, not to a forked child"
         self._requests = SimpleQueue()
-        self._store.disown()

@@ -607,7 +607,10 @@ def test_concurrent_submitters_share_a_synced_commit(pool, journal, monkeypatch)
 
     def slow_apply(store, changes, *, sync):
         deadline = time.monotonic() + PATIENCE
-        while commits.empty() and len(changes) + journal._writer._requests.qsize() < 8:
+        writer = journal._latest.writer
+        # While a client commits for itself, the writer's thread holds the next request.
+        seen = len(changes) + (threading.current_thread() is not writer._thread)
+        while commits.empty() and seen + writer._requests.qsize() < 8:
             assert time.monotonic() < deadline
             time.sleep(0.001)
         commits.put((len(changes), sync))

@@ -217,7 +217,9 @@ def test_a_full_disk_refuses_new_tasks_and_loses_no_acknowledged_one(path, pool)
 def test_a_task_too_large_for_the_disk_fails_alone(path, pool):
     with Journal(path, pool) as journal, ThreadPoolExecutor(8) as clients:
         journal.register("len", len)
-        journal._writer.call(lambda store: store._db.execute("PRAGMA max_page_count = 20").close())
+        journal._latest.writer.call(
+            lambda store: store._db.execute("PRAGMA max_page_count = 20").close()
+        )
         sizes = [1, 1, 1, 200_000] * 20
         submits = [clients.submit(journal.submit, "len", "x" * size) for size in sizes]
         for size, submit in zip(sizes, submits, strict=True):

@@ -106,7 +106,7 @@ def test_an_interrupted_submit_does_not_hold_up_close(backlogs, policy, name):
             journal = open_journal(next(backlogs), pool, max_attempts=1)
             with occupied(pool):
                 interrupt(journal.submit, name)
-            assert not pyworkq.wait(journal._runner._unsettled.copy(), PATIENCE).not_done
+            assert not pyworkq.wait(journal._latest.runner._unsettled.copy(), PATIENCE).not_done
             journal.close()
             pool.submit(int).result(PATIENCE)
 

@@ -147,7 +147,7 @@ def test_a_log_that_is_deleted_from_a_quiet_folder_is_noticed_at_once(path, pool
     with Journal(path, pool) as journal:
         journal.register("abs", abs)
         wait_until(
-            lambda: journal.submit("abs", 1) and journal._writer._store._files._folder_settled
+            lambda: journal.submit("abs", 1) and journal._latest.store._files._folder_settled
         )
         os.unlink(f"{path}-wal")
         with pytest.raises(JournalError, match="-wal' was deleted"):

@@ -1,0 +1,147 @@
+"""What a journal's SQLite file holds, and how to tell that it does. See docs/journal.md."""
+
+import sqlite3
+import struct
+from contextlib import closing, suppress
+from pathlib import Path
+
+from pyworkq._journal.task import JournalError, Row, decode_arguments
+
+APPLICATION_ID = int.from_bytes(b"pywq")
+FORMAT_VERSION = 1
+BEFORE_ALL_IDS = -(2**63)
+# The suffix of a file whose tasks are moving into the journal that it is named after.
+ADOPTING = "-adopting"
+SELECT = "SELECT id, name, arguments, state, attempts, error FROM tasks"
+
+CREATE = f"""
+BEGIN;
+PRAGMA auto_vacuum = FULL;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE tasks (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    arguments TEXT NOT NULL,
+    state TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    error TEXT
+);
+COMMIT;
+"""
+
+# Tables that a file may lack. Releases that do not know them can still use it.
+COMPLETE = """
+CREATE TABLE IF NOT EXISTS ids (reserved INTEGER NOT NULL);
+INSERT INTO ids SELECT 0 WHERE NOT EXISTS (SELECT * FROM ids);
+CREATE TABLE IF NOT EXISTS times (id INTEGER PRIMARY KEY, submitted REAL NOT NULL);
+"""
+
+# The magic string, user_version and application_id of SQLite's file header.
+_HEADER = struct.Struct(">16s44xi4xi")
+_MAGIC = b"SQLite format 3\0"
+HEADER_SIZE = _HEADER.size
+# How long to wait for an outside connection. A reader is in the way for an instant at most.
+_BUSY_SECONDS = 1.0
+
+
+def connect(path: str, options: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        f"{Path(path).as_uri()}?{options}",
+        uri=True,
+        timeout=_BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def is_blank(db: sqlite3.Connection) -> bool:
+    return db.execute("PRAGMA page_count").fetchall() == [(0,)]
+
+
+def adopted_up_to(db: sqlite3.Connection) -> int:
+    """Return the last id of the `ADOPTING` file that this journal has taken over."""
+    if db.execute("PRAGMA table_info(adoption)").fetchall():
+        for (copied,) in db.execute("SELECT copied FROM adoption").fetchall():
+            return int(copied)
+    return BEFORE_ALL_IDS
+
+
+def note_adoption(db: sqlite3.Connection, up_to: int) -> None:
+    db.execute("CREATE TABLE IF NOT EXISTS adoption (copied INTEGER NOT NULL)")
+    db.execute("DELETE FROM adoption")
+    db.execute("INSERT INTO adoption VALUES (?)", (up_to,))
+
+
+def check_header(path: str, header: bytes) -> None:
+    """Refuse what is not ours before SQLite can recover, and so change, it."""
+    if header:
+        magic, version, application = _HEADER.unpack(header.ljust(HEADER_SIZE, b"\0"))
+        if magic != _MAGIC or application != APPLICATION_ID:
+            raise JournalError(f"{path!r} is not a pyworkq journal")
+        _check_version(path, version)
+
+
+def check_contents(path: str, db: sqlite3.Connection) -> None:
+    [(version,)] = db.execute("PRAGMA user_version")
+    _check_version(path, version)
+    [(verdict,)] = db.execute("PRAGMA quick_check(1)")
+    if verdict != "ok":
+        raise _corrupt(path, verdict)
+    if [column[1] for column in db.execute("PRAGMA table_info(tasks)")] != [*Row._fields]:
+        raise _corrupt(path, "it has no table of tasks")
+    with closing(db.execute(SELECT)) as rows:
+        for row in rows:
+            if not _is_task(row):
+                raise _corrupt(path, f"task {row[0]} cannot be read")
+
+
+class Translating:
+    """A reusable context in which a failure to `verb` the file becomes a JournalError."""
+
+    def __init__(self, verb: str, path: str) -> None:
+        self._verb = verb
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if kind is None or not isinstance(error, OSError | OverflowError | sqlite3.Error):
+            return
+        if is_in_use(error):
+            raise JournalError(
+                f"the journal {self._path!r} is in use: another process or Journal has it open"
+            ) from error
+        if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise _corrupt(self._path, error) from error
+        raise JournalError(f"cannot {self._verb} the journal {self._path!r}: {error}") from error
+
+
+def is_in_use(cause: BaseException | None) -> bool:
+    return isinstance(cause, BlockingIOError) or _code(cause) == sqlite3.SQLITE_BUSY
+
+
+def _code(error: BaseException | None) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _check_version(path: str, version: int) -> None:
+    if version != FORMAT_VERSION:
+        raise JournalError(
+            f"the journal {path!r} has format version {version}, and this pyworkq reads "
+            f"version {FORMAT_VERSION}; a newer pyworkq may have written it"
+        )
+
+
+def _corrupt(path: str, detail: object) -> JournalError:
+    return JournalError(f"the journal {path!r} is corrupt: {detail}")
+
+
+def _is_task(row: tuple[object, ...]) -> bool:
+    match row:
+        case int(), str(), str() as arguments, "waiting" | "running" | "dead", int(), str() | None:
+            with suppress(ValueError, RecursionError):
+                decode_arguments(arguments)
+                return True
+    return False

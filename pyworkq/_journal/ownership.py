@@ -1,0 +1,87 @@
+"""One process's hold on one journal file: its parts, from opening to release."""
+
+import weakref
+from collections.abc import Callable
+
+from pyworkq._journal.errands import Errands
+from pyworkq._journal.folder import take_over
+from pyworkq._journal.recovery import Recovery
+from pyworkq._journal.runner import Retries, Runner
+from pyworkq._journal.store import Store
+from pyworkq._journal.writer import Writer
+from pyworkq._observe.journals import track, untrack
+from pyworkq._pool.resubmit import Resubmitter
+from pyworkq._util.after_fork import repair_in_forked_child
+from pyworkq._util.interruption import see_through
+
+
+class Ownership:
+    def __init__(
+        self,
+        open_store: Callable[[], Store],
+        functions: dict[str, Callable[..., object]],
+        resubmitter: Resubmitter,
+        retries: Retries,
+    ) -> None:
+        self.store = store = open_store()
+        try:
+            for _ in take_over(store.path, lambda function: function(store)):
+                pass
+            self.writer = Writer(store)
+        except BaseException:
+            store.close()
+            raise
+        try:
+            self.runner = Runner(functions, resubmitter, self.writer, store.path, retries)
+            self.recovery = Recovery(store, self.writer, self.runner, resubmitter)
+        except BaseException:
+            self.writer.close()
+            raise
+        # Attempts hold the runner, so the file stays open for them if the journal is dropped.
+        self._finalizer = weakref.finalize(self.runner, _close, self.writer, self.recovery.clerk)
+        self._successor: dict[None, Ownership] = {}
+        repair_in_forked_child(self.recovery, untrack)
+        track(self.recovery)
+
+    def successor(self, make: Callable[[], "Ownership"]) -> "Ownership":
+        """In a forked child, return the same new ownership to every thread."""
+        if not self._successor:
+            made = make()
+            if self._successor.setdefault(None, made) is not made:
+                made.close(0)
+        return self._successor[None]
+
+    def close(self, patience: float) -> None:
+        if not self.writer.inherited:
+            try:
+                self.recovery.wait(patience)
+            finally:
+                see_through(self._stop)
+
+    def _stop(self) -> None:
+        self.runner.closing = True
+        untrack(self.recovery)
+        try:
+            self.runner.stop()
+            self.recovery.stop()
+            self.runner.stop()  # for what the clerk was loading
+        finally:
+            # In a folder, another process would adopt a task that is still running here.
+            running = self.runner.unsettled() if self.store.transient else []
+            for future in running:
+                future.add_done_callback(self._release_if_idle)
+            if not running:
+                self._release()
+
+    def _release_if_idle(self, ended: object) -> None:
+        if not self.runner.unsettled():
+            self._release()
+
+    def _release(self) -> None:
+        self.writer.close()
+        self._finalizer.detach()
+
+
+def _close(writer: Writer, clerk: Errands) -> None:
+    clerk.close()
+    writer.close()

@@ -1,0 +1,162 @@
+"""Gets the tasks that were already on disk to the runner, a few thousand at a time.
+
+All of it happens on one thread, the clerk, which needs no lock and which no signal interrupts.
+"""
+
+import os
+import time
+from collections.abc import Callable
+
+from pyworkq._journal import folder
+from pyworkq._journal.backlog import PAGE, Backlog
+from pyworkq._journal.errands import Errands
+from pyworkq._journal.runner import Runner
+from pyworkq._journal.store import Store, removal, update
+from pyworkq._journal.task import JournalError, JournalFuture, JournalStats, Row
+from pyworkq._journal.writer import Writer
+from pyworkq._pool.resubmit import Resubmitter
+from pyworkq._util.log import logger
+
+# The most recovered tasks that are in memory with their arguments, from loading to their end.
+WINDOW = 5000
+
+
+class Recovery:
+    """An open journal's old tasks. It is also what the exporters know the journal by."""
+
+    def __init__(
+        self, store: Store, writer: Writer, runner: Runner, resubmitter: Resubmitter
+    ) -> None:
+        self.path = store.path
+        self.pool_name = resubmitter.pool_name
+        self.clerk = Errands("pyworkq-journal-clerk", 1)
+        self._store = store
+        self._writer = writer
+        self._runner = runner
+        self._resubmitter = resubmitter
+        self._backlog = Backlog(writer)
+        self._window: set[JournalFuture] = set()
+        self._complaints: set[str] = set()
+
+    def recover(self) -> list[JournalFuture]:
+        if not self._backlog.dormant and not self._store.transient:
+            return []
+        return self.clerk.call(self._recover)
+
+    def requeue(self, revive: Callable[[Store], Row]) -> JournalFuture:
+        """Give new attempts to the dead task that `revive` finds."""
+
+        def write(store: Store) -> Row:
+            row = Row(*revive(store)[:3])
+            store.change_dead(update(row))
+            return row
+
+        def start() -> JournalFuture:
+            row = self._writer.call(write)
+            future = JournalFuture(row.id)
+            self._runner.resume(row, future, time.time())
+            return future
+
+        return self.clerk.call(start)
+
+    def discard(self, task_id: int) -> bool:
+        """Remove a waiting task, wherever it is. Return False if there is none."""
+
+        def discard_unloaded() -> bool:
+            if held := self._backlog.holds(task_id):
+                self._writer.write(removal(task_id), sync=True)
+                self._backlog.remove(task_id)
+            return held
+
+        if self._backlog and not self._runner.has(task_id) and self.clerk.call(discard_unloaded):
+            return True
+        return self._runner.discard(task_id)
+
+    def stats(self) -> JournalStats:
+        unloaded, unloaded_since = self._backlog.count()
+        loaded, since = self._runner.count_waiting(each.task_id for each in self._window.copy())
+        age = max(0.0, time.time() - min(since, unloaded_since))
+        return JournalStats(unloaded + loaded, len(self._runner.running), self._store.dead, age)
+
+    def wait(self, patience: float) -> None:
+        self._runner.wait(patience, self._backlog.upcoming)
+
+    def stop(self) -> None:
+        """Once the runner is closed, cancel the futures of the tasks that are left."""
+        if self.clerk.used:
+            self.clerk.call(self._backlog.abandon)
+        self.clerk.close()
+        self.clerk.join()
+
+    def _recover(self) -> list[JournalFuture]:
+        recovered: list[JournalFuture] = []
+        try:
+            if self._store.transient:
+                self._adopt_orphans()
+            names = self._runner.functions.copy()
+            for futures, spent in self._backlog.wake(names, self._runner.max_attempts):
+                recovered += futures
+                for row in spent:
+                    self._runner.give_up(row)
+                if self._runner.closed:
+                    return recovered
+        finally:
+            self._refill()
+        if unknown := self._backlog.dormant_names():
+            self._complain(
+                f"the journal {self.path!r} keeps tasks whose names are not registered: "
+                f"{dict(unknown)!r}"
+            )
+        return recovered
+
+    def _adopt_orphans(self) -> None:
+        try:
+            self._take_over()  # what a full disk has held up
+            for path in folder.journals_in(os.path.dirname(self.path)):
+                if path != self.path and not self._runner.closing and self._claim(path):
+                    self._take_over()
+        except JournalError as error:
+            self._complain(f"the journal {self.path!r} adopts no more tasks for now: {error}")
+
+    def _claim(self, path: str) -> bool:
+        try:
+            return folder.claim(path, self.path, self._writer.call)
+        except JournalError as error:
+            self._complain(f"the journal {self.path!r} does not adopt {path!r}: {error}")
+            return False
+
+    def _take_over(self) -> None:
+        for rows in folder.take_over(self.path, self._writer.call):
+            self._backlog.add([(row.id, row.name) for row in rows if row.state != "dead"])
+            if self._runner.closing:
+                return
+
+    def _complain(self, message: str) -> None:
+        """Once, since a service may call `recover` every few seconds."""
+        if message not in self._complaints:
+            self._complaints.add(message)
+            logger.warning("%s", message)
+
+    def _has_room(self) -> bool:
+        return bool(self._backlog.due) and len(self._window) <= WINDOW - PAGE
+
+    def _refill(self) -> None:
+        try:
+            while self._has_room() and self._can_run():
+                for row, future, since in self._backlog.load():
+                    self._window.add(future)
+                    future.add_done_callback(self._window.discard)
+                    future.add_done_callback(self._ended)
+                    self._runner.resume(row, future, since)
+        except JournalError as error:
+            logger.error("the tasks that wait in the file stay there: %s", error)
+            self._backlog.abandon()
+        if not self._can_run():
+            self._backlog.abandon()
+
+    def _can_run(self) -> bool:
+        return not self._runner.closed and not self._resubmitter.pool_closed
+
+    def _ended(self, future: object) -> None:
+        if self._has_room() and not self._runner.closed:
+            self.clerk.start(self._refill)
