@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from pyworkq._group.group import Group
     from pyworkq._install import install
     from pyworkq._journal.journal import Journal
-    from pyworkq._journal.task import JournalError, JournalTask
+    from pyworkq._journal.task import JournalError, JournalStats, JournalTask
     from pyworkq._named.registry import Registry
     from pyworkq._native.wrap import NativeFunction, get_include, native
     from pyworkq._observe.alerts import (
@@ -73,6 +73,7 @@ __all__ = [
     "InvalidStateError",
     "Journal",
     "JournalError",
+    "JournalStats",
     "JournalTask",
     "NativeFunction",
     "Overflow",
@@ -117,7 +118,7 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
                 import pyworkq._install as module
             case "Journal":
                 import pyworkq._journal.journal as module
-            case "JournalError" | "JournalTask":
+            case "JournalError" | "JournalStats" | "JournalTask":
                 import pyworkq._journal.task as module
             case "Registry":
                 import pyworkq._named.registry as module

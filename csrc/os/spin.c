@@ -21,7 +21,8 @@ bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context) {
     }
 }
 
-/* When the last thread to be woken will be running, or was: the latest that is worth waiting for. */
+/* When the last thread to be woken will be running, or was: the latest that is worth waiting for.
+ */
 static pwq_atomic_u64 awake_at;
 
 void pwq_spin_note_waking(void) {
@@ -35,7 +36,8 @@ void pwq_spin_note_awake(void) {
 static bool poll_past_wake_up(bool (*ready)(void *), void *context) {
     /* Later wake-ups are not what this thread waits for, and must not keep it polling. */
     uint64_t limit = pwq_load_relaxed(&awake_at) + POLL_LIMIT;
-    for (uint64_t duration = POLL_LIMIT; !pwq_spin_for(duration, ready, context); duration = PAUSE) {
+    for (uint64_t duration = POLL_LIMIT; !pwq_spin_for(duration, ready, context);
+         duration = PAUSE) {
         uint64_t now = pwq_os_now();
         if (now >= limit || now >= pwq_load_relaxed(&awake_at) + POLL_LIMIT)
             return false;
@@ -55,8 +57,7 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
         return false;
 
     uint32_t backoff = pwq_load_relaxed(&spin->backoff);
-    bool paid =
-        (backoff == 1 || pwq_os_has_parallelism()) && poll_past_wake_up(ready, context);
+    bool paid = (backoff == 1 || pwq_os_has_parallelism()) && poll_past_wake_up(ready, context);
     if (paid) {
         backoff = 1;
     } else {

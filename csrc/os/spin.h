@@ -6,7 +6,8 @@
  * nobody polls.
  *
  * A poll outlasts a wake-up that is under way. Otherwise, where waking is slow, two threads that
- * answer each other would each give up just before the answer, and sleep for every one. Nothing here is needed for correctness, so every access may be relaxed.
+ * answer each other would each give up just before the answer, and sleep for every one. Nothing
+ * here is needed for correctness, so every access may be relaxed.
  */
 #ifndef PWQ_SPIN_H
 #define PWQ_SPIN_H

@@ -17,6 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     run.add_argument("program", metavar="SCRIPT | MODULE")
+    journal = commands.add_parser("journal", help="list the tasks of a journal, even one in use")
+    journal.add_argument("path", metavar="PATH", help="a journal's file, or a folder of them")
+    journal.add_argument("--json", action="store_true", help="print a list of objects")
 
     # The program's arguments never reach argparse, which would drop a "--" from among them.
     words = list(sys.argv[1:] if argv is None else argv)
@@ -31,6 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         from pyworkq._command.run import run_module, run_script
 
         return (run_module if options.is_module else run_script)(options.program, words[ours:])
+
+    if options.command == "journal":
+        from pyworkq._command.journal import main as list_tasks
+
+        return list_tasks(options.path, options.json)
 
     from pyworkq._command import bench
 
