@@ -90,5 +90,5 @@ def test_durable_tasks(compare, tmp_path, work, threads):
                 lambda: hueys(huey.SqliteStorage(filename=next(paths), fsync=True), work, threads)
             ),
         },
-        targets={"huey": 2} if threads == 8 and work != FINISHED else None,
+        targets=None if work == FINISHED else {"huey": 2 if threads == 8 else 1.2},
     )

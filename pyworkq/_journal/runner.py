@@ -263,7 +263,8 @@ class Runner:
             if not attempt.claim(this_call):
                 return
             self.running.add(row.id)
-            future._started = self._in_task.active = True
+            future._note_start()
+            self._in_task.active = True
             self._record(row, update(row))
             try:
                 result = self._call(row)

@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from pyworkq._engine import Future
@@ -18,6 +19,7 @@ _SAFE_BITS = 2000
 # JSON reads these two code points back as one.
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_shared = lru_cache(maxsize=16)(int)
 
 
 class JournalError(RuntimeError):
@@ -49,14 +51,17 @@ class JournalStats:
 class JournalFuture(Future[Any]):
     """The future of a journal's task, which is `task_id` in the file."""
 
-    # A dictionary would double the memory that a recovered backlog takes.
-    __slots__ = ("_started", "task_id")
-
-    # Pending underneath until it ends, so that `discard` can cancel it between attempts.
-    _started: bool
+    # A recovered task takes little memory but its future, so that owns no other object: it shares
+    # one part of its id with its neighbours, and the other is a small int, which CPython shares.
+    __slots__ = ("_high", "_low")
 
     def __init__(self, task_id: int) -> None:
-        self.task_id = task_id
+        self._high = _shared(task_id >> 8)
+        self._low = task_id & 0xFF
+
+    @property
+    def task_id(self) -> int:
+        return self._high << 8 | self._low
 
     def cancel(self) -> bool:
         """Change nothing: asyncio cancels futures by itself. `Journal.discard` withdraws a task."""
@@ -64,7 +69,16 @@ class JournalFuture(Future[Any]):
 
     def running(self) -> bool:
         """Return whether the task has started and not ended."""
-        return hasattr(self, "_started") and not self.done()
+        return self in _started and not self.done()
+
+    def _note_start(self) -> None:
+        """It stays pending underneath, so that `discard` can cancel it between attempts."""
+        if self not in _started:
+            _started.add(self)
+            self.add_done_callback(_started.discard)
+
+
+_started: set[object] = set()
 
 
 class Row(NamedTuple):

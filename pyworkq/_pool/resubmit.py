@@ -119,7 +119,7 @@ class Resubmitter:
 
     def _left_pool(self, task: KeptTask, queued: Future[Any]) -> None:
         task.queued = None
-        if task.due and _rejection(queued) is None:
+        if task.due and not _was_dropped(queued):
             task.due = False
             see_through(task.strand)
         if task in self._window:
@@ -165,6 +165,12 @@ def call_when_done(future: Future[Any], callback: Callable[[Any], object]) -> No
         future.add_done_callback(callback)
     finally:
         future.add_done_callback(callback)
+
+
+def _was_dropped(queued: Future[Any]) -> bool:
+    """A Ctrl-C that strikes while the pool drops a task takes the place of the rejection."""
+    dropped = RejectedExecutionError, KeyboardInterrupt
+    return not queued.cancelled() and isinstance(queued.exception(), dropped)
 
 
 def _rejection(queued: Future[Any]) -> RejectedExecutionError | None:

@@ -26,17 +26,6 @@ from ..support import PATIENCE, throw, wait_until
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "tasks.db"
-
-
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor(1, "worker") as pool:
-        yield pool
-
-
-@pytest.fixture
 def journal(path, pool):
     with open_journal(path, pool) as journal:
         yield journal
@@ -623,6 +612,19 @@ def test_concurrent_submitters_share_a_synced_commit(pool, journal, monkeypatch)
     assert sum(sizes) == 8
     assert len(sizes) <= 2
     assert all(synced)
+
+
+def test_a_lone_submitter_commits_for_itself_unless_signals_reach_it(pool, journal, monkeypatch):
+    def spy(store, changes, *, sync):
+        commits.append((threading.current_thread().name, sync))
+        apply(store, changes, sync=sync)
+
+    commits, apply = [], Store.apply
+    with occupied(pool), monkeypatch.context() as patch, ThreadPoolExecutor(1, "client") as client:
+        patch.setattr(Store, "apply", spy)
+        journal.submit("echo")
+        client.submit(journal.submit, "echo").result(PATIENCE)
+    assert commits == [("pyworkq-journal", True), ("client_0", True)]
 
 
 async def coroutine_function():

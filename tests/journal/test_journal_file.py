@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -14,22 +13,9 @@ from pyworkq._journal.store import Store, removal
 
 from ..durable_support import expect, finish, occupied, program, run_program
 from ..support import PATIENCE
-
-# Written by the first release. Never regenerate it.
-VERSION_1 = Path(__file__).parent / "fixtures" / "journal-v1.db"
+from .files import VERSION_1
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "tasks.db"
-
-
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor(1) as pool:
-        yield pool
 
 
 def execute(path, script):
@@ -100,6 +86,11 @@ def test_an_empty_file_and_an_awkward_name_are_fine(tmp_path, pool):
     path.touch()
     Journal(str(path), pool).close()
     assert [file.name for file in tmp_path.iterdir()] == [path.name]
+
+
+def test_opening_cuts_no_ctrl_z_off_the_end_of_a_file(path, pool):
+    path.write_bytes(b"some text\x1a")
+    assert_refused_untouched(path, pool, "not a pyworkq journal")
 
 
 def test_the_file_shrinks_back_as_tasks_finish(path, pool):

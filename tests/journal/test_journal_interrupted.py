@@ -15,7 +15,7 @@ import pyworkq
 from pyworkq import Journal, ThreadPoolExecutor, Tickets
 
 from ..durable_support import occupied
-from ..support import PATIENCE
+from ..support import PATIENCE, wait_until
 from .test_journal import leave_backlog, left_in, open_journal
 
 PACKAGE = str(Path(pyworkq.__file__).parent)
@@ -109,6 +109,17 @@ def test_an_interrupted_submit_does_not_hold_up_close(backlogs, policy, name):
             assert not pyworkq.wait(journal._latest.runner._unsettled.copy(), PATIENCE).not_done
             journal.close()
             pool.submit(int).result(PATIENCE)
+
+
+def test_a_task_still_runs_if_the_submit_that_evicts_it_is_interrupted(path):
+    pool = ThreadPoolExecutor(1, queue_size=1, policy="discard_oldest")
+    with pool, open_journal(path, pool) as journal:
+        for interrupt in at_each_line():
+            with occupied(pool):
+                future = journal.submit("echo")
+                interrupt(pool.submit, int)
+            assert future.result(PATIENCE) == ((), {})
+            wait_until(lambda: not pool.stats().active and not pool.stats().queued)
 
 
 def test_after_an_interrupted_open_tickets_still_expire(pool):

@@ -37,17 +37,6 @@ OWNER = """
 """
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "tasks.db"
-
-
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor(1) as pool:
-        yield pool
-
-
 @contextmanager
 def owner(path):
     """A process with five tasks, killed in the end. Yields a function that asks for five more."""
