@@ -5,7 +5,6 @@ changes a backlog, and any may read it.
 """
 
 import math
-import sys
 from array import array
 from bisect import bisect_left
 from collections import Counter
@@ -29,18 +28,24 @@ class _Dormant:
 
     def __init__(self, tasks: list[tuple[int, str]], since: float) -> None:
         self.ids = array("q", [task_id for task_id, _ in tasks])
-        self.names = [sys.intern(name) for _, name in tasks]
+        codes: dict[str, int] = {}
+        self._codes = array("H", [codes.setdefault(name, len(codes)) for _, name in tasks])
+        self._names = [*codes]
         self.since = since
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def names(self) -> list[str]:
+        return [self._names[code] for code in self._codes]
 
     def find(self, task_id: int) -> int | None:
         index = bisect_left(self.ids, task_id)
         return index if index < len(self) and self.ids[index] == task_id else None
 
     def remove(self, index: int) -> None:
-        del self.ids[index], self.names[index]
+        del self.ids[index], self._codes[index]
 
 
 class _Due:

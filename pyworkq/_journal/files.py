@@ -138,6 +138,7 @@ class Files:
     def unguard(self) -> None:
         """Let our own connection fold and delete the log as it closes."""
         self._lock("", _DB_IN_USE, None)
+        self._lock("-shm", _INDEX_IN_USE, None)  # a recent SQLite looks at this one too
         self._lock("-shm", _INDEX_CHECKPOINT, None)
         os.close(self._descriptors.pop("-wal"))
 
@@ -235,7 +236,9 @@ def _lock_whole(descriptor: int) -> None:
     if sys.platform == "win32":
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except PermissionError as error:
+        except OSError as error:
+            if error.errno not in (errno.EACCES, 0):  # Wine sets none
+                raise
             raise BlockingIOError(errno.EAGAIN, "another handle has the lock") from error
     else:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -2,6 +2,7 @@
 
 import sqlite3
 import struct
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -43,6 +44,9 @@ _MAGIC = b"SQLite format 3\0"
 HEADER_SIZE = _HEADER.size
 # How long to wait for an outside connection. A reader is in the way for an instant at most.
 _BUSY_SECONDS = 1.0
+# Without a GIL only the thread that prepared a statement frees it, and until it next runs, a cached
+# one would keep a closed connection alive.
+_CACHED_STATEMENTS = 0 if "free-threading" in sys.version else 128
 
 
 def connect(path: str, options: str) -> sqlite3.Connection:
@@ -52,6 +56,7 @@ def connect(path: str, options: str) -> sqlite3.Connection:
         timeout=_BUSY_SECONDS,
         isolation_level=None,
         check_same_thread=False,
+        cached_statements=_CACHED_STATEMENTS,
     )
 
 

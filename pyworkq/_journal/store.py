@@ -48,6 +48,7 @@ CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes BEGIN
 END;
 """
 _ADD = "INSERT INTO tasks VALUES (?,?,?,?,?,?)"
+_UPDATE = "UPDATE tasks SET state = ?, attempts = ?, error = ? WHERE id = ?"
 _LAST_ID = "SELECT max(id) FROM (SELECT max(id) AS id FROM tasks UNION SELECT reserved FROM ids)"
 
 
@@ -57,6 +58,16 @@ def update(row: Row) -> Change:
 
 def removal(task_id: int) -> Change:
     return task_id, None, None, None, None, None
+
+
+def _statement_for(change: Change) -> tuple[str, Sequence[object]]:
+    """A lone change is spared the trigger."""
+    task_id, name, _, state, attempts, error = change
+    if name is not None:
+        return _ADD, change
+    if state is not None:
+        return _UPDATE, (state, attempts, error, task_id)
+    return "DELETE FROM tasks WHERE id = ?", (task_id,)
 
 
 @cache
@@ -238,8 +249,8 @@ class Store:
 
     def _commit(self, changes: Sequence[Change], *, sync: bool) -> None:
         self._set_syncing(sync)
-        if len(changes) == 1 and changes[0][1] is not None:
-            self._db.execute(_ADD, changes[0])  # a lone submitter is spared the trigger
+        if len(changes) == 1:
+            self._db.execute(*_statement_for(changes[0]))
         else:
             self._db.execute(_apply_statement(len(changes)), [*chain.from_iterable(changes)])
         self._logged += _LOGGED_PER_COMMIT

@@ -54,10 +54,13 @@ class JournalFuture(Future[Any]):
     # A recovered task takes little memory but its future, so that owns no other object: it shares
     # one part of its id with its neighbours, and the other is a small int, which CPython shares.
     __slots__ = ("_high", "_low")
+    _high: int
+    _low: int
 
     def __init__(self, task_id: int) -> None:
-        self._high = _shared(task_id >> 8)
-        self._low = task_id & 0xFF
+        future = self  # 3.14 would also set aside room for each name that is assigned on `self`
+        future._high = _shared(task_id >> 8)
+        future._low = task_id & 0xFF
 
     @property
     def task_id(self) -> int:

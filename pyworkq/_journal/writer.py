@@ -5,6 +5,7 @@ what the others need: Ctrl-C or a signal handler can interrupt it at any point. 
 commits for itself while there is nobody to share with, which saves two hand-overs.
 """
 
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,20 @@ from pyworkq._util.after_fork import repair_in_forked_child
 from pyworkq._util.log import logger
 
 T = TypeVar("T")
+
+_spare_turns: list[Any] = []  # reused, since a fork's hooks cannot be removed
+
+
+def _new_turn() -> Any:
+    """Return a lock for using a store. A fork waits for it, or could inherit SQLite's own held."""
+    with suppress(IndexError):
+        return _spare_turns.pop()
+    turn: Any = threading.RLock()
+    if hasattr(os, "register_at_fork"):  # methods in C, so that no signal comes in between
+        os.register_at_fork(
+            before=turn.acquire, after_in_parent=turn.release, after_in_child=turn._at_fork_reinit
+        )
+    return turn
 
 
 class _Request:
@@ -40,7 +55,7 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
-        self._turn = threading.Lock()  # to use the store
+        self._turn = _new_turn()
         self._shared = False  # whether the last commit had company
         self._main_thread = threading.main_thread().ident
         self._refusal: str | None = None
@@ -111,6 +126,7 @@ class Writer:
             except JournalError as error:  # every task is still in the file
                 logger.warning("%s", error)
             finally:
+                _spare_turns.append(self._turn)
                 self._released.set_result(None)
 
     def _serve_batch(self) -> bool:

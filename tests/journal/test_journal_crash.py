@@ -12,7 +12,8 @@ from pyworkq import Journal, ThreadPoolExecutor
 from ..durable_support import expect, finish, program, run_program
 from ..support import PATIENCE
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+# The exit statuses after `Popen.kill` and after `os.kill(pid, 9)`.
+KILLED, KILLED_ITSELF = (1, 9) if sys.platform == "win32" else (-9, -9)
 
 SERVICE = """
     import itertools, os, sys, threading, pyworkq
@@ -39,7 +40,7 @@ def test_no_acknowledged_task_is_lost_to_kill_9_at_random_moments(tmp_path):
             lines += [process.stdout.readline().strip() for _ in range(chance.randrange(1, 300))]
             process.kill()
             status, rest, errors = finish(process)
-        assert (status, errors) == (-signal.SIGKILL, "")
+        assert (status, errors) == (KILLED, "")
         lines += rest
     with ThreadPoolExecutor(2) as pool, Journal(path, pool, max_attempts=100) as journal:
         journal.register("note", lambda key: f"ran {key}")
@@ -63,7 +64,7 @@ def test_a_kill_while_the_file_is_made_leaves_one_that_opens(tmp_path):
         with program(source, tmp_path / str(life)) as process:
             expect(process, "ready")
             threading.Timer(chance.uniform(0.002, 0.01), process.kill).start()
-            assert finish(process)[0] == -signal.SIGKILL
+            assert finish(process)[0] == KILLED
     for path in tmp_path.glob("*.db"):
         with Journal(path, ThreadPoolExecutor()) as journal:
             assert journal.pending() == []
@@ -112,7 +113,7 @@ def test_a_task_that_kills_the_process_ends_dead_and_takes_no_other_along(tmp_pa
     """
     path = tmp_path / "tasks.db"
     lives = [run_program(source, path, life)[:2] for life in range(4)]
-    assert lives == [(-signal.SIGKILL, [])] * 3 + [(0, ["bystander"])]
+    assert lives == [(KILLED_ITSELF, [])] * 3 + [(0, ["bystander"])]
     with Journal(path, ThreadPoolExecutor()) as journal:
         [task] = journal.dead()
     assert (task.name, task.attempts) == ("poison", 3)
@@ -151,6 +152,7 @@ def test_exit_without_close_finishes_the_queue_and_keeps_the_retries(tmp_path):
         ]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT to one process")
 def test_ctrl_c_in_a_blocked_submit_does_not_keep_the_task(tmp_path):
     source = """
         import signal, sys, threading, pyworkq

@@ -261,3 +261,27 @@ def test_a_forked_child_takes_a_file_of_its_own_and_leaves_its_parents(tmp_path,
     assert len([*tmp_path.glob("*.db")]) == 1
     with join(tmp_path, pool) as journal:
         assert results(journal) == [7]
+
+
+@forks
+def test_a_fork_waits_until_no_journal_is_inside_sqlite(tmp_path):
+    source = """
+        import os, sys, threading, pyworkq
+        journal = pyworkq.Journal.in_folder(sys.argv[1], pyworkq.ThreadPoolExecutor(1))
+        inside, forking, left = threading.Event(), threading.Event(), []
+        os.register_at_fork(before=forking.set)  # the last to be registered is called first
+
+        def commit(store):
+            inside.set()
+            forking.wait()
+            left.append(True)
+
+        threading.Thread(target=journal._latest.writer.call, args=[commit]).start()
+        inside.wait()
+        if os.fork() == 0:
+            print(left, journal.pending())
+            os._exit(0)
+        os.wait()
+        print(journal.pending())
+    """
+    assert run_program(source, tmp_path)[:2] == (0, ["[True] []", "[]"])
