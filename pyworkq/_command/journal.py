@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from io import TextIOWrapper
 
-from pyworkq._journal import snapshot
+from pyworkq._command import journal_copy
 from pyworkq._journal.task import JournalError, Row
 from pyworkq._observe.text import printable
 
@@ -20,7 +20,7 @@ def main(path: str, as_json: bool) -> int:
     errors: list[JournalError] = []
 
     def tasks() -> Iterator[tuple[str, Row]]:
-        with closing(snapshot.read(path)) as found:
+        with closing(journal_copy.read(path)) as found:
             for file, row in found:
                 if isinstance(row, JournalError):
                     errors.append(row)

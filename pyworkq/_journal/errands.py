@@ -70,8 +70,9 @@ class Errands:
         return threading.current_thread() in self._threads.copy().values()
 
     def _staff(self) -> None:
-        with suppress(IndexError):
-            return self._idle.pop()
+        if self._idle:
+            with suppress(IndexError):
+                return self._idle.pop()
         if (seat := len(self._threads)) < self._limit:
             seated: Future[None] = Future()
             serve = partial(self._serve, seat, seated)

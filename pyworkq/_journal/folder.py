@@ -11,7 +11,6 @@ So wherever a process is killed, each task belongs to exactly one file. No name 
 
 import os
 import re
-import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -48,9 +47,9 @@ def new_store(folder: str) -> Store:
 
 def _new_store(folder: str) -> Store:
     # The time comes first, so that older files are adopted first.
-    path = os.path.join(folder, f"{time.time_ns() // 1000}-{os.getpid()}-{secrets.token_hex(4)}.db")
+    path = os.path.join(folder, f"{time.time_ns() // 1000}-{os.getpid()}-{os.urandom(4).hex()}.db")
     # Far apart, so that an id given to the wrong process names no task. Exact as a JSON number.
-    return Store(path, transient=True, first_id=1 + secrets.randbits(52))
+    return Store(path, transient=True, first_id=1 + int.from_bytes(os.urandom(6)))
 
 
 def journals_in(folder: str) -> list[str]:

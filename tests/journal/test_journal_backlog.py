@@ -144,7 +144,7 @@ def test_a_forked_child_waits_for_no_future_of_the_backlog(path):
 
 @pytest.mark.measures_memory
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_recovered_task_takes_under_300_bytes(path):
+def test_a_recovered_task_takes_little_more_memory_than_its_future(path):
     source = """
         import os, re, sys, threading, pyworkq
         from pyworkq._journal import recovery
@@ -163,7 +163,8 @@ def test_a_recovered_task_takes_under_300_bytes(path):
         os._exit(0)
     """
     write_journal(path, waiting(range(30_000)))
-    assert int(run_program(source, path)[1][0]) < 300
+    # An allocator's own steps are a large part of so few.
+    assert int(run_program(source, path)[1][0]) < 1.5 * sys.getsizeof(pyworkq.Future()) + 100
 
 
 def test_stats_follow_each_task_through_its_life(path, pool):

@@ -11,8 +11,8 @@ import threading
 import pytest
 
 from pyworkq import Journal
+from pyworkq._command import journal_copy
 from pyworkq._command.main import main
-from pyworkq._journal import snapshot
 
 from ..durable_support import occupied, run_program
 from ..support import PATIENCE
@@ -86,7 +86,7 @@ def test_it_shows_every_acknowledged_task_of_a_busy_owner(path, pool, numbers, m
 
     monkeypatch.setattr("pyworkq._journal.store._LOG_SIZE", 100_000)
     if sys.platform != "linux":  # where nothing else can read a journal that is too busy to copy
-        monkeypatch.setattr(snapshot, "_TRIES", 1000)
+        monkeypatch.setattr(journal_copy, "_TRIES", 1000)
     enough, acknowledged = threading.Event(), []
     journal = Journal(path, pool)
     journal.register("note", print)
@@ -107,7 +107,7 @@ def test_it_shows_every_acknowledged_task_of_a_busy_owner(path, pool, numbers, m
 def test_a_journal_that_is_too_busy_to_copy_is_read_through_sqlite(
     path, pool, numbers, monkeypatch
 ):
-    monkeypatch.setattr(snapshot, "_generation", lambda path: object())
+    monkeypatch.setattr(journal_copy, "_generation", lambda path: object())
     with Journal(path, pool) as journal, occupied(pool):
         journal.register("note", abs)
         for n in range(2):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from pyworkq import Journal, JournalError, ThreadPoolExecutor
-from pyworkq._journal import snapshot
+from pyworkq._command import journal_copy
 from pyworkq._journal.store import Store
 
 from ..durable_support import closed_gate, expect, occupied, program, run_program
@@ -33,7 +33,7 @@ def results(journal):
 
 
 def listed(folder):
-    return sorted(row.decode().args[0] for _, row in snapshot.read(folder))
+    return sorted(row.decode().args[0] for _, row in journal_copy.read(folder))
 
 
 def test_each_has_its_own_file_and_ids_and_leaves_nothing_behind(tmp_path, pool):
