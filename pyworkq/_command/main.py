@@ -21,6 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     run.add_argument("program", metavar="SCRIPT | MODULE")
     inspection.add_commands(commands.add_parser)
 
+    journal = commands.add_parser("journal", help="list the tasks of a journal, even one in use")
+    journal.add_argument("path", metavar="PATH", help="a journal's file, or a folder of them")
+    journal.add_argument("--json", action="store_true", help="print a list of objects")
+
     # The program's arguments never reach argparse, which would drop a "--" from among them.
     words = list(sys.argv[1:] if argv is None else argv)
     ours = len(words)
@@ -37,6 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     if options.command in ("top", "diagnose"):
         return inspection.main(options)
+
+    if options.command == "journal":
+        from pyworkq._command.journal import main as list_tasks
+
+        return list_tasks(options.path, options.json)
 
     from pyworkq._command import bench
 
