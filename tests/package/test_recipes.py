@@ -110,9 +110,10 @@ def orders(count: int) -> list[bytes]:
 
 
 def test_the_etl_job_loads_good_lines_and_names_bad_ones(tmp_path: Path) -> None:
-    status, errors, rows = load([b"{", b'{"id": 1}', b"\xff", *orders(5000)], tmp_path)
+    bad, superseded = [b"{", b'{"id": 1}', b"\xff"], b'{"id": 0, "price": 9}'
+    status, errors, rows = load([*bad, superseded, *orders(5000)], tmp_path)
     assert (status, rows) == (0, [(number, number) for number in range(5000)])
-    assert sorted(line.split(":")[0] for line in errors) == [f"skipped line {n}" for n in (1, 2, 3)]
+    assert [line.split(":")[0] for line in errors] == [f"skipped line {n}" for n in (1, 2, 3)]
 
 
 def test_the_etl_job_loads_nothing_after_an_unforeseen_error(tmp_path: Path) -> None:
