@@ -1,30 +1,22 @@
 """Other thread pools, each driven through its own fastest interface for the same work."""
 
-import multiprocessing.pool
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
-from pyworkq._command.workloads import check_total, identity
+from pyworkq._command.workloads import check_total, identity, nanoseconds_each
 
-from .sides import FREE_THREADED, WORKERS, optional
-
-
-@contextmanager
-def executor_peers():
-    """The peers that have the `Executor` interface; None for one that is missing."""
-    with ExitStack() as stack:
-        yield {
-            name: (module := optional(name))
-            and stack.enter_context(module.ThreadPoolExecutor(WORKERS))
-            for name in ("futurist", "threadlet")
-        }
+from .sides import FREE_THREADED, WORKERS, peer
 
 
-def multiprocessing_pool():
-    return multiprocessing.pool.ThreadPool(WORKERS)
+def on_multiprocessing(shape, count):
+    def work(module):
+        with module.ThreadPool(WORKERS) as pool:
+            shape(pool, count)
+
+    return peer("multiprocessing.pool", lambda m: nanoseconds_each(partial(work, m), count))
 
 
 def multiprocessing_burst(pool, count):
@@ -40,36 +32,29 @@ def multiprocessing_map(pool, count, chunksize):
     check_total(sum(pool.map(identity, range(count), chunksize)), count)
 
 
-def fastthreadpool():
-    """Its import turns a free-threaded build's GIL on, and on 3.15 it aborts the process."""
-    return None if FREE_THREADED or sys.version_info >= (3, 15) else optional("fastthreadpool")
-
-
-def fastthreadpool_burst(module, count):
+def fastthreadpool_burst(count):
     """It has no futures: results gather in a queue, and shutdown is the way to wait for all."""
-    pool = module.Pool(WORKERS)
-    for i in range(count):
-        pool.submit(identity, i)
-    pool.shutdown()
-    check_total(sum(pool.done), count)
+
+    def work(module):
+        pool = module.Pool(WORKERS)
+        for i in range(count):
+            pool.submit(identity, i)
+        pool.shutdown()
+        check_total(sum(pool.done), count)
+
+    # Its import turns a free-threaded build's GIL on, and on 3.15 it aborts the process.
+    if FREE_THREADED or sys.version_info >= (3, 15):
+        return None
+    return peer("fastthreadpool", lambda module: nanoseconds_each(partial(work, module), count))
 
 
-@contextmanager
-def jdk_pool():
-    """Yields `measure(work, count)`, in nanoseconds a task, or None without Java."""
-    if not shutil.which("java"):
-        yield None
-        return
-    command = ["java", str(Path(__file__).with_name("JdkPool.java")), str(WORKERS)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as java:
+def on_jdk(shape, count):
+    """After ten runs, in which the JIT compiler finishes."""
 
-        def measure(work, count):
-            print(work, count, file=java.stdin, flush=True)
-            return float(java.stdout.readline())
+    def side():
+        command = ["java", Path(__file__).with_name("JdkPool.java"), str(WORKERS)]
+        requests = f"{shape} {min(count, 2_000) if shape == 'round_trips' else count}\n" * 10
+        costs = subprocess.check_output(command, input=f"{requests}{shape} {count}\n", text=True)
+        return float(costs.split()[-1])
 
-        for _ in range(10):  # until the JIT compiler has finished
-            measure("burst", 40_000)
-            measure("round_trips", 2_000)
-        yield measure
+    return shutil.which("java") and side

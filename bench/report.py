@@ -8,13 +8,15 @@ The first file gives the tables. The others add a column each to the table of Py
 import json
 import sys
 from pathlib import Path
+from statistics import median, mode
 
 import matplotlib.pyplot as plt
 
-from .tables import describe_peers, format_cost, format_ratio
+from .tables import describe_peers, describe_ratio, our_cost
 
 DOCS = Path(__file__).parent.parent / "docs"
-EVERYDAY, HEADLINE = "Everyday tasks", "Small tasks"
+EVERYDAY, HEADLINE = "Everyday tasks, on 32 workers", "Empty tasks"
+ASYNC = "Async programs under `pyworkq run`"
 BEGIN, END = "<!-- measured -->", "<!-- end of measured -->"
 
 
@@ -31,35 +33,44 @@ class Run:
         return [row for row in self.rows if row["table"] == name]
 
     def table_names(self):
-        return list(dict.fromkeys([EVERYDAY, HEADLINE, *(row["table"] for row in self.rows)]))
+        return list(
+            dict.fromkeys([EVERYDAY, ASYNC, HEADLINE, *(row["table"] for row in self.rows)])
+        )
 
 
 def markdown(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def describe_row(row):
-    ours = f"{format_cost(row['costs']['pyworkq'])} {row['unit']}"
-    return [row["title"], ours, describe_peers(row)]
-
-
 def results_table(rows):
-    return markdown(["Work", "pyworkq", "Peers (cost, and ratio)"], map(describe_row, rows))
-
-
-def stdlib_ratio(row):
-    return row["costs"]["stdlib"] / row["costs"]["pyworkq"]
+    """The usual unit stands in the header."""
+    unit = mode(row["unit"] for row in rows)
+    return markdown(
+        ["Work", f"pyworkq, {unit}", "Times as fast as"],
+        [
+            [
+                row["title"],
+                f"{our_cost(row)} {row['unit']}".removesuffix(f" {unit}"),
+                describe_peers(row),
+            ]
+            for row in rows
+        ],
+    )
 
 
 def versions_table(runs):
-    columns = [{row["title"]: row for row in run.table(HEADLINE)} for run in runs]
+    """Against the first peer of each row, which is the stdlib's way."""
+    columns = [{(row["table"], row["title"]): row for row in run.rows} for run in runs]
 
     def cell(row):
-        return f"{format_ratio(stdlib_ratio(row))} ({format_cost(row['costs']['pyworkq'])})"
+        return describe_ratio(row, next(name for name in row["costs"] if name != "pyworkq"))
 
     return markdown(
-        ["Ratio to the stdlib (our cost)", *(run.python for run in runs)],
-        [[title, *(cell(column[title]) for column in columns)] for title in columns[0]],
+        ["Times as fast as the stdlib", *(run.python for run in runs)],
+        [
+            [key[1], *(cell(column[key]) if key in column else "" for column in columns)]
+            for key in {key: None for column in columns for key in column}
+        ],
     )
 
 
@@ -68,7 +79,7 @@ def draw_chart(run):
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "pyworkq", "font.size": 10})
     figure, panels = plt.subplots(1, len(rows), figsize=(9.5, 2.8), layout="constrained")
     for panel, row in zip(panels, rows, strict=True):
-        rates = sorted((1e9 / cost, name) for name, cost in row["costs"].items() if cost)
+        rates = sorted((1e9 / median(cost), name) for name, cost in row["costs"].items() if cost)
         colours = ["#1f6feb" if name == "pyworkq" else "#9aa4af" for _, name in rates]
         bars = panel.barh([name for _, name in rates], [rate for rate, _ in rates], color=colours)
         panel.bar_label(bars, fmt="{:,.0f}", padding=3)
@@ -79,7 +90,7 @@ def draw_chart(run):
 
 
 def main(paths):
-    first, *others = runs = [Run(path) for path in paths]
+    first, *others = [Run(path) for path in paths]
     cpu = first.machine["cpu"]
     sections = [
         f"Measured with `make bench` on {cpu['brand_raw']}, {cpu['count']} CPUs, "
@@ -89,10 +100,7 @@ def main(paths):
         f"### {name}\n\n{results_table(first.table(name))}" for name in first.table_names()
     ]
     if others:
-        sections.insert(3, f"### Python versions\n\n{versions_table(runs)}")
-    for run in others:
-        if rows := [row for row in run.rows if row["table"] != HEADLINE]:
-            sections.append(f"### More on Python {run.python}\n\n{results_table(rows)}")
+        sections.append(f"### Other Python versions\n\n{versions_table(others)}")
 
     page = DOCS / "benchmarks.md"
     before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)

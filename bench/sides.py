@@ -1,12 +1,14 @@
 """Builds the sides of a comparison."""
 
 import concurrent.futures
-import importlib
+import importlib.util
+import subprocess
 import sys
 import sysconfig
 import threading
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 
 import pyworkq
 from pyworkq._command.workloads import nanoseconds_each
@@ -23,6 +25,30 @@ LEVEL = {"stdlib": 0.95}
 def goals(on_3_11, free_threaded=None):
     """The project sets its goals on Python 3.11, and a few on free-threaded builds."""
     return free_threaded if FREE_THREADED else on_3_11 if sys.version_info < (3, 12) else None
+
+
+def row(*cases):
+    """Marks a function as a row for each case: its arguments after `compare`. See measure.py."""
+
+    def mark(function):
+        function.cases = [each if type(each) is tuple else (each,) for each in cases] or [()]
+        return function
+
+    return mark
+
+
+def run_module(name, *arguments, **options):
+    """Return its output. The checkout comes last, or its `pyworkq` would hide the installed one."""
+    program = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module(%r, {}, %r)"
+    command = [sys.executable, "-Pc", program % (name, "__main__"), Path(__file__).parents[1]]
+    return subprocess.check_output([*command, *map(str, arguments)], **options)
+
+
+def peer(name, side):
+    """`side(module)`, or None if that is not installed. Other sides are spared the import."""
+    if importlib.util.find_spec(name.partition(".")[0]) is None:
+        return None
+    return lambda: side(importlib.import_module(name))
 
 
 def optional(name):

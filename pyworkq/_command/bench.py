@@ -1,86 +1,76 @@
-"""`pyworkq bench`: this pool against the stdlib's, on this machine."""
+"""`pyworkq bench`: this pool against the stdlib's, on this machine.
+
+The sides take turns. Each turn is a fresh process, and includes the pool's start and stop.
+"""
 
 import concurrent.futures
 import os
 import platform
-import statistics
+import subprocess
 import sys
-import time
 from collections.abc import Callable
-from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 from functools import partial
-from typing import NamedTuple
+from statistics import median
+from typing import Any, NamedTuple
 
 import pyworkq
 from pyworkq._command import workloads as work
 
 WORKERS = 4
-SECONDS_PER_ROW = 1.5
-MIN_ROUNDS = 3
+ROUNDS = 3
+MODULES = {"stdlib": concurrent.futures, "pyworkq": pyworkq}
 
 
 class Row(NamedTuple):
     title: str
     tasks: int
-    ours: Callable[..., None]
-    theirs: Callable[..., None] | None = None  # where the stdlib's side is spelt differently
+    work: Callable[[Any, int], None]
     workers: int = WORKERS
 
 
-def everyday_rows(paths: list[str]) -> list[Row]:
-    tasks = {"os.stat": work.size_of, "open and parse a JSON file": work.parse_json}
+def rows_for(module: Any, paths: list[str]) -> list[Row]:
+    on_files = partial(work.for_files, paths=paths)
+    as_completed = partial(work.in_completion_order, as_completed=module.as_completed)
     return [
-        Row(f"{name}, 32 workers", 6_000, partial(work.for_files, task=task, paths=paths), None, 32)
-        for name, task in tasks.items()
+        Row("os.stat, 32 workers", 20_000, partial(on_files, task=work.size_of), 32),
+        Row("a small JSON file, 32 workers", 6_000, partial(on_files, task=work.parse_json), 32),
+        Row("40,000 submits, then their results", 40_000, work.burst),
+        Row("submit().result() in a loop", 5_000, work.round_trips),
+        Row("map", 40_000, work.mapped),
+        Row("as_completed", 40_000, as_completed),
+        Row("6 submitting threads", 42_000, work.from_threads),
+        Row("tasks that sleep 1 ms", 400, work.sleeps),
     ]
 
 
-ROWS = [
-    Row("40,000 submits, then their results", 40_000, work.burst),
-    Row("submit().result() in a loop", 5_000, work.round_trips),
-    Row("map", 40_000, work.mapped),
-    Row(
-        "as_completed",
-        40_000,
-        partial(work.in_completion_order, as_completed=pyworkq.as_completed),
-        partial(work.in_completion_order, as_completed=concurrent.futures.as_completed),
-    ),
-    Row("4 submitting threads", 40_000, work.from_threads),
-    Row("tasks that sleep 1 ms", 400, work.sleeps),
-]
+def measure_here(number: int, side: str) -> float:
+    with work.small_files() as paths:
+        row = rows_for(MODULES[side], paths)[number]
+        return work.on_a_new_pool(MODULES[side], row.workers, row.work, row.tasks)
 
 
-def measure(row: Row) -> tuple[float, float]:
-    """The median nanoseconds a task, for the stdlib and for us, taking turns."""
-    with (
-        StdlibExecutor(row.workers) as stdlib_pool,
-        pyworkq.ThreadPoolExecutor(row.workers) as our_pool,
-    ):
-        sides = (
-            partial(row.theirs or row.ours, stdlib_pool, row.tasks),
-            partial(row.ours, our_pool, row.tasks),
-        )
-        rounds: list[list[float]] = []
-        deadline = time.monotonic() + SECONDS_PER_ROW
-        while len(rounds) < MIN_ROUNDS or time.monotonic() < deadline:
-            rounds.append([work.nanoseconds_each(side, row.tasks) for side in sides])
-    theirs, ours = map(statistics.median, zip(*rounds, strict=True))
-    return theirs, ours
+def measure_apart(number: int, side: str) -> float:
+    command = [sys.executable, "-P", "-m", __name__, str(number), side]
+    return float(subprocess.check_output(command))
 
 
 def main() -> int:
-    with work.small_files() as paths:
-        report([*everyday_rows(paths), *ROWS])
+    gil = "" if getattr(sys, "_is_gil_enabled", lambda: True)() else ", free-threaded"
+    print(f"Python {platform.python_version()}{gil}, {os.cpu_count()} CPUs, {WORKERS} workers\n")
+    titles = [row.title for row in rows_for(pyworkq, [])]
+    width = max(map(len, titles))
+    print(f"{'Nanoseconds a task':<{width}} {'stdlib':>9} {'pyworkq':>9} {'ratio':>7}  range")
+    for number, title in enumerate(titles):
+        rounds = [[measure_apart(number, side) for side in MODULES] for _ in range(ROUNDS)]
+        stdlibs, ours = map(median, zip(*rounds, strict=True))
+        ratios = [first / second for first, second in rounds]
+        print(
+            f"{title:<{width}} {stdlibs:9,.0f} {ours:9,.0f} {median(ratios):6.1f}x  "
+            f"{min(ratios):.1f} to {max(ratios):.1f}",
+            flush=True,
+        )
     return 0
 
 
-def report(rows: list[Row]) -> None:
-    gil = "" if getattr(sys, "_is_gil_enabled", lambda: True)() else ", free-threaded"
-    print(f"Python {platform.python_version()}{gil}, {os.cpu_count()} CPUs, {WORKERS} workers")
-    width = max(len(row.title) for row in rows)
-    lines = [f"{'Nanoseconds a task':<{width}} {'stdlib':>9} {'pyworkq':>9} {'ratio':>7}"]
-    for number, row in enumerate(rows, 1):
-        print(f"[{number}/{len(rows)}] {row.title}", file=sys.stderr, flush=True)
-        theirs, ours = measure(row)
-        lines.append(f"{row.title:<{width}} {theirs:9,.0f} {ours:9,.0f} {theirs / ours:6.1f}x")
-    print("", *lines, sep="\n")
+if __name__ == "__main__":
+    print(measure_here(int(sys.argv[1]), sys.argv[2]))

@@ -22,6 +22,19 @@ def nanoseconds_each(work: Callable[[], object], count: int) -> float:
     return (time.perf_counter_ns() - start) / count
 
 
+def on_a_new_pool(
+    module: Any, workers: int, work: Callable[[Any, int], object], count: int
+) -> float:
+    """Nanoseconds a task, with the pool's start and stop."""
+    executor_class = module.ThreadPoolExecutor  # which the stdlib imports on first use
+
+    def start_work_and_stop() -> None:
+        with executor_class(workers) as pool:
+            work(pool, count)
+
+    return nanoseconds_each(start_work_and_stop, count)
+
+
 def check_total(total: int, count: int) -> None:
     """`total` must be the sum of `identity` over `range(count)`."""
     if total != count * (count - 1) // 2:
@@ -46,7 +59,7 @@ def in_completion_order(pool: Executor, count: int, as_completed: Callable[..., 
     check_total(sum([future.result() for future in as_completed(futures)]), count)
 
 
-def from_threads(pool: Executor, count: int, threads: int = 4) -> None:
+def from_threads(pool: Executor, count: int, threads: int = 6) -> None:
     finished = []
 
     def submit_share() -> None:

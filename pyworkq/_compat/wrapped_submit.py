@@ -4,15 +4,19 @@ A wrapper ends by calling the stdlib's own function. That makes a future and a w
 the item on `_work_queue` while it holds `_shutdown_lock` and, inside that, a process-wide lock.
 Here the item is only noted, and is submitted as `_shutdown_lock` is released: bounds and policies
 apply, a refusal passes up through the wrappers, and nothing waits under the process-wide lock.
+
+All of that is skipped for wrapt's wrappers, such as OpenTelemetry's, which are told what to call.
 """
 
 from __future__ import annotations
 
 import threading
 from concurrent.futures import Future
+from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
+from functools import partial
 
 from pyworkq._compat.patches import stdlib_method
-from pyworkq._engine import call_as, current_caller, offer_call
+from pyworkq._engine import call_as, current_caller, is_genuine_submit, offer_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,11 +47,15 @@ def _real(alias: _Alias) -> Future[Any]:
     return future
 
 
-def _submit_item(executor: Any, caller: object, item: Any) -> None:
-    call = item.task if hasattr(item, "task") else (item.fn, item.args, item.kwargs)
-    made = item.future
+def _offer(executor: Any, caller: object, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
     # As None, so that the callbacks that run meanwhile submit for themselves.
-    made.real = real = call_as(None, offer_call, executor, executor._pyworkq_policy, caller, *call)
+    return call_as(None, offer_call, executor, executor._pyworkq_policy, caller, fn, args, kwargs)
+
+
+def _submit_item(executor: Any, caller: object, item: Any) -> None:
+    fn, args, kwargs = item.task if hasattr(item, "task") else (item.fn, item.args, item.kwargs)
+    made = item.future
+    made.real = real = _offer(executor, caller, fn, *args, **kwargs)
     for callback in made._done_callbacks:
         real.add_done_callback(callback)
     made.__class__ = _Alias
@@ -94,9 +102,23 @@ def accept_work_item(executor: object, item: object) -> None:
         _submit_item(executor, current_caller() if under_way is None else under_way.caller, item)
 
 
+def _wrapt_wrapper() -> Any:
+    """The function of the one wrapper around the stdlib's submit, if that is wrapt's."""
+    method = vars(StdlibExecutor).get("submit")
+    if (
+        type(method).__name__ != "FunctionWrapper"
+        or getattr(method, "_self_enabled", 0) is not None
+    ):
+        return None
+    inner = getattr(method, "__wrapped__", None)
+    return getattr(method, "_self_wrapper", None) if is_genuine_submit(inner) else None
+
+
 def submit_through_wrappers(
     executor: object, caller: object, fn: Any, args: Any, kwargs: Any
 ) -> Future[Any]:
+    if (wrapper := _wrapt_wrapper()) is not None:
+        return wrapper(partial(_offer, executor, caller), executor, (fn, *args), kwargs)  # type: ignore[no-any-return]
     outer = _this_thread.under_way
     try:
         _this_thread.under_way = WrappedSubmit(executor, caller)

@@ -7,21 +7,28 @@ from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 from threading import Event, Thread
 
 import pytest
+import wrapt
 
 import pyworkq
 
 from ..support import PATIENCE, wait_until
 
 
-@pytest.fixture
-def wrap(monkeypatch):
+@pytest.fixture(params=["function", "wrapt"])
+def wrap(request, monkeypatch):
     """Put `wrapper(submit, executor, fn, *args, **kwargs)` around the stdlib's `submit`."""
 
     def wrap(wrapper):
-        inner = StdlibExecutor.submit
-        monkeypatch.setattr(
-            StdlibExecutor, "submit", lambda *args, **kwargs: wrapper(inner, *args, **kwargs)
-        )
+        inner = vars(StdlibExecutor)["submit"]
+
+        def as_wrapt_calls_it(bound, executor, args, kwargs):
+            return wrapper(lambda _, /, *a, **k: bound(*a, **k), executor, *args, **kwargs)
+
+        replacements = {
+            "function": lambda *args, **kwargs: wrapper(inner, *args, **kwargs),
+            "wrapt": wrapt.FunctionWrapper(inner, as_wrapt_calls_it),
+        }
+        monkeypatch.setattr(StdlibExecutor, "submit", replacements[request.param])
 
     return wrap
 

@@ -74,3 +74,13 @@ def test_a_bundler_finds_every_module_by_following_import_statements():
     # No bundler sees into the extension, so Python code must import whatever it does.
     of_the_extension = filter(inspect.ismodule, vars(pyworkq._engine).values())
     assert {module.__name__ for module in of_the_extension} - {"builtins"} <= reached
+
+
+def test_the_bench_command_times_each_side_in_a_process_of_its_own(monkeypatch, capsys):
+    from pyworkq._command import bench, main
+
+    rows_for = bench.rows_for
+    monkeypatch.setattr(bench, "ROUNDS", 1)
+    monkeypatch.setattr(bench, "rows_for", lambda *arguments: rows_for(*arguments)[:1])
+    assert main.main(["bench"]) == 0
+    assert "os.stat, 32 workers" in capsys.readouterr().out.splitlines()[-1]

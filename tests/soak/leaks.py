@@ -147,7 +147,7 @@ def options_path():
         futures += [timed.submit(work, token) for _ in range(4 * count)]
         futures += [pool.options(delay=1e-6).submit(work, token) for _ in range(count)]
         assert all(
-            [pool.options(delay=1000, key=1).submit(work, token).cancel() for _ in range(count)]
+            pool.options(delay=1000, key=1).submit(work, token).cancel() for _ in range(count)
         )
         assert all(future.result() is token for future in futures)
         assert all(isinstance(retried.submit({}.pop, 1).exception(), KeyError) for _ in range(20))

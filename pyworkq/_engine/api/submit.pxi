@@ -34,14 +34,19 @@ cdef bint submit_is_replaced() except -1:
     return False
 
 
+def is_genuine_submit(function):
+    """Whether this is the stdlib's own submit, with its own code."""
+    if not PyFunction_Check(function) or function.__globals__ is not stdlib_thread.__dict__:
+        return False
+    return "_WorkItem" in function.__code__.co_names
+
+
 cdef bint find_genuine_submit() except -1:
     global genuine_submit, genuine_code
     submit = stdlib_executor.__dict__.get("submit")
-    if not PyFunction_Check(submit) or submit.__globals__ is not vars(stdlib_thread):
+    if not is_genuine_submit(submit):
         return False
     code = submit.__code__
-    if "_WorkItem" not in code.co_names:
-        return False
     with cython.critical_section(stdlib_executor):
         if genuine_code == NULL:
             genuine_submit = submit

@@ -1,6 +1,6 @@
 """Async programs under `pyworkq run`.
 
-Each measurement is a process of its own. The peer is the same program under `python`.
+The peer is the same program under `python`.
 """
 
 import contextlib
@@ -9,16 +9,15 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import urllib.request
 from functools import partial
 from pathlib import Path
 
-import pytest
+from ..everyday import make_database
+from ..sides import FREE_THREADED, LEVEL, row
 
-from .everyday import make_database
-from .sides import FREE_THREADED, LEVEL
-
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 COMMANDS = {
     "pyworkq": [sys.executable, "-P", "-m", "pyworkq", "run"],
     "unchanged": [sys.executable, "-P"],
@@ -34,19 +33,16 @@ def run_program(command, *arguments):
     return float(subprocess.check_output([*command, HERE / "unchanged_async.py", *arguments]))
 
 
-@pytest.mark.parametrize(
-    ("title", "program", "loop", "goal"),
-    [
-        ("`asyncio.to_thread` in a loop", "to_thread", "asyncio", 5),
-        ("`asyncio.to_thread` in a loop, on uvloop", "to_thread", "uvloop", 3),
-        ("`gather` of 100 `to_thread`", "to_thread_gathered", "asyncio", 3),
-        ("aiofiles, line by line", "aiofiles_lines", "asyncio", 4),
-        ("anyio's `run_sync` in a loop", "anyio_run_sync", "asyncio", 4),
-        ("anyio's `run_sync`, 20 at a time", "anyio_twenty_at_a_time", "asyncio", 2.5),
-        ("asgiref's `sync_to_async(thread_sensitive=False)`", "sync_to_async", "asyncio", 2),
-    ],
+@row(
+    ("`asyncio.to_thread` in a loop", "to_thread", "asyncio", 5),
+    ("`asyncio.to_thread` in a loop, on uvloop", "to_thread", "uvloop", 3),
+    ("`gather` of 100 `to_thread`", "to_thread_gathered", "asyncio", 3),
+    ("aiofiles, line by line", "aiofiles_lines", "asyncio", 4),
+    ("anyio's `run_sync` in a loop", "anyio_run_sync", "asyncio", 4),
+    ("anyio's `run_sync`, 20 at a time", "anyio_twenty_at_a_time", "asyncio", 2.5),
+    ("asgiref's `sync_to_async(thread_sensitive=False)`", "sync_to_async", "asyncio", 2),
 )
-def test_program(compare, title, program, loop, goal):
+def time_program(compare, title, program, loop, goal):
     sides = {name: partial(run_program, each, program, loop) for name, each in COMMANDS.items()}
     compare(title, sides, targets=target(goal), unit="µs a call", rounds=3)
 
@@ -69,28 +65,26 @@ def serve_under_load(command, framework, path):
     assert "Non-2xx" not in report and "Socket errors" not in report, report
     slowest, unit = re.search(r"99%\s+([\d.]+)(\w+)", report).groups()
     return {
-        "each request": 1e6 / float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1]),
-        "99th percentile": float(slowest) * UNITS[unit],
+        "a request": 1e6 / float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1]),
+        "p99": float(slowest) * UNITS[unit],
     }
 
 
-@pytest.mark.skipif(not shutil.which("wrk"), reason="needs wrk")
-@pytest.mark.parametrize(
-    ("title", "framework", "path", "goal"),
-    [
-        ("FastAPI, an empty `def`", "fastapi", "empty", 1.6),
-        ("FastAPI, one SQLite query", "fastapi", "query", 2),
-        ("FastAPI, a `yield` dependency", "fastapi", "dependency", 2),
-        ("FastAPI, a sleep of 10 ms", "fastapi", "sleep", LEVEL["stdlib"]),
-        ("Django, an empty view", "django", "empty", None),
-        ("Django, one SQLite query", "django", "query", None),
-    ],
+@row(
+    ("FastAPI, an empty `def`", "fastapi", "empty", 1.6),
+    ("FastAPI, one SQLite query", "fastapi", "query", 2),
+    ("FastAPI, a `yield` dependency", "fastapi", "dependency", 2),
+    ("FastAPI, a sleep of 10 ms", "fastapi", "sleep", LEVEL["stdlib"]),
+    ("Django, an empty view", "django", "empty", None),
+    ("Django, one SQLite query", "django", "query", None),
 )
-def test_server(compare, tmp_path, title, framework, path, goal):
+def time_server(compare, title, framework, path, goal):
+    if not shutil.which("wrk"):
+        return
     sides = {
         name: partial(serve_under_load, each, framework, path) for name, each in COMMANDS.items()
     }
-    targets = {"each request": target(goal), "99th percentile": target(goal and LEVEL["stdlib"])}
-    with contextlib.chdir(tmp_path):
+    targets = {"a request": target(goal), "p99": target(goal and LEVEL["stdlib"])}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         make_database()
         compare(title, sides, targets=targets, unit="µs", rounds=3)

@@ -5,12 +5,10 @@ import threading
 import time
 from functools import partial
 
-import pytest
-
 import pyworkq
 from pyworkq._command.workloads import check_total
 
-from .sides import goals, optional, timed
+from ..sides import goals, peer, row, timed
 
 CAPACITY = 1024
 # These get fewer items, so that every side runs for about as long.
@@ -50,13 +48,7 @@ def nblf_ends(module):
     return put, get
 
 
-def peer(name, ends):
-    module = optional(name)
-    return module and partial(ends, module)
-
-
-def pass_items(make_ends, pairs, count):
-    put, get = make_ends()
+def pass_items(put, get, pairs, count):
     totals = []
 
     # Locals, because without a GIL the threads would contend for a closure's cells.
@@ -80,15 +72,17 @@ def pass_items(make_ends, pairs, count):
 
 
 def passing(queues, pairs, count):
-    counts = {name: count // SLOWNESS.get(name, 1) for name in queues}
+    def side(make_ends, count):
+        return timed(pass_items, count, *make_ends(), pairs, count)()
+
     return {
-        name: make_ends and timed(pass_items, counts[name], make_ends, pairs, counts[name])
+        name: make_ends and partial(side, make_ends, count // SLOWNESS.get(name, 1))
         for name, make_ends in queues.items()
     }
 
 
-@pytest.mark.parametrize("pairs", [1, 4])
-def test_bounded(compare, pairs):
+@row(1, 4)
+def time_bounded(compare, pairs):
     queues = {
         "pyworkq": partial(ends_of, partial(pyworkq.Queue, CAPACITY)),
         "stdlib": partial(ends_of, partial(queue.Queue, CAPACITY)),
@@ -101,12 +95,11 @@ def test_bounded(compare, pairs):
         passing(queues, pairs, 400_000),
         targets=(goals({"stdlib": 12}) or {}) | {"aiologic": 1, "ft-utils": 1, "nblf-queue": 1},
         unit="ns an item",
-        rounds=5,
     )
 
 
-@pytest.mark.parametrize("pairs", [1, 4])
-def test_unbounded(compare, pairs):
+@row(1, 4)
+def time_unbounded(compare, pairs):
     queues = {
         "pyworkq": partial(ends_of, pyworkq.Queue),
         "SimpleQueue": partial(ends_of, queue.SimpleQueue),
@@ -119,7 +112,8 @@ def test_unbounded(compare, pairs):
     )
 
 
-def test_handoff(compare):
+@row()
+def time_handoff(compare):
     queues = {
         "pyworkq": partial(ends_of, pyworkq.HandoffQueue),
         "queue.Queue(1)": partial(ends_of, partial(queue.Queue, 1)),

@@ -7,7 +7,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-import pytest
+from ..sides import row
 
 ITEMS = 640_000
 
@@ -18,17 +18,19 @@ def output_of(*command):
     ).stdout
 
 
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    build = tmp_path_factory.mktemp("ring")
-    source = Path(__file__).with_name("ring")
-    output_of("cmake", "-S", source, "-B", build, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release")
-    output_of("cmake", "--build", build)
+def built_program():
+    build = Path("ring").absolute()
+    if not build.exists():
+        source = Path(__file__).parents[1] / "ring"
+        output_of("cmake", "-S", source, "-B", build, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release")
+        output_of("cmake", "--build", build)
     return build / "ring_bench"
 
 
-@pytest.mark.parametrize("pairs", [1, 2, 8, 64])
-def test_ring(compare, program, pairs):
+@row(1, 8, 64)
+def time_ring(compare, pairs):
+    program = built_program()
+
     def measure(name):
         return float(output_of(program, name, pairs, ITEMS))
 
@@ -47,5 +49,6 @@ def test_ring(compare, program, pairs):
         },
         targets=targets,
         unit="ns an item",
-        rounds=5,
+        rounds=3,
+        cold=True,
     )

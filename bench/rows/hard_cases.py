@@ -6,20 +6,17 @@ import statistics
 import time
 from functools import partial
 
-import pytest
-
 from pyworkq._command.workloads import burst, check_total, identity, round_trips, sleeps
 
-from .sides import LEVEL, both_pools, busy_neighbour, on_each, with_each_module
+from ..sides import LEVEL, both_pools, busy_neighbour, on_each, row, with_each_module
 
-both_shapes = pytest.mark.parametrize(
-    ("shape", "work"), [("burst", burst), ("round trips", round_trips)]
-)
+both_shapes = row(("burst", burst), ("round trips", round_trips))
 
 
 @both_shapes
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot pin to a CPU")
-def test_one_cpu(compare, shape, work):
+def time_one_cpu(compare, shape, work):
+    if not hasattr(os, "sched_setaffinity"):
+        return
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
@@ -30,10 +27,10 @@ def test_one_cpu(compare, shape, work):
 
 
 @both_shapes
-def test_busy_neighbour(compare, shape, work):
+def time_busy_neighbour(compare, shape, work):
     with both_pools() as pools, busy_neighbour():
         sides = on_each(pools, work, 10_000 if work is burst else 20)
-        compare(f"beside a busy Python thread, {shape}", sides, targets=LEVEL, rounds=5)
+        compare(f"beside a busy Python thread, {shape}", sides, targets=LEVEL)
 
 
 def cpu_time_of_a_trickle(pool, count=400):
@@ -45,10 +42,11 @@ def cpu_time_of_a_trickle(pool, count=400):
     return (time.process_time_ns() - start) / count
 
 
-def test_trickle(compare):
+@row()
+def time_trickle(compare):
     with both_pools() as pools:
         sides = {name: partial(cpu_time_of_a_trickle, pool) for name, pool in pools.items()}
-        compare("CPU time at one task a millisecond", sides, targets=LEVEL, rounds=5)
+        compare("CPU time at one task a millisecond", sides, targets=LEVEL)
 
 
 def cpu_time_when_idle(pool):
@@ -58,14 +56,15 @@ def cpu_time_when_idle(pool):
     return (time.process_time_ns() - start) / 500
 
 
-def test_idle(compare):
+@row()
+def time_idle(compare):
     with both_pools() as pools:
         sides = {name: partial(cpu_time_when_idle, pool) for name, pool in pools.items()}
         compare("CPU time when idle, just after a burst", sides, unit="µs a second", rounds=3)
 
 
-@pytest.mark.parametrize("size", [4_096, 65_536, 1_048_576])
-def test_hashing(compare, size):
+@row(4_096, 65_536, 1_048_576)
+def time_hashing(compare, size):
     data = os.urandom(size)
     expected = hashlib.sha256(data).digest()
 
@@ -78,19 +77,21 @@ def test_hashing(compare, size):
         compare(f"hashing {size // 1024:,} KiB, which releases the GIL", sides, targets=LEVEL)
 
 
-def test_sleeping_workers(compare):
+@row()
+def time_sleeping_workers(compare):
     with both_pools(200) as pools:
         sides = on_each(pools, sleeps, 2_000, seconds=0.01)
         compare("200 workers sleeping 10 ms", sides, targets=LEVEL)
 
 
-def test_pool_per_task(compare):
+@row()
+def time_pool_per_task(compare):
     def one_each(module, count):
         for i in range(count):
             with module.ThreadPoolExecutor() as pool:
                 assert pool.submit(identity, i).result() == i
 
-    compare("a pool for each task", with_each_module(one_each, 500), targets=LEVEL, rounds=11)
+    compare("a pool for each task", with_each_module(one_each, 500), targets=LEVEL, rounds=7)
 
 
 def latencies(pool, per_second, count=5_000):
@@ -105,8 +106,8 @@ def latencies(pool, per_second, count=5_000):
     return {"p50": cuts[499], "p99": cuts[989], "p99.9": cuts[998]}
 
 
-@pytest.mark.parametrize("per_second", [5_000, 25_000])
-def test_latency(compare, per_second):
+@row(5_000, 25_000)
+def time_latency(compare, per_second):
     with both_pools() as pools:
         sides = {name: partial(latencies, pool, per_second) for name, pool in pools.items()}
-        compare(f"latency at {per_second:,} tasks a second", sides, unit="ns", rounds=5)
+        compare(f"latency at {per_second:,} tasks a second", sides, unit="ns")

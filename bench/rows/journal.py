@@ -4,17 +4,15 @@ Beside Huey's SQLite storage. Both use a write-ahead log and `synchronous = FULL
 acknowledgement follows an fsync. Point pytest's `--basetemp` at the disk that matters.
 """
 
-import itertools
 import json
+import tempfile
 import threading
 from concurrent import futures
-
-import pytest
 
 import pyworkq
 from pyworkq._command.workloads import nanoseconds_each
 
-from .sides import WORKERS, optional
+from ..sides import WORKERS, peer, row
 
 TASKS = 2000
 ADDRESS, BODY = "someone@example.org", "x" * 100
@@ -75,20 +73,16 @@ def hueys(storage, work, threads):
     return cost
 
 
-@pytest.mark.parametrize(
-    ("work", "threads"), [(STORED, 8), (RUNNING, 8), (FINISHED, 8), (STORED, 1)]
-)
-def test_durable_tasks(compare, tmp_path, work, threads):
-    huey = optional("huey.storage")
-    paths = (str(tmp_path / f"{n}.db") for n in itertools.count())
-    compare(
-        f"{work}; submitting threads: {threads}",
-        {
-            "pyworkq": lambda: ours(next(paths), work, threads),
-            "huey": huey
-            and (
-                lambda: hueys(huey.SqliteStorage(filename=next(paths), fsync=True), work, threads)
-            ),
-        },
-        targets=None if work == FINISHED else {"huey": 2 if threads == 8 else 1.2},
-    )
+@row((STORED, 8), (RUNNING, 8), (FINISHED, 8), (STORED, 1))
+def time_durable_tasks(compare, work, threads):
+    def on_huey(huey):
+        return hueys(huey.SqliteStorage(filename=path, fsync=True), work, threads)
+
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        path = f"{folder}/tasks.db"
+        compare(
+            f"{work}; submitting threads: {threads}",
+            {"pyworkq": lambda: ours(path, work, threads), "Huey": peer("huey.storage", on_huey)},
+            cold=True,
+            targets=None if work == FINISHED else {"Huey": 2 if threads == 8 else 1.2},
+        )

@@ -4,11 +4,9 @@ import concurrent.futures
 import threading
 from functools import partial
 
-import pytest
-
 from pyworkq._command.workloads import burst, check_total, identity, round_trips
 
-from .sides import LEVEL, MODULES, WORKERS, both_pools, on_each, optional, timed
+from ..sides import LEVEL, MODULES, WORKERS, both_pools, on_each, optional, row, timed
 
 TASKS = 20_000
 
@@ -83,23 +81,20 @@ def batches_of_50(pool, count):
         burst(pool, 50)
 
 
-@pytest.mark.parametrize(
-    ("title", "work", "target"),
-    [
-        ("keyword arguments", with_keywords, 20),
-        ("six arguments", with_six_arguments, 1),
-        ("bound methods", bound_methods, 1),
-        ("partials", partials, 1),
-        ("a built-in function", builtins, 1),
-        ("tasks that raise", raising, 1),
-        ("done callbacks", with_callbacks, 15),
-        ("submit, then cancel", cancelling, 1),
-        ("batches of 50", batches_of_50, 15),
-    ],
+@row(
+    ("keyword arguments", with_keywords, 20),
+    ("six arguments", with_six_arguments, 1),
+    ("bound methods", bound_methods, 1),
+    ("partials", partials, 1),
+    ("a built-in function", builtins, 1),
+    ("tasks that raise", raising, 1),
+    ("done callbacks", with_callbacks, 15),
+    ("submit, then cancel", cancelling, 1),
+    ("batches of 50", batches_of_50, 15),
 )
-def test_call(compare, title, work, target):
+def time_call(compare, title, work, target):
     with both_pools() as pools:
-        compare(title, on_each(pools, work, TASKS), targets={"stdlib": target}, rounds=5)
+        compare(title, on_each(pools, work, TASKS), targets={"stdlib": target}, rounds=3)
 
 
 def sliding_window(module, pool, count):
@@ -117,16 +112,13 @@ def waiting_for_all(module, pool, count):
     check_total(results_total(done), count)
 
 
-@pytest.mark.parametrize(
-    ("title", "work"),
-    [("`wait(FIRST_COMPLETED)` in a loop", sliding_window), ("`wait` for all", waiting_for_all)],
-)
-def test_wait(compare, title, work):
+@row(("`wait(FIRST_COMPLETED)` in a loop", sliding_window), ("`wait` for all", waiting_for_all))
+def time_wait(compare, title, work):
     with both_pools() as pools:
         sides = {
             name: timed(work, TASKS, module, pools[name], TASKS) for name, module in MODULES.items()
         }
-        compare(title, sides, targets=LEVEL, rounds=5)
+        compare(title, sides, targets=LEVEL)
 
 
 def buffered_map(pool, count):
@@ -141,7 +133,8 @@ def buffered_map(pool, count):
     return check_total(total + results_total(window), count)
 
 
-def test_buffered_map(compare):
+@row()
+def time_buffered_map(compare):
     with both_pools() as pools:
         compare(
             "`map(buffersize=32)`", on_each(pools, buffered_map, TASKS), targets=LEVEL, rounds=5
@@ -163,12 +156,14 @@ def fire_and_forget(pool, count):
     check_total(sum(results), count)
 
 
-def test_execute(compare):
+@row()
+def time_execute(compare):
     with both_pools() as pools:
-        compare("`execute`", on_each(pools, fire_and_forget, TASKS), targets=LEVEL, rounds=5)
+        compare("`execute`", on_each(pools, fire_and_forget, TASKS), targets=LEVEL)
 
 
-def test_subclass(compare):
+@row()
+def time_subclass(compare):
     def subclass_of(base):
         class Overriding(base):
             def submit(self, fn, /, *args, **kwargs):
@@ -179,20 +174,24 @@ def test_subclass(compare):
     pools = {name: subclass_of(module.ThreadPoolExecutor) for name, module in MODULES.items()}
     with pools["pyworkq"], pools["stdlib"]:
         sides = on_each(pools, burst, TASKS)
-        compare("a subclass that overrides `submit`", sides, targets=LEVEL, rounds=5)
+        compare("a subclass that overrides `submit`", sides, targets=LEVEL)
 
 
-@pytest.mark.parametrize(("shape", "work"), [("burst", burst), ("round trips", round_trips)])
-def test_telemetry(compare, shape, work):
+@row(("burst", burst), ("round trips", round_trips))
+def time_telemetry(compare, shape, work):
     instrumentation = optional("opentelemetry.instrumentation.threading")
     if instrumentation is None:
-        pytest.skip("OpenTelemetry's threading instrumentation is not installed")
+        return
     instrumentor = instrumentation.ThreadingInstrumentor()
     instrumentor.instrument()
     try:
         assert hasattr(concurrent.futures.ThreadPoolExecutor.submit, "__wrapped__")
         with both_pools() as pools:
             sides = on_each(pools, work, TASKS // 2)
-            compare(f"OpenTelemetry patched in, {shape}", sides, targets=LEVEL, rounds=5)
+            compare(
+                f"OpenTelemetry patched in, {shape}",
+                sides,
+                targets={"stdlib": 4} if work is burst else LEVEL,
+            )
     finally:
         instrumentor.uninstrument()

@@ -4,52 +4,48 @@ The C peers are Debian's libtbb-dev and libpthreadpool-dev, and GCC's OpenMP.
 """
 
 import ctypes
+import math
 import os
 import subprocess
 import sysconfig
-import time
 from array import array
 from ctypes import c_double, c_int, c_int64, c_void_p
 from functools import partial
 from pathlib import Path
 
-import pytest
-
 import pyworkq
 from pyworkq._command.workloads import check_total, nanoseconds_each
 
-from .sides import both_pools, busy_neighbour, goals, optional, timed
+from ..sides import both_pools, busy_neighbour, goals, peer, row, timed
 
-SOURCES = Path(__file__).parent / "native"
+SOURCES = Path(__file__).parents[1] / "native"
 CORES = os.cpu_count()
 
 
-@pytest.fixture(scope="module")
-def build(tmp_path_factory):
-    """Compiles a file of native/ and returns the library's path, or None if it does not build."""
-    folder = tmp_path_factory.mktemp("native")
-
-    def build(name, *flags):
-        compiler, target = "c++" if name.endswith(".cpp") else "cc", folder / f"{name}.so"
-        work = [] if name == "work.c" else [folder / "work.c.so"]
+def build(name, *flags):
+    """Compiles a file of native/, once, and returns the library's path, or None if that fails."""
+    compiler, target = "c++" if name.endswith(".cpp") else "cc", Path(f"{name}.so").absolute()
+    if not target.exists():
+        work = [] if name == "work.c" else [build("work.c")]
         command = [compiler, "-O2", "-shared", "-fPIC", SOURCES / name, "-o", target, *work, *flags]
-        return None if subprocess.run(command).returncode else str(target)
+        subprocess.run(command)
+    return str(target) if target.exists() else None
 
-    return build
 
-
-@pytest.fixture(scope="module", autouse=True)
-def work(build):
+def load_work():
     library = ctypes.CDLL(build("work.c"))
     library.identity.restype, library.identity.argtypes = c_int64, [c_int64]
     library.churn.restype, library.churn.argtypes = c_double, [c_int64]
     return library
 
 
-@pytest.fixture(scope="module")
 def steps_in_50_microseconds(work):
-    steps = 1_000_000
-    return round(50_000 / min(timed(work.churn, steps, steps)() for _ in range(5)))
+    """Measured once, so that every side does the same work."""
+    kept, steps = Path("steps-in-50-microseconds"), 1_000_000
+    if not kept.exists():
+        fastest = min(timed(work.churn, steps, steps)() for _ in range(5))
+        kept.write_text(str(round(50_000 / fastest)))
+    return int(kept.read_text())
 
 
 def burst(pool, function, count):
@@ -62,19 +58,24 @@ def churns(pool, function, steps, count):
     assert {future.result() for future in futures} == {function(steps)}
 
 
-def test_tiny_task(compare, work):
+@row()
+def time_tiny_task(compare):
+    work = load_work()
     count, functions = 40_000, {"pyworkq": pyworkq.native(work.identity), "stdlib": work.identity}
     with both_pools() as pools:
         sides = {name: timed(burst, count, pools[name], functions[name], count) for name in pools}
         compare("tiny C function, submitted from Python", sides, targets={"stdlib": 25})
 
 
-def test_beside_a_busy_thread(compare, work, steps_in_50_microseconds):
+@row()
+def time_beside_a_busy_thread(compare):
+    work = load_work()
+    steps = steps_in_50_microseconds(work)
     count, functions = 1_000, {"pyworkq": pyworkq.native(work.churn), "stdlib": work.churn}
 
     def side(pool, function):
         with busy_neighbour():
-            return timed(churns, count, pool, function, steps_in_50_microseconds, count)()
+            return timed(churns, count, pool, function, steps, count)()
 
     with both_pools() as pools:
         sides = {name: partial(side, pools[name], functions[name]) for name in pools}
@@ -82,26 +83,24 @@ def test_beside_a_busy_thread(compare, work, steps_in_50_microseconds):
         compare("50 µs tasks beside a busy Python thread", sides, targets=targets, rounds=3)
 
 
-def test_two_workers(compare, work, steps_in_50_microseconds):
+@row()
+def time_two_workers(compare):
+    work = load_work()
+    steps = steps_in_50_microseconds(work)
     count, churn = 4_000, pyworkq.native(work.churn)
     with pyworkq.ThreadPoolExecutor(2) as two, pyworkq.ThreadPoolExecutor(1) as one:
         sides = {
-            name: timed(churns, count, pool, churn, steps_in_50_microseconds, count)
+            name: timed(churns, count, pool, churn, steps, count)
             for name, pool in {"pyworkq": two, "one worker": one}.items()
         }
         compare("50 µs tasks on 2 workers", sides, targets={"one worker": 1.85})
 
 
-@pytest.fixture(scope="module")
-def submitters(build):
-    includes = f"-I{pyworkq.get_include()}", f"-I{sysconfig.get_path('include')}"
-    return ctypes.PyDLL(build("with_pyworkq.c", *includes)), build("with_tbb.cpp", "-ltbb")
-
-
-@pytest.mark.parametrize("workers", [1, 2])
-def test_c_api(compare, submitters, workers):
+@row(1, 2)
+def time_c_api(compare, workers):
     count = 200_000
-    ours, tbb = submitters
+    includes = f"-I{pyworkq.get_include()}", f"-I{sysconfig.get_path('include')}"
+    ours, tbb = ctypes.PyDLL(build("with_pyworkq.c", *includes)), build("with_tbb.cpp", "-ltbb")
 
     def side(library, threads):
         flags = ctypes.create_string_buffer(count)
@@ -114,13 +113,12 @@ def test_c_api(compare, submitters, workers):
             "pyworkq": partial(side, ours, ctypes.py_object(pool)),
             "oneTBB": tbb and partial(side, ctypes.CDLL(tbb), workers + 1),
         }
-        title = f"empty task through the C API, a submitter and a pool of {workers}"
+        title = f"the C API, on a pool of {workers}"
         compare(title, sides, targets={"oneTBB": 2})
 
 
-@pytest.fixture(scope="module")
-def loop_peers(build):
-    """By name, a function of (chunk, steps, results), or None."""
+def loop_peers():
+    """By name, what makes a function of (chunk, steps, results), or None."""
 
     def from_c(path):
         run_loop = ctypes.CDLL(path).run_loop
@@ -131,11 +129,10 @@ def loop_peers(build):
 
     openmp = build("with_openmp.c", "-fopenmp")
     pthreadpool = build("with_pthreadpool.c", "-lpthreadpool")
-    numba = optional("numba")
     return {
-        "OpenMP": openmp and from_c(openmp),
-        "pthreadpool": pthreadpool and from_c(pthreadpool),
-        "numba prange": numba and from_numba(numba),
+        "OpenMP": openmp and partial(from_c, openmp),
+        "pthreadpool": pthreadpool and partial(from_c, pthreadpool),
+        "numba": peer("numba", from_numba),
     }
 
 
@@ -165,8 +162,9 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("shape", LOOPS)
-def test_parallel_for(compare, work, loop_peers, shape):
+@row(*LOOPS)
+def time_parallel_for(compare, shape):
+    work, peers = load_work(), loop_peers()
     steps = array("q", LOOPS[shape]())
     body = pyworkq.native(work.churn_each, "void (int64_t, int64_t, const int64_t *, double *)")
     expected = array("d", bytes(8 * len(steps)))
@@ -175,14 +173,14 @@ def test_parallel_for(compare, work, loop_peers, shape):
 
     def microseconds(run_loop):
         results = array("d", bytes(8 * len(steps)))
-        time.sleep(0.05)  # the previous side's threads may still be spinning
         run_loop(steps, results)
         cost = nanoseconds_each(lambda: [run_loop(steps, results) for _ in range(repeats)], repeats)
-        assert (results[0], sum(results)) == pytest.approx((expected[0], sum(expected)))
+        assert math.isclose(results[0], expected[0]) and math.isclose(sum(results), sum(expected))
         return cost / 1000
 
-    def at_its_best_chunk(peer):
-        return min(microseconds(partial(peer, chunk)) for chunk in (0, 16, 256))
+    def at_its_best_chunk(make):
+        run_loop = make()
+        return min(microseconds(partial(run_loop, chunk)) for chunk in (0, 16, 256))
 
     with pyworkq.ThreadPoolExecutor(CORES) as pool:
 
@@ -190,7 +188,7 @@ def test_parallel_for(compare, work, loop_peers, shape):
             pool.parallel_for(body, len(steps), steps, results).result()
 
         sides = {"pyworkq": partial(microseconds, ours)} | {
-            name: peer and partial(at_its_best_chunk, peer) for name, peer in loop_peers.items()
+            name: make and partial(at_its_best_chunk, make) for name, make in peers.items()
         }
-        targets = dict.fromkeys(loop_peers, 0.95)
-        compare(f"`parallel_for`, {shape}", sides, targets=targets, unit="µs a loop", rounds=5)
+        targets = dict.fromkeys(peers, 0.95)
+        compare(f"`parallel_for`, {shape}", sides, targets=targets, unit="µs a loop", rounds=3)

@@ -4,12 +4,10 @@ import concurrent.futures
 import tracemalloc
 from functools import partial
 
-import pytest
-
 import pyworkq
 from pyworkq._command.workloads import check_total, identity, in_completion_order
 
-from .sides import WORKERS, both_pools, goals, timed
+from ..sides import WORKERS, both_pools, goals, row, timed
 
 TASKS = 40_000
 
@@ -36,20 +34,17 @@ def stdlib_as_completed(pool, count):
     in_completion_order(pool, count, concurrent.futures.as_completed)
 
 
-@pytest.mark.parametrize(
-    ("title", "ours", "stdlibs", "target"),
-    [
-        ("a group, or `wait(FIRST_EXCEPTION)`", through_a_group, until_the_first_exception, 20),
-        ("an unordered `map`, or `as_completed`", unordered_map, stdlib_as_completed, 25),
-    ],
+@row(
+    ("a group, or `wait(FIRST_EXCEPTION)`", through_a_group, until_the_first_exception, 20),
+    ("an unordered `map`, or `as_completed`", unordered_map, stdlib_as_completed, 25),
 )
-def test_speed(compare, title, ours, stdlibs, target):
+def time_speed(compare, title, ours, stdlibs, target):
     with both_pools() as pools:
         sides = {
             name: timed(work, TASKS, pools[name], TASKS)
             for name, work in {"pyworkq": ours, "stdlib": stdlibs}.items()
         }
-        compare(title, sides, targets=goals({"stdlib": target}), rounds=5)
+        compare(title, sides, targets=goals({"stdlib": target}))
 
 
 def without_futures(pool, count):
@@ -68,10 +63,8 @@ def peak_kilobytes(work, count):
     return peak / 1000
 
 
-@pytest.mark.parametrize(
-    ("title", "work"), [("a bounded group", without_futures), ("an unordered `map`", unordered_map)]
-)
-def test_memory_is_flat(compare, title, work):
+@row(("a bounded group", without_futures), ("an unordered `map`", unordered_map))
+def time_memory_is_flat(compare, title, work):
     sides = {
         "pyworkq": partial(peak_kilobytes, work, 10_000_000),
         "100,000 tasks": partial(peak_kilobytes, work, 100_000),

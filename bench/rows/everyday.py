@@ -1,21 +1,13 @@
-"""Everyday tasks.
-
-Each measurement is a process of its own.
-"""
+"""Everyday tasks, on 32 workers."""
 
 import os
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
-import pytest
-
-from .sides import FREE_THREADED, LEVEL, optional
+from ..sides import FREE_THREADED, LEVEL, peer, row, run_module
 
 TITLES = {
     "stat": "`os.stat`",
-    "parse_json": "open and parse a small JSON file",
+    "parse_json": "a small JSON file",
     "read_and_hash": "read 4 kB and hash it",
     "query": "a small SQLite query",
     "json_or_sleep": "the JSON task, 1 in 50 sleeping 3 ms",
@@ -50,23 +42,30 @@ ROWS = [
 
 
 def in_fresh_process(*arguments):
-    # From outside the checkout, whose folder `pyworkq` would hide the installed one.
-    program = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module(%r, {}, %r)"
-    command = [sys.executable, "-Pc", program % ("bench.everyday", "__main__")]
-    root = Path(__file__).parents[1]
-    return float(subprocess.check_output([*command, root, *map(str, arguments)]))
+    return float(run_module("bench.everyday", *arguments))
 
 
-@pytest.mark.parametrize(("task", "workers", "interface"), ROWS)
-def test_everyday_task(compare, task, workers, interface):
-    if task == "small_numpy" and not optional("numpy"):
-        pytest.skip("needs NumPy")
+@row(*ROWS)
+def time_everyday_task(compare, task, workers, interface):
+    if task == "small_numpy" and not peer("numpy", id):
+        return
     if task == "json_on_one_processor" and not hasattr(os, "sched_setaffinity"):
-        pytest.skip("needs sched_setaffinity")
+        return
     sides = {
         side: partial(in_fresh_process, task, side, workers, interface)
         for side in ("pyworkq", "stdlib", "loop")
     }
     targets = {"stdlib": GOALS.get(task, LEVEL["stdlib"]), "loop": 0.8}
-    title = ", ".join(filter(None, [TITLES[task], f"{workers} workers", INTERFACES.get(interface)]))
-    compare(title, sides, targets=None if FREE_THREADED else targets, unit="µs a task", rounds=3)
+    title = ", ".join(
+        filter(
+            None, [TITLES[task], workers != 32 and f"{workers} workers", INTERFACES.get(interface)]
+        )
+    )
+    compare(
+        title,
+        sides,
+        targets=None if FREE_THREADED else targets,
+        unit="µs a task",
+        rounds=3,
+        cold=True,
+    )

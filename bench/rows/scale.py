@@ -1,19 +1,18 @@
-"""Sizes: of the batch, the pool, the crowd of submitters and the task."""
+"""Sizes."""
 
 import time
 from functools import partial
-
-import pytest
+from pathlib import Path
 
 from pyworkq._command.workloads import burst, check_total, from_threads
 
-from .sides import LEVEL, both_pools, on_each, with_each_module
+from ..sides import LEVEL, both_pools, on_each, row, with_each_module
 
 TASKS = 32_000
 
 
-@pytest.mark.parametrize("size", [10, 1_000, 400_000, 4_000_000])
-def test_batch(compare, size):
+@row(10, 1_000, 100_000, 1_000_000)
+def time_batch(compare, size):
     def in_batches(pool, count):
         for _ in range(count // size):
             burst(pool, size)
@@ -23,25 +22,25 @@ def test_batch(compare, size):
         compare(f"batches of {size:,}", sides, targets=LEVEL, rounds=5 if size < TASKS else 1)
 
 
-@pytest.mark.parametrize("workers", [1, 32, 300])
-def test_workers(compare, workers):
+@row(1, 300)
+def time_workers(compare, workers):
     def on_a_new_pool(module, count):
         with module.ThreadPoolExecutor(workers) as pool:
             burst(pool, count)
 
     compare(
-        f"40,000 tasks on a new pool of {workers}, thread starts included",
+        f"a new pool of {workers}",
         with_each_module(on_a_new_pool, 40_000),
         targets={"stdlib": 10},
-        rounds=5,
+        rounds=3,
     )
 
 
-@pytest.mark.parametrize("threads", [2, 8, 32])
-def test_submitters(compare, threads):
+@row(2, 32)
+def time_submitters(compare, threads):
     with both_pools() as pools:
         sides = on_each(pools, from_threads, TASKS, threads=threads)
-        compare(f"{threads} submitting threads", sides, targets=LEVEL, rounds=5)
+        compare(f"{threads} submitting threads", sides, targets=LEVEL, rounds=3)
 
 
 def compute(steps, value):
@@ -56,9 +55,12 @@ def steps_per_microsecond():
     return 1 / (time.perf_counter() - start)
 
 
-@pytest.mark.parametrize("microseconds", [1, 10, 100, 1_000])
-def test_task_length(compare, microseconds):
-    task = partial(compute, round(microseconds * steps_per_microsecond()))
+@row(1, 10, 100, 1_000)
+def time_task_length(compare, microseconds):
+    speed = Path("steps-per-microsecond")  # measured once, so that every side does the same work
+    if not speed.exists():
+        speed.write_text(str(steps_per_microsecond()))
+    task = partial(compute, round(microseconds * float(speed.read_text())))
 
     def run(pool, count):
         futures = [pool.submit(task, i) for i in range(count)]
@@ -66,4 +68,4 @@ def test_task_length(compare, microseconds):
 
     with both_pools() as pools:
         sides = on_each(pools, run, min(10_000, 200_000 // microseconds))
-        compare(f"Python tasks of {microseconds:,} µs", sides, targets=LEVEL, rounds=5)
+        compare(f"Python tasks of {microseconds:,} µs", sides, targets=LEVEL)

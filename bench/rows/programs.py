@@ -4,8 +4,9 @@ import asyncio
 import hashlib
 import json
 import random
+from pathlib import Path
 
-from .sides import LEVEL, WORKERS, with_each_module
+from ..sides import LEVEL, WORKERS, row, with_each_module
 
 FILES = 5_000
 CLIENTS = 50
@@ -15,17 +16,18 @@ def digest_of(path):
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def test_hashing_a_tree(compare, tmp_path):
-    generator = random.Random(1)
-    for number in range(FILES):
-        folder = tmp_path / str(number % 50)
-        folder.mkdir(exist_ok=True)
+@row()
+def time_hashing_a_tree(compare):
+    tree, generator = Path("tree"), random.Random(1)
+    for number in range(0 if tree.exists() else FILES):
+        folder = tree / str(number % 50)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.bin").write_bytes(generator.randbytes(generator.randrange(100, 8_000)))
-    expected = {path: digest_of(path) for path in tmp_path.rglob("*.bin")}
+    expected = {path: digest_of(path) for path in tree.rglob("*.bin")}
 
     def program(module, count):
         with module.ThreadPoolExecutor(WORKERS) as pool:
-            paths = list(tmp_path.rglob("*.bin"))
+            paths = list(tree.rglob("*.bin"))
             assert dict(zip(paths, pool.map(digest_of, paths), strict=True)) == expected
 
     sides = with_each_module(program, FILES)
@@ -55,7 +57,8 @@ async def serve_and_call(pool, requests):
         await asyncio.gather(*(call(port) for _ in range(CLIENTS)))
 
 
-def test_asyncio_service(compare):
+@row()
+def time_asyncio_service(compare):
     def program(module, count):
         with module.ThreadPoolExecutor(WORKERS) as pool:
             asyncio.run(serve_and_call(pool, count))

@@ -1,4 +1,4 @@
-"""Bounded pools."""
+"""Bounded pools; where there is no room, the stdlib only queues the task."""
 
 import concurrent.futures
 import logging
@@ -6,20 +6,16 @@ import threading
 import time
 from contextlib import contextmanager
 
-import pytest
-
 import pyworkq
 from pyworkq._command.workloads import burst, check_total, identity, nanoseconds_each
 
-from .sides import LEVEL, WORKERS, on_each, optional, timed
+from ..sides import LEVEL, WORKERS, on_each, peer, row, timed
 
 TASKS = 20_000
 QUEUE = 64
 
 
-@pytest.fixture(autouse=True)
-def quiet_log(caplog):
-    caplog.set_level(logging.ERROR, "pyworkq")
+logging.getLogger("pyworkq").setLevel(logging.ERROR)
 
 
 class BehindSemaphore(concurrent.futures.ThreadPoolExecutor):
@@ -47,30 +43,33 @@ def futurist_burst(futurist, pool, count):
     check_total(sum([future.result() for future in futures]), count)
 
 
-def test_with_room(compare):
+@row()
+def time_with_room(compare):
     with (
         pyworkq.ThreadPoolExecutor(WORKERS, queue_size=TASKS) as bounded,
         pyworkq.ThreadPoolExecutor(WORKERS) as unbounded,
     ):
         sides = on_each({"pyworkq": bounded, "unbounded": unbounded}, burst, TASKS)
-        compare("a bounded pool with room", sides, targets={"unbounded": 0.87}, rounds=31)
+        compare("a bounded pool with room", sides, targets={"unbounded": 0.87}, rounds=9)
 
 
-def test_block(compare):
-    futurist = optional("futurist")
-    checked = futurist and futurist.ThreadPoolExecutor(
-        WORKERS, check_and_reject=optional("futurist.rejection").reject_when_reached(QUEUE)
-    )
+@row()
+def time_block(compare):
+    def on_futurist(futurist):
+        from futurist.rejection import reject_when_reached
+
+        check = reject_when_reached(QUEUE)
+        with futurist.ThreadPoolExecutor(WORKERS, check_and_reject=check) as pool:
+            return timed(futurist_burst, TASKS, futurist, pool, TASKS)()
+
     with (
         pyworkq.ThreadPoolExecutor(WORKERS, queue_size=QUEUE, policy="block") as ours,
         BehindSemaphore() as stdlib,
     ):
         sides = on_each({"pyworkq": ours, "stdlib with a semaphore": stdlib}, burst, TASKS)
-        sides["futurist"] = checked and timed(futurist_burst, TASKS, futurist, checked, TASKS)
+        sides["futurist"] = peer("futurist", on_futurist)
         targets = {"stdlib with a semaphore": 20, "futurist": 20}
-        compare('`queue_size=64, policy="block"`', sides, targets=targets, rounds=5)
-    if checked:
-        checked.shutdown()
+        compare('`queue_size=64, policy="block"`', sides, targets=targets)
 
 
 @contextmanager
@@ -94,8 +93,8 @@ def submit_all(pool, count):
     return refused
 
 
-@pytest.mark.parametrize("name", ["abort", "caller_runs", "discard", "discard_oldest", "Overflow"])
-def test_overload(compare, name):
+@row("abort", "caller_runs", "discard", "discard_oldest", "Overflow")
+def time_overload(compare, name):
     def ours():
         with pyworkq.ThreadPoolExecutor(1) as spare:
             policy = pyworkq.Overflow(spare) if name == "Overflow" else name
@@ -112,5 +111,5 @@ def test_overload(compare, name):
             return nanoseconds_each(lambda: submit_all(pool, TASKS), TASKS)
 
     sides = {"pyworkq": ours, "stdlib": stdlib}
-    title = f"a submit with no room, under `{name}` (the stdlib only queues it)"
-    compare(title, sides, targets=LEVEL, rounds=5)
+    title = f"no room, under `{name}`"
+    compare(title, sides, targets=LEVEL, rounds=3)
