@@ -262,5 +262,9 @@ class NativeFunction:
 
 def open_capsule(candidate: object) -> tuple[int, str] | None: ...
 def submit_loop(
-    executor: ExecutorBase, body: NativeFunction, args: tuple[Any, ...], chunk: int
-) -> Future[None]: ...
+    executor: ExecutorBase,
+    body: NativeFunction,
+    args: tuple[Any, ...],
+    chunk: int,
+    reduce: str | None,
+) -> Future[Any]: ...

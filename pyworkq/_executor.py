@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from threading import Thread
     from types import EllipsisType
-    from typing import Any, Self
+    from typing import Any, Literal, Self, overload
 
     from pyworkq._drain import Drained
     from pyworkq._engine import Future, NativeFunction, Task
@@ -153,16 +153,43 @@ class ThreadPoolExecutor(PrivateAttributes, Submitter, StdlibExecutor):
             duplicate._attach(self._pyworkq_handle, self._pyworkq_policy, self)
         return duplicate
 
+    if TYPE_CHECKING:
+
+        @overload
+        def parallel_for(
+            self,
+            native_fn: NativeFunction,
+            n: int,
+            *args: object,
+            chunk: int | None = None,
+            reduce: None = None,
+        ) -> Future[None]: ...
+        @overload
+        def parallel_for(
+            self,
+            native_fn: NativeFunction,
+            n: int,
+            *args: object,
+            chunk: int | None = None,
+            reduce: Literal["sum", "min", "max"],
+        ) -> Future[Any]: ...
+
     def parallel_for(
-        self, native_fn: NativeFunction, n: int, *args: object, chunk: int | None = None
-    ) -> Future[None]:
+        self,
+        native_fn: NativeFunction,
+        n: int,
+        *args: object,
+        chunk: int | None = None,
+        reduce: str | None = None,
+    ) -> Future[Any]:
         """Have the workers call `native_fn(start, stop, *args)` over `range(n)`, without the GIL.
 
         Returns one future, and counts as one task. `chunk` fixes the length of each range.
+        With `reduce`, the result is the sum, least or greatest of what the calls return.
         """
         if chunk is not None and checks.count("chunk", chunk) == 0:
             raise ValueError("chunk must be None or > 0")
-        return submit_loop(self, native_fn, (checks.count("n", n), *args), chunk or 0)
+        return submit_loop(self, native_fn, (checks.count("n", n), *args), chunk or 0, reduce)
 
     @yields_to_patch
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -9,19 +9,32 @@
  * was handed back instead, of which the loop hears nothing. */
 #define WAIT_FOR_LEADER (100 * PWQ_MILLISECOND)
 
-enum { CHUNKS_PER_THREAD = 32 };
+enum { CHUNKS_PER_THREAD = 32, LEADERS_SEAT = 0 };
 
-typedef struct {
+typedef struct pwq_seat {
     pwq_native native; /* first, so that a native task is its helper */
     pwq_task task;
     pwq_loop *loop;
 } helper;
+
+typedef struct {
+    char apart[PWQ_CACHE_LINE];
+    pwq_total total;
+} share;
+
+/* What ends a guest's run of chunks. */
+typedef struct {
+    pwq_task *awaited;
+    uint64_t deadline;
+} visit;
 
 struct pwq_loop {
     pwq_function function;
     uint64_t arguments[PWQ_MAX_ARGUMENTS];
     uint64_t size, chunk;
     uint32_t team;
+    pwq_reduction reduction;
+    share *shares; /* one for each seat, after the helpers. NULL without a reduction. */
     pwq_watch watch;
     pwq_pool *pool; /* published by `enlisted`, and to each helper by its push */
 
@@ -32,17 +45,20 @@ struct pwq_loop {
     pwq_task progress; /* only a word to wait on: pending, running, done */
     pwq_atomic_u64 unfinished;
     pwq_atomic_u32 references;
-    pwq_atomic_u32 enlisted; /* helpers that may still be queued */
+    pwq_atomic_u32 enlisted; /* helpers that may still be queued, and may be removed */
+    pwq_atomic_u32 visited;  /* a guest has come for a seat */
     helper helpers[];
 };
 
-static pwq_spin opening_spin, ending_spin;
+static pwq_spin arrival_spin, opening_spin, ending_spin;
 
 pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *arguments, uint64_t size,
-                          uint64_t chunk, uint32_t team) {
+                          uint64_t chunk, uint32_t team, pwq_reduction reduction) {
     uint64_t most_chunks = chunk ? (size + chunk - 1) / chunk : size;
     team = most_chunks ? (uint32_t)pwq_smaller(team, most_chunks) : 1;
-    pwq_loop *loop = (pwq_loop *)calloc(1, sizeof *loop + (team - 1) * sizeof(helper));
+    size_t shares = reduction.operation == PWQ_NO_REDUCTION ? 0 : team;
+    pwq_loop *loop =
+        (pwq_loop *)calloc(1, sizeof *loop + (team - 1) * sizeof(helper) + shares * sizeof(share));
     if (!loop)
         return NULL;
     loop->function = *function;
@@ -50,6 +66,8 @@ pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *argument
     loop->size = size;
     loop->chunk = chunk || team > 1 ? chunk : size;
     loop->team = team;
+    loop->reduction = reduction;
+    loop->shares = shares ? (share *)&loop->helpers[team - 1] : NULL;
     pwq_store_relaxed(&loop->unfinished, size);
     pwq_store_relaxed(&loop->references, 1);
     return loop;
@@ -90,23 +108,39 @@ static bool claim(pwq_loop *loop, uint64_t *start, uint64_t *stop) {
     return true;
 }
 
+/* The value of `next` at which nothing is left to claim. */
+static uint64_t end_of_claims(const pwq_loop *loop) {
+    return loop->chunk ? (loop->size + loop->chunk - 1) / loop->chunk : loop->size;
+}
+
+static bool has_unclaimed(pwq_loop *loop) {
+    return pwq_load(&loop->next) < end_of_claims(loop);
+}
+
 /* Claims all that is left, and returns how many indices that is. */
 static uint64_t claim_rest(pwq_loop *loop) {
-    uint64_t step = loop->chunk ? loop->chunk : 1, end = (loop->size + step - 1) / step;
-    uint64_t next = pwq_exchange(&loop->next, end);
-    return next < end ? loop->size - next * step : 0;
+    uint64_t end = end_of_claims(loop), next = pwq_exchange(&loop->next, end);
+    return next < end ? loop->size - next * (loop->chunk ? loop->chunk : 1) : 0;
+}
+
+static bool is_over(const visit *guest) {
+    return pwq_task_done(guest->awaited) ||
+           (guest->deadline != PWQ_FOREVER && pwq_os_now() >= guest->deadline);
 }
 
 /* Runs the claimed chunk in `arguments` and any more. Returns how many indices it has dealt with.
  */
-static uint64_t run_share(pwq_loop *loop, uint64_t *arguments) {
+static uint64_t run_share(pwq_loop *loop, size_t seat, const visit *guest, uint64_t *arguments) {
     pwq_native *native = loop->watch.native;
     pwq_alarm alarm = native ? loop->watch.begin(native) : NULL;
+    pwq_total *total = loop->shares ? &loop->shares[seat].total : NULL;
     uint64_t finished = 0;
     do {
-        pwq_function_call(&loop->function, arguments);
+        uint64_t returned = pwq_function_call(&loop->function, arguments);
+        if (total)
+            pwq_total_add(total, loop->reduction, returned);
         finished += arguments[1] - arguments[0];
-    } while (!(native && (*alarm || pwq_native_failed(native))) &&
+    } while (!(native && (*alarm || pwq_native_failed(native))) && !(guest && is_over(guest)) &&
              claim(loop, &arguments[0], &arguments[1]));
     if (!native)
         return finished;
@@ -114,10 +148,12 @@ static uint64_t run_share(pwq_loop *loop, uint64_t *arguments) {
     return pwq_native_failed(native) ? finished + claim_rest(loop) : finished;
 }
 
-static void run_chunks(pwq_loop *loop) {
+/* `guest` is NULL on a worker. */
+static void run_chunks(pwq_loop *loop, size_t seat, const visit *guest) {
     uint64_t arguments[PWQ_MAX_ARGUMENTS];
     memcpy(arguments, loop->arguments, sizeof arguments);
-    uint64_t finished = claim(loop, &arguments[0], &arguments[1]) ? run_share(loop, arguments) : 0;
+    uint64_t finished =
+        claim(loop, &arguments[0], &arguments[1]) ? run_share(loop, seat, guest, arguments) : 0;
     /* This chain of subtractions carries every chunk's writes to the leader. */
     if (pwq_sub(&loop->unfinished, finished) == finished)
         pwq_task_end(&loop->progress, PWQ_FINISHED);
@@ -125,27 +161,46 @@ static void run_chunks(pwq_loop *loop) {
 
 void pwq_loop_lead(pwq_loop *loop) {
     pwq_task_change(&loop->progress, 0, 0, 0, PWQ_RUNNING);
-    run_chunks(loop);
+    run_chunks(loop, LEADERS_SEAT, NULL);
     pwq_loop_dismiss(loop);
     if (!pwq_spin_until(&ending_spin, pwq_task_done, &loop->progress))
         while (!pwq_task_park(&loop->progress, PWQ_DONE, 0, PWQ_FOREVER)) {
         }
+    for (uint32_t seat = 1; loop->shares && seat < loop->team; seat++)
+        pwq_total_merge(&loop->shares[LEADERS_SEAT].total, &loop->shares[seat].total);
 }
 
-static bool is_decided(void *progress) {
-    return (pwq_task_state((pwq_task *)progress) & PWQ_PHASE) != PWQ_PENDING;
+const pwq_total *pwq_loop_total(const pwq_loop *loop) {
+    return &loop->shares[LEADERS_SEAT].total;
 }
 
-static void help(pwq_native *native) {
-    pwq_loop *loop = ((helper *)native)->loop;
-    if (!pwq_spin_until(&opening_spin, is_decided, &loop->progress)) {
-        uint64_t deadline = pwq_os_now() + WAIT_FOR_LEADER;
+static uint32_t phase_of(pwq_loop *loop) {
+    return pwq_task_state(&loop->progress) & PWQ_PHASE;
+}
+
+static bool is_decided(void *loop) {
+    return phase_of((pwq_loop *)loop) != PWQ_PENDING;
+}
+
+/* Returns the loop's phase: still pending at the deadline, or after WAIT_FOR_LEADER. */
+static uint32_t await_opening(pwq_loop *loop, uint64_t deadline) {
+    if (!pwq_spin_until(&opening_spin, is_decided, loop)) {
+        deadline = pwq_smaller(deadline, pwq_os_now() + WAIT_FOR_LEADER);
         while (!pwq_task_park(&loop->progress, PWQ_PHASE, PWQ_PENDING, deadline) &&
                pwq_os_now() < deadline) {
         }
     }
-    if ((pwq_task_state(&loop->progress) & PWQ_PHASE) == PWQ_RUNNING)
-        run_chunks(loop);
+    return phase_of(loop);
+}
+
+static size_t seat_of(const helper *one) {
+    return 1 + (size_t)(one - one->loop->helpers);
+}
+
+static void help(pwq_native *native) {
+    helper *one = (helper *)native;
+    if (await_opening(one->loop, PWQ_FOREVER) == PWQ_RUNNING)
+        run_chunks(one->loop, seat_of(one), NULL);
 }
 
 static void release_helper(pwq_task *task) {
@@ -183,17 +238,70 @@ void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine) {
     pwq_pool_ensure_searcher(pool, mine);
 }
 
+/* False if a worker has taken it. */
+static bool withdraw_helper(helper *one, pwq_hazards *mine) {
+    if (!pwq_backlog_remove(&one->loop->pool->backlog, mine, &one->task))
+        return false;
+    release_helper(&one->task);
+    return true;
+}
+
 void pwq_loop_dismiss(pwq_loop *loop) {
     pwq_task_change(&loop->progress, PWQ_PHASE, PWQ_PENDING, 0, PWQ_CANCELLED);
     uint32_t count = pwq_exchange(&loop->enlisted, 0);
     pwq_hazards *mine = count ? pwq_hazards_mine() : NULL;
     if (!mine)
         return; /* a helper that stays queued finds nothing to do */
-    pwq_pool *pool = loop->pool;
-    while (count--) {
-        pwq_task *task = &loop->helpers[count].task;
-        if (pwq_backlog_remove(&pool->backlog, mine, task))
-            release_helper(task);
-    }
-    pwq_pool_ensure_searcher(pool, mine);
+    while (count--)
+        withdraw_helper(&loop->helpers[count], mine);
+    pwq_pool_ensure_searcher(loop->pool, mine);
+}
+
+static bool has_had_guest(void *loop) {
+    return pwq_load(&((pwq_loop *)loop)->visited) != 0;
+}
+
+void pwq_loop_expect_guest(pwq_loop *loop) {
+    if (loop->team > 1)
+        pwq_spin_until(&arrival_spin, has_had_guest, loop);
+}
+
+/* After a resize, or in the pool that it overflowed to, there may be fewer workers than seats. */
+static bool team_fits_pool(pwq_loop *loop) {
+    return loop->team <= pwq_load(&loop->pool->max_workers);
+}
+
+pwq_seat *pwq_loop_take_seat(pwq_loop *loop, pwq_hazards *mine) {
+    /* The last helper is the last to be popped. Counting it out keeps others from removing it. */
+    uint32_t count = pwq_load(&loop->enlisted);
+    do {
+        if (!count || !team_fits_pool(loop))
+            return NULL;
+    } while (!pwq_cas(&loop->enlisted, &count, count - 1));
+    helper *last = &loop->helpers[count - 1];
+    bool is_seated = withdraw_helper(last, mine);
+    pwq_store(&loop->visited, 1);
+    pwq_pool_ensure_searcher(loop->pool, mine);
+    return is_seated ? last : NULL;
+}
+
+bool pwq_loop_attend(pwq_seat *seat, pwq_task *awaited, uint64_t deadline) {
+    pwq_loop *loop = seat->loop;
+    const visit guest = {awaited, deadline};
+    uint32_t phase;
+    while ((phase = await_opening(loop, deadline)) == PWQ_PENDING)
+        if (is_over(&guest))
+            return pwq_task_done(awaited);
+    if (phase != PWQ_RUNNING || !team_fits_pool(loop))
+        return true;
+    run_chunks(loop, seat_of(seat), &guest);
+    return !has_unclaimed(loop) || pwq_task_done(awaited);
+}
+
+bool pwq_loop_leave_seat(pwq_seat *seat, pwq_hazards *mine) {
+    pwq_loop *loop = seat->loop;
+    if (pwq_task_done(&loop->progress) || !has_unclaimed(loop) || !queue_helper(loop, mine, seat))
+        return false;
+    pwq_pool_ensure_searcher(loop->pool, mine);
+    return true;
 }

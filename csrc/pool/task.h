@@ -45,6 +45,9 @@ typedef struct pwq_native {
     void (*run)(struct pwq_native *native);
     /* Drops the pool's reference to an ended task. NULL if only the interpreter can do that. */
     void (*release)(struct pwq_task *task);
+    /* If not NULL, a searcher that has popped the task calls this before it wakes a successor. It
+     * may poll briefly. The task has not been claimed. */
+    void (*linger)(struct pwq_native *native);
     struct pwq_task *next_finished;
     /* Set during `run` if it fails, and only if there is no `release`. The task is then left
      * running, for the interpreter to complete and end. */

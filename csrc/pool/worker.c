@@ -80,6 +80,8 @@ static pwq_status pop_and_start(pwq_worker *worker, pwq_kind kind, pwq_task **ta
     pwq_status status = pwq_backlog_pop(&pool->backlog, worker->hazards, kind, task);
     if (status == PWQ_OK) {
         if (worker->role != PWQ_NOT_SEARCHING || worker->idle_since) {
+            if (kind == PWQ_KIND_NATIVE && (*task)->native->linger)
+                (*task)->native->linger((*task)->native);
             set_role(worker, PWQ_NOT_SEARCHING);
             worker->idle_since = 0;
             pwq_stopwatch_reset(&worker->stopwatch);

@@ -7,6 +7,10 @@
 #define IDENTITY(name, type)                                                                       \
     type same_##name(type value) {                                                                 \
         return value;                                                                              \
+    }                                                                                              \
+    type first_##name(int64_t start, int64_t stop, type *values) {                                 \
+        (void)stop;                                                                                \
+        return values[start];                                                                      \
     }
 IDENTITY(int8_t, int8_t)
 IDENTITY(uint8_t, uint8_t)
@@ -74,4 +78,16 @@ void meet(int64_t start, int64_t stop, atomic_int *counts, int count) {
 void gated_chunk(int64_t start, int64_t stop, atomic_int *gate) {
     (void)start, (void)stop;
     pass_gate(gate);
+}
+
+/* Slow until counts[0] is set. counts[1] counts the threads that have come, and counts[2] calls. */
+void tick_until_told(int64_t start, int64_t stop, atomic_int *counts) {
+    static _Thread_local atomic_int *last_seen;
+    (void)start, (void)stop;
+    if (last_seen != counts)
+        bump(&counts[1]);
+    last_seen = counts;
+    bump(&counts[2]);
+    if (!counts[0])
+        usleep(1000);
 }

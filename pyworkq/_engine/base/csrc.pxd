@@ -50,6 +50,7 @@ cdef extern from "pool/pool.h" nogil:
     ctypedef struct pwq_native:
         void (*run)(pwq_native *native) noexcept nogil
         void (*release)(pwq_task *task) noexcept nogil
+        void (*linger)(pwq_native *native) noexcept nogil
         pwq_task *next_finished
     ctypedef struct pwq_task:
         pwq_atomic_u32 state, generation

@@ -61,9 +61,21 @@ cdef inline int wait_for_end(
         note_waiting_on(<ThreadState>this_threads_worker, outer)
 
 
+cdef bint ends_with_our_help(FutureBase future) except -1:
+    """For a native task, which may have work for the thread that waits for it."""
+    with cython.critical_section(future):
+        if future.handle is None:
+            return False
+        call, pool = <NativeCall>future.context, future.handle.pool
+    call.take_part(future, pool)
+    return phase_of(future) & PWQ_DONE
+
+
 cdef int await_future(FutureBase future, uint64_t deadline) except -1:
     """Returns False at the deadline."""
     if phase_of(future) & PWQ_DONE:
+        return True
+    if future.task.native != NULL and deadline == PWQ_FOREVER and ends_with_our_help(future):
         return True
     give_way(pacing_pool_of(future), deadline)
     cdef pwq_spin *spin = NULL if native_tasks_fill_processors(future) else &result_spin

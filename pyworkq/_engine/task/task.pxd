@@ -56,6 +56,8 @@ cdef class NativeCall:
     cdef pwq_native *native  # lives as long as this object
     cdef result(self)  # runs no user code and allocates no container
     cdef void release(self) noexcept  # lets go of the arguments; may be repeated
+    # For a thread that is about to wait for it with no timeout. It may wait for the end itself.
+    cdef int take_part(self, FutureBase future, PoolState pool) except -1
 
 
 cdef class NativeCallable:

@@ -8,6 +8,9 @@ cdef class NativeCall:
     cdef void release(self) noexcept:
         pass
 
+    cdef int take_part(self, FutureBase future, PoolState pool) except -1:
+        return 0
+
 
 cdef class NativeCallable:
     cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):

@@ -9,6 +9,7 @@ enum { MOST_ITEMS = 3 };
 /* Plain, so that whoever waits must be ordered after whoever worked. */
 typedef struct {
     int runs[MOST_ITEMS];
+    bool has_started;
 } results;
 
 static owner *home;
@@ -58,51 +59,106 @@ SCENARIO(group_wait_covers_tasks_that_its_tasks_submit, .deviations = 1, .seeds 
     free(done);
 }
 
-static void run_range(uint64_t start, uint64_t stop) {
-    for (; start < stop; start++)
-        done->runs[start]++;
+typedef enum { ALONE, WHILE_CLOSING, WITH_GUESTS } company;
+
+static uint32_t team;
+static pwq_atomic_u32 *computing;
+
+static uint64_t run_range(uint64_t start, uint64_t stop) {
+    if (computing) { /* not always: it orders the ranges, which would hide a race */
+        CHECK(pwq_add(computing, 1) < team);
+        pwq_sub(computing, 1);
+    }
+    for (uint64_t i = start; i < stop; i++)
+        done->runs[i]++;
+    return stop - start;
 }
 
 static void lead(task *self) {
     (void)self;
+    done->has_started = true;
     pwq_loop_lead(loop);
     for (int i = 0; i < MOST_ITEMS; i++)
         CHECK(done->runs[i] == 1);
+    CHECK(pwq_loop_total(loop)->digits[0] == MOST_ITEMS);
+}
+
+/* It stays to the end, or is interrupted as soon as it can be. */
+static void visit(task *leader) {
+    pwq_seat *seat = pwq_loop_take_seat(loop, my_hazards());
+    if (!seat)
+        return;
+    if (pick(2))
+        CHECK(pwq_loop_attend(seat, &leader->core, PWQ_FOREVER));
+    else
+        pwq_loop_attend(seat, &leader->core, pwq_os_now());
+    if (pwq_loop_leave_seat(seat, my_hazards()))
+        owner_grow(home, false);
+}
+
+static bool submit_loop(task *leader) {
+    if (task_submit(leader) != PWQ_OK)
+        return false;
+    pwq_loop_enlist(loop, home->pool, my_hazards());
+    owner_grow(home, false);
+    return true;
+}
+
+static void perhaps_cancel(task *leader) {
+    if (pick(2) && task_cancel(leader))
+        pwq_loop_dismiss(loop);
 }
 
 static void start_loop(void *leader, int thread) {
     if (thread > 0) {
         owner_close(home);
-    } else if (task_submit(leader) == PWQ_OK) {
-        pwq_loop_enlist(loop, home->pool, my_hazards());
-        owner_grow(home, false);
-        if (pick(2) && task_cancel(leader))
-            pwq_loop_dismiss(loop);
+    } else if (submit_loop(leader)) {
+        perhaps_cancel(leader);
         task_await(leader);
     }
 }
 
-static void run_loop(bool while_closing) {
+static void await_loop(void *leader, int thread) {
+    if (thread > 0)
+        perhaps_cancel(leader);
+    visit(leader);
+    task_await(leader);
+}
+
+static void run_loop(company others) {
     static const pwq_scalar parameters[] = {{.size = 8}, {.size = 8}};
     static const uint64_t arguments[2];
     open_pool();
     pwq_function function;
     CHECK(!pwq_function_init(&function, (uintptr_t)run_range, false, parameters, 2));
-    loop = pwq_loop_create(&function, arguments, MOST_ITEMS, pick(2) * 2, 3);
+    team = others == WITH_GUESTS ? 2 : 3;
+    computing = others == WITH_GUESTS && pick(2) ? allocate(sizeof *computing) : NULL;
+    loop = pwq_loop_create(&function, arguments, MOST_ITEMS, pick(2) * 2, team,
+                           (pwq_reduction){.operation = PWQ_SUM, .bits = 64});
     task *leader = task_create(home, SELF_RELEASING_NATIVE);
     leader->body = lead;
-    run_together(1 + while_closing, start_loop, leader);
+    if (others == WITH_GUESTS)
+        CHECK(submit_loop(leader));
+    run_together(1 + (others != ALONE), others == WITH_GUESTS ? await_loop : start_loop, leader);
+    for (int i = 0; i < MOST_ITEMS; i++)
+        CHECK(done->runs[i] == done->has_started);
     pwq_loop_release(loop);
     task_release(leader);
     set_exploring(false);
     owner_destroy(home);
+    if (computing)
+        free(computing);
     free(done);
 }
 
 SCENARIO(loop_runs_each_index_once_or_is_cancelled, .deviations = 1, .seeds = 20000) {
-    run_loop(false);
+    run_loop(ALONE);
 }
 
 SCENARIO(loop_helpers_keep_no_closed_pool_alive, .seeds = 20000) {
-    run_loop(true);
+    run_loop(WHILE_CLOSING);
+}
+
+SCENARIO(loop_guests_stay_within_the_team_and_start_nothing, .seeds = 10000) {
+    run_loop(WITH_GUESTS);
 }

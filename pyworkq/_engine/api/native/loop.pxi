@@ -14,14 +14,27 @@ cdef void run_loop(pwq_native *native) noexcept nogil:
     pwq_loop_lead((<NativeLoopState *>native).loop)
 
 
+cdef void expect_guest(pwq_native *native) noexcept nogil:
+    pwq_loop_expect_guest((<NativeLoopState *>native).loop)
+
+
 @cython.final
 cdef class LoopCall(NativeCall):
     cdef Hold *holds
     cdef NativeLoopState call
     cdef uint32_t generation
+    cdef pwq_operation operation
+    cdef ValueType result_type
 
     cdef result(self):
-        return None
+        if self.operation == PWQ_NO_REDUCTION:
+            return None
+        return value_of_total(pwq_loop_total(self.call.loop), self.operation, &self.result_type)
+
+    cdef int take_part(self, FutureBase future, PoolState pool) except -1:
+        if may_be_guest_of(<Pool>pool):
+            visit_loop(self.call.loop, future, <Pool>pool)
+        return 0
 
     cdef void release(self) noexcept:
         if self.generation == fork_generation:  # or else the pool's locks may be held for ever
@@ -41,6 +54,8 @@ cdef class Loop(NativeCallable):
     cdef NativeFunction body
     cdef uint64_t chunk  # zero: the loop chooses
     cdef uint32_t team
+    cdef pwq_reduction reduction
+    cdef bint expects_guest
 
     def __cinit__(self, NativeFunction body not None):
         cdef int i
@@ -69,21 +84,28 @@ cdef class Loop(NativeCallable):
         size = PyNumber_Index(<object>arguments[0])
         if not 0 <= size <= largest:
             raise OverflowError(f"n must be from 0 to {largest} for {self.body.described}")
+        if size == 0 and self.reduction.operation in (PWQ_MIN, PWQ_MAX):
+            raise ValueError("n must be > 0 for reduce='min' or 'max': an empty loop has neither")
         ensure_unraisable_hook()
         cdef LoopCall call = LoopCall.__new__(LoopCall)
         words[0] = words[1] = 0
         self.body.convert(2, arguments + 1, positional - 1, keywords, words, &call.holds)
-        call.call.loop = pwq_loop_create(&self.body.function, words, size, self.chunk, self.team)
+        call.call.loop = pwq_loop_create(
+            &self.body.function, words, size, self.chunk, self.team, self.reduction
+        )
         if call.call.loop == NULL:
             raise MemoryError()
         call.generation = fork_generation
+        call.operation, call.result_type = self.reduction.operation, self.body.result_type
         call.call.native.run = run_loop
+        if self.expects_guest:
+            call.call.native.linger = expect_guest
         call.native = &call.call.native
         pwq_loop_watch(call.call.loop, pwq_watch(call.native, begin_watch, end_watch))
         return call
 
 
-def submit_loop(ExecutorBase executor not None, body, tuple args not None, chunk):
+def submit_loop(ExecutorBase executor not None, body, tuple args not None, chunk, reduce):
     """`args` starts with the number of iterations. `chunk` is zero for the default."""
     if not isinstance(body, NativeFunction):
         raise TypeError(
@@ -93,6 +115,8 @@ def submit_loop(ExecutorBase executor not None, body, tuple args not None, chunk
     cdef Loop loop = Loop.__new__(Loop, body)
     loop.chunk = min(chunk, <object>LARGEST_LOOP)
     loop.team = min(pwq_load_u32(&pool.shared.max_workers), LARGEST_TEAM)
+    loop.reduction = reduction_for(loop.body, reduce)
+    loop.expects_guest = may_be_guest_of(pool)
     task = create_task(executor._pyworkq_handle, False, loop, items_of(args), len(args), None)
     future = offer(executor, executor._pyworkq_policy, None, task)
     if isinstance(future, FutureBase):

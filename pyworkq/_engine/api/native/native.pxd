@@ -1,8 +1,8 @@
 # Declarations for native tasks: the headers named here say what each does.
 from cpython.object cimport PyObject
-from libc.stdint cimport uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 
-from csrc cimport cbool, pwq_atomic_u64, pwq_hazards, pwq_native, pwq_pool, pwq_status
+from csrc cimport cbool, pwq_atomic_u64, pwq_hazards, pwq_native, pwq_pool, pwq_status, pwq_task
 
 cdef extern from "native/function.h" nogil:
     enum:
@@ -17,7 +17,23 @@ cdef extern from "native/function.h" nogil:
         const pwq_scalar *parameters, int count)
     uint64_t pwq_function_call(const pwq_function *function, const uint64_t *arguments)
 
+cdef extern from "native/total.h" nogil:
+    ctypedef enum pwq_operation:
+        PWQ_NO_REDUCTION, PWQ_SUM, PWQ_MIN, PWQ_MAX
+    enum:
+        PWQ_DIGIT_BITS, PWQ_DIGITS, PWQ_REAL_SCALE, PWQ_PLUS_INFINITY, PWQ_NAN
+    ctypedef struct pwq_reduction:
+        pwq_operation operation
+        cbool is_real
+        cbool is_signed
+        uint8_t bits
+    ctypedef struct pwq_total:
+        uint64_t word
+        uint32_t non_finite
+        int64_t digits[PWQ_DIGITS]
+
 cdef extern from "native/loop.h" nogil:
+    ctypedef struct pwq_seat
     ctypedef struct pwq_loop
     ctypedef void **pwq_alarm
     ctypedef struct pwq_watch:
@@ -26,10 +42,15 @@ cdef extern from "native/loop.h" nogil:
         void (*end)(pwq_native *native, pwq_alarm alarm) noexcept nogil
     pwq_loop *pwq_loop_create(
         const pwq_function *function, const uint64_t *arguments, uint64_t size, uint64_t chunk,
-        uint32_t team)
+        uint32_t team, pwq_reduction reduction)
     void pwq_loop_watch(pwq_loop *loop, pwq_watch watch)
     void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine)
     void pwq_loop_lead(pwq_loop *loop)
+    const pwq_total *pwq_loop_total(const pwq_loop *loop)
+    void pwq_loop_expect_guest(pwq_loop *loop)
+    pwq_seat *pwq_loop_take_seat(pwq_loop *loop, pwq_hazards *mine)
+    cbool pwq_loop_attend(pwq_seat *seat, pwq_task *awaited, uint64_t deadline)
+    cbool pwq_loop_leave_seat(pwq_seat *seat, pwq_hazards *mine)
     void pwq_loop_dismiss(pwq_loop *loop)
     void pwq_loop_release(pwq_loop *loop)
 

@@ -1,0 +1,45 @@
+# A thread that waits for a loop, and runs ranges of it meanwhile: a guest, in csrc/native/loop.h.
+
+cdef pwq_spin guest_spin
+
+
+cdef struct Guest:
+    pwq_seat *seat
+    pwq_task *awaited
+
+
+cdef inline bint may_be_guest_of(Pool pool) noexcept:
+    """Not if the function may rely on how the pool's threads were set up. Nor on a worker, whose
+    waits must count as stalls, or under a native call, whose errors are its own."""
+    return this_threads_worker == NULL and this_threads_native == NULL and not pool.has_user_code
+
+
+cdef cbool attend_and_wait(void *context, uint64_t deadline) noexcept nogil:
+    """The last ranges end together, so a poll usually sees the future end."""
+    cdef Guest *guest = <Guest *>context
+    return pwq_loop_attend(guest.seat, guest.awaited, deadline) and (
+        pwq_spin_until(&guest_spin, pwq_task_done, guest.awaited)
+        or pwq_task_park(guest.awaited, PWQ_DONE, 0, deadline)
+    )
+
+
+cdef int visit_loop(pwq_loop *loop, FutureBase future, Pool pool) except -1:
+    """Returns at once if there is no seat, and otherwise when the future has ended."""
+    cdef pwq_hazards *mine = my_hazards()
+    cdef uint32_t generation = fork_generation
+    cdef Guest guest = Guest(pwq_loop_take_seat(loop, mine), &future.task)
+    if guest.seat == NULL:
+        return 0
+    try:
+        while not wait_detached(NULL, attend_and_wait, &guest, NULL, PWQ_FOREVER):
+            PyErr_CheckSignals()
+            if generation != fork_generation:  # a signal handler has forked
+                raise inherited_error()
+    finally:
+        if generation == fork_generation and pwq_loop_leave_seat(guest.seat, mine):
+            grow_for(pool, None)
+    # A function that calls back into Python runs signal handlers, and Ctrl-C is for this thread.
+    if future.failed and isinstance(future.outcome, KeyboardInterrupt):
+        if PyThread_get_thread_ident() == main_thread:
+            raise future.outcome
+    return 0

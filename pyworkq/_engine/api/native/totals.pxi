@@ -1,0 +1,43 @@
+# parallel_for's `reduce`, to and from csrc/native/total.h.
+
+from libc.math cimport INFINITY, NAN
+
+cdef dict OPERATIONS = {"sum": PWQ_SUM, "min": PWQ_MIN, "max": PWQ_MAX}
+cdef object REAL_ONE = 1 << <object>PWQ_REAL_SCALE
+# Halfway from the largest double to 2**1024: the least sum that rounds to infinity.
+cdef object REAL_OVERFLOW = (REAL_ONE << 1024) - (REAL_ONE << 970)
+
+
+cdef pwq_reduction reduction_for(NativeFunction body, reduce) except *:
+    cdef char kind = body.result_type.kind
+    if reduce is None:
+        return pwq_reduction(PWQ_NO_REDUCTION, False, False, 0)
+    if not isinstance(reduce, str) or reduce not in OPERATIONS:
+        error = ValueError if isinstance(reduce, str) else TypeError
+        raise error(f"reduce must be 'sum', 'min', 'max' or None, not {reduce!r}")
+    if kind in (KIND_VOID, KIND_POINTER):
+        raise TypeError(
+            f"reduce={reduce!r} needs a function that returns a number, but {body.__name__}() "
+            f"returns {'void' if kind == KIND_VOID else 'a pointer'}: it is {body.described}"
+        )
+    cdef uint8_t bits = 1 if kind == KIND_BOOL else 8 * body.result_type.size
+    return pwq_reduction(OPERATIONS[reduce], kind == KIND_REAL, kind == KIND_SIGNED, bits)
+
+
+cdef value_of_total(const pwq_total *total, pwq_operation operation, const ValueType *returned):
+    cdef int i
+    if total.non_finite == PWQ_NAN:
+        return NAN
+    if total.non_finite:
+        return INFINITY if total.non_finite == PWQ_PLUS_INFINITY else -INFINITY
+    if operation != PWQ_SUM:
+        return value_of_word(returned.kind, returned.size, total.word)
+    cdef object exact = 0
+    for i in range(<int>PWQ_DIGITS):
+        if total.digits[i]:
+            exact += <object>total.digits[i] << <object>(i * PWQ_DIGIT_BITS)
+    if returned.kind != KIND_REAL:
+        return exact
+    if abs(exact) >= REAL_OVERFLOW:
+        return INFINITY if exact > 0 else -INFINITY
+    return exact / REAL_ONE  # Python rounds a quotient of integers correctly
