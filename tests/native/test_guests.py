@@ -99,6 +99,15 @@ def test_a_loop_that_overflows_to_one_worker_stays_on_it(make_pool, gate):
     assert len(threads_that_run(pool)) == 1
 
 
+def test_not_once_the_pool_has_shrunk_to_one_worker(make_pool, gate):
+    pool = make_pool(2)
+    gate.occupy(pool, 2)
+    shrinker = threading.Timer(0.02, lambda: (pool.resize(max_workers=1), gate.open()))
+    threads = threads_that_run(pool, lambda future: (shrinker.start(), future.result()))
+    shrinker.join()
+    assert threading.current_thread() not in threads
+
+
 def test_an_exception_on_the_waiting_thread_fails_the_loop(one_free):
     future = loop_of(one_free(), 2**62, lambda: 1 / (not is_main()))
     assert type(future.exception()) is ZeroDivisionError
