@@ -59,6 +59,12 @@ cdef Aftermath owe_aftermath(Pool pool, Task task, plan, error):
     cdef Aftermath aftermath = Aftermath.__new__(Aftermath)
     aftermath.pool, aftermath.task, aftermath.plan, aftermath.error = pool, task, plan, error
     aftermath.unwanted = []
+    # Without a GIL, what the timer has made would otherwise come back to it to be freed.
+    share_reference(aftermath.unwanted)
+    if task is not None:
+        share_reference(task)
+        share_reference(task.args)
+        share_reference(task.kwargs)
     after_alarm.append(aftermath.send)
     pwq_add_u64(&pool.errands_owed, 1)
     return aftermath
