@@ -8,12 +8,14 @@ uint64_t pwq_pool_workers_wanted(pwq_pool *pool) {
     uint64_t demand = pwq_load(&pool->lined_up);
     if (demand && pwq_pool_closed(pool))
         demand = 0;
+    /* With a line, the queue is as full as it can get, though perhaps of held tasks. */
+    uint64_t queued = demand ? 0 : pwq_load(&pool->queue_before_growth);
     demand += pwq_pool_runnable(pool);
     demand += pwq_load(&pool->in_user_code);
     demand += pwq_load(&pool->helpers);
     if (!demand)
         demand = pwq_pool_held(pool) != 0;
-    uint64_t core = pwq_load(&pool->core_workers), queued = pwq_load(&pool->queue_before_growth);
+    uint64_t core = pwq_load(&pool->core_workers);
     uint64_t wanted = pwq_smaller(demand, core > 0 ? core : 1);
     if (demand > wanted + queued)
         wanted = demand - queued;

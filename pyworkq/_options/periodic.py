@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from pyworkq._aio.caller import LoopCaller
 from pyworkq._engine import (
     DelayedCall,
     Future,
@@ -18,6 +19,15 @@ from pyworkq._engine import (
 from pyworkq._pool.pool import Pool
 from pyworkq._util import checks
 from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
+
+
+class _Caller(LoopCaller):
+    """Like an event loop, it neither waits for room nor runs the task."""
+
+    copies_context = False
+
+    def _off_loop(self, pool: Pool, submit: Callable[[], Future[Any]]) -> Future[Any]:
+        return submit()  # only the task's own future shows whether it has outlived its timeout
 
 
 class _Series:
@@ -55,7 +65,7 @@ class _Series:
         if self._run is not None and is_overdue(self._run):
             return self._await_turn()
         task, handle = self._task, self._executor._pyworkq_handle
-        submit = partial(self._executor.submit, task.fn, *task.args, **task.kwargs)
+        submit = partial(_Caller().submit, self._executor, task.fn, task.args, task.kwargs)
         try:
             self._run = run = self._context.copy().run(submit)
         except Exception as error:
@@ -73,7 +83,7 @@ class _Series:
             elapsed = timer_time() - self._origin
             self._number = max(self._number, math.ceil(elapsed / self._interval))
             delay = max(0.0, self._number * self._interval - elapsed)
-            self._alarm = self._pool.errands.call_later(delay, self._tick)
+            self._alarm = self._pool.upkeep.call_later(delay, self._tick)
             self._stop_if_ended()
 
     def _stop_if_ended(self) -> None:

@@ -57,6 +57,7 @@ class Pool(EnginePool):
         self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
         self._report_refusal = report_refusal
         self._report_long_runs = report_long_runs
+        self._errands: dict[str, Errands] = {}
         self._to_cancel: set[Future[Any]] = set()
         self._thread_numbers = count()
         self._throttle = Throttle()
@@ -159,17 +160,29 @@ class Pool(EnginePool):
 
     @property
     def errands(self) -> Errands:
-        if "errands" not in vars(self):
+        """For ending futures."""
+        return self._errands_for("errands")
+
+    @property
+    def upkeep(self) -> Errands:
+        """For what must not wait behind their callbacks."""
+        return self._errands_for("upkeep")
+
+    def _errands_for(self, job: str) -> Errands:
+        if job not in self._errands:
             from pyworkq._util.errands import Errands
 
-            vars(self).setdefault("errands", Errands(f"{self.name}-errands", in_order=False))
-        return vars(self)["errands"]  # type: ignore[no-any-return]
+            self._errands.setdefault(job, Errands(f"{self.name}-{job}", in_order=False))
+        return self._errands[job]
+
+    def run_upkeep(self, errand: Callable[[], object]) -> None:
+        self.upkeep.call_soon_or_here(errand)
 
     def run_errand(self, errand: Callable[[], object]) -> None:
         self.errands.call_soon_or_here(errand)
 
     def warn_of_long_runs(self, threads: list[threading.Thread]) -> None:
-        self.run_errand(partial(self._report_long_runs, self, threads))
+        self.run_upkeep(partial(self._report_long_runs, self, threads))
 
     # Tasks that do not get in, do not run, or fail.
 

@@ -91,3 +91,7 @@ void tick_until_told(int64_t start, int64_t stop, atomic_int *counts) {
     if (!counts[0])
         usleep(1000);
 }
+
+int call_back(int64_t start, int64_t stop, void *function) {
+    return ((int (*)(int64_t, int64_t))function)(start, stop);
+}

@@ -20,7 +20,7 @@ def settle(pool):
     """Until a run that has come due has been submitted, and has ended."""
     for _ in range(2):
         caught_up = SimpleQueue()
-        pool._pyworkq_pool.errands.call_soon(lambda queue=caught_up: queue.put(None))
+        pool._pyworkq_pool.upkeep.call_soon(lambda queue=caught_up: queue.put(None))
         caught_up.get(timeout=PATIENCE)
         flush(pool)
 
@@ -103,3 +103,13 @@ def test_it_keeps_its_executor_and_the_context_of_its_call():
     runs = len(seen)
     wait_until(lambda: len(seen) > runs + 2)
     assert series.cancel() and set(seen) == {"then"}
+
+
+@pytest.mark.parametrize("policy", ["block", "caller_runs"])
+def test_a_run_awaits_room_and_can_be_cancelled_meanwhile(make_pool, gate, policy):
+    pool, runs = make_pool(1, queue_size=0, policy=policy), []
+    gate.occupy(pool)
+    assert pool.every(HOUR, runs.append, 1).cancel()
+    gate.open()
+    pool.submit(int).result(PATIENCE)
+    assert runs == []

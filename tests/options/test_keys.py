@@ -246,3 +246,9 @@ def test_the_timer_runs_no_finalizer_of_an_expired_task(make_pool, gate):
     pass_time(HOUR)
     wait_until(lambda: gc.collect() >= 0 and threads.qsize() == 2)
     assert "pyworkq-timer" not in threads.get_many(2)
+
+
+def test_a_pool_that_queues_first_grows_when_held_tasks_have_filled_it(make_pool):
+    pool = make_pool(2, core_workers=1, queue_size=2, growth="queue_first", policy="block")
+    outer = pool.submit(lambda: [pool.options(key=1).submit(int) for _ in range(6)])
+    assert len(outer.result(PATIENCE)) == 6

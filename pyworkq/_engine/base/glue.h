@@ -22,6 +22,9 @@ static _Thread_local PyObject *this_threads_caller;
 static _Thread_local PyObject *this_threads_nested_task;
 static _Thread_local uint32_t this_threads_depth;
 
+/* The native task whose function this thread is calling, or NULL. */
+static _Thread_local pwq_native *this_threads_native;
+
 /* Falls as calls get deeper. Not a local's address, which a sanitizer may move off the stack. */
 #ifdef _MSC_VER
 #define stack_position() ((size_t)_AddressOfReturnAddress())

@@ -51,6 +51,7 @@ cdef extern from "glue.h":
     PyObject *this_threads_caller
     PyObject *this_threads_nested_task
     uint32_t this_threads_depth
+    pwq_native *this_threads_native
     size_t stack_position()
     object handled_exception()
     uint32_t this_threads_number()

@@ -123,7 +123,7 @@ cdef class Rounds(Alarm):
             not_yet = 0
             if pwq_pool_short_of_workers(pool.shared):
                 if pwq_cas_u32(&pool.growth_is_coming, &not_yet, 1):
-                    pool.run_errand(pool.catch_up_growth)
+                    pool.run_upkeep(pool.catch_up_growth)
         return 0
 
 

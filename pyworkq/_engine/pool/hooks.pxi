@@ -26,6 +26,9 @@ cdef class PoolHooks(PoolState):
     cpdef run_errand(self, errand):
         """For the timer: have another thread call something that may run user code."""
 
+    cpdef run_upkeep(self, errand):
+        """The same for what must not wait behind callbacks."""
+
     cpdef warn_of_long_runs(self, threads):
         """On the timer: the tasks of these workers have run for `warn_after`."""
 

@@ -26,6 +26,7 @@ cdef class PoolHooks(PoolState):
     cpdef note_drop(self, task, cause)
     cpdef drop(self, task, reason)
     cpdef run_errand(self, errand)
+    cpdef run_upkeep(self, errand)
     cpdef warn_of_long_runs(self, threads)
     cpdef task_failed(self, handle, task, error)
     cpdef report_if_it_fails(self, handle, task)

@@ -2,6 +2,13 @@
 
 
 cdef class NativeCall:
+    cdef void run_here(self) noexcept:
+        global this_threads_native
+        cdef pwq_native *outer = this_threads_native
+        with nogil:
+            self.native.run(self.native)
+        this_threads_native = outer
+
     cdef result(self):
         raise NotImplementedError
 

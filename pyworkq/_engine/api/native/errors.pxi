@@ -80,14 +80,3 @@ cdef void end_watch(pwq_native *native, pwq_alarm raised) noexcept nogil:
     if Py_IsInitialized() and raised[0] != NULL:
         with gil:
             give_error(native, take_raised_exception())
-
-
-cdef int run_native_here(pwq_native *native) except -1:
-    global this_threads_native
-    cdef pwq_native *outer = this_threads_native  # a callback may make a call of its own
-    with nogil:
-        native.run(native)
-    this_threads_native = outer
-    if pwq_native_failed(native):
-        raise take_error(native)
-    return 0

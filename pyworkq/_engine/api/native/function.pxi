@@ -41,7 +41,9 @@ cdef class FunctionCall(NativeCall):
 
 cdef call_here(NativeCallable fn, tuple args, dict kwargs):
     call = fn.prepare(items_of(args), len(args), tuple(kwargs) if kwargs else None)
-    run_native_here(call.native)
+    call.run_here()
+    if pwq_native_failed(call.native):
+        raise take_error(call.native)
     return call.result()
 
 
@@ -60,6 +62,7 @@ cdef class NativeFunction(NativeCallable):
     cdef object owner  # whatever keeps the code alive
     cdef object read_pointer  # of ctypes or cffi: gives its address, its item and what it holds
     cdef void *library  # which a cffi function does not
+    cdef bint is_python  # a ctypes or cffi callback, as far as can be told
     cdef readonly str __name__
     cdef object __weakref__
 
@@ -89,6 +92,7 @@ cdef class NativeFunction(NativeCallable):
         self.read_pointer = read_pointer
         with nogil:
             self.library = hold_library(address)
+        self.is_python = self.library == NULL and not type(owner).__module__.startswith("numba")
 
     def __dealloc__(self):
         if self.library != NULL:

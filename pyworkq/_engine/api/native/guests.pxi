@@ -8,9 +8,12 @@ cdef struct Guest:
     pwq_task *awaited
 
 
-cdef inline bint may_be_guest_of(Pool pool) noexcept:
+cdef inline bint may_be_guest_of(Pool pool, bint is_python) noexcept:
     """Not if the function may rely on how the pool's threads were set up. Nor on a worker, whose
-    waits must count as stalls, or under a native call, whose errors are its own."""
+    waits must count as stalls, or under a native call, whose errors are its own. Signal handlers
+    would run inside the range of a Python function, and could wait for it."""
+    if is_python and PyThread_get_thread_ident() == main_thread:
+        return False
     return this_threads_worker == NULL and this_threads_native == NULL and not pool.has_user_code
 
 
@@ -38,8 +41,8 @@ cdef int visit_loop(pwq_loop *loop, FutureBase future, Pool pool) except -1:
     finally:
         if generation == fork_generation and pwq_loop_leave_seat(guest.seat, mine):
             grow_for(pool, None)
-    # A function that calls back into Python runs signal handlers, and Ctrl-C is for this thread.
-    if future.failed and isinstance(future.outcome, KeyboardInterrupt):
+    # C code that calls back into Python runs signal handlers, whose exit is for this thread.
+    if future.failed and isinstance(future.outcome, (KeyboardInterrupt, SystemExit)):
         if PyThread_get_thread_ident() == main_thread:
             raise future.outcome
     return 0

@@ -25,6 +25,7 @@ cdef class LoopCall(NativeCall):
     cdef uint32_t generation
     cdef pwq_operation operation
     cdef ValueType result_type
+    cdef bint is_python
 
     cdef result(self):
         if self.operation == PWQ_NO_REDUCTION:
@@ -32,7 +33,7 @@ cdef class LoopCall(NativeCall):
         return value_of_total(pwq_loop_total(self.call.loop), self.operation, &self.result_type)
 
     cdef int take_part(self, FutureBase future, PoolState pool) except -1:
-        if may_be_guest_of(<Pool>pool):
+        if may_be_guest_of(<Pool>pool, self.is_python):
             visit_loop(self.call.loop, future, <Pool>pool)
         return 0
 
@@ -97,6 +98,7 @@ cdef class Loop(NativeCallable):
             raise MemoryError()
         call.generation = fork_generation
         call.operation, call.result_type = self.reduction.operation, self.body.result_type
+        call.is_python = self.body.is_python
         call.call.native.run = run_loop
         if self.expects_guest:
             call.call.native.linger = expect_guest
@@ -116,7 +118,7 @@ def submit_loop(ExecutorBase executor not None, body, tuple args not None, chunk
     loop.chunk = min(chunk, <object>LARGEST_LOOP)
     loop.team = min(pwq_load_u32(&pool.shared.max_workers), LARGEST_TEAM)
     loop.reduction = reduction_for(loop.body, reduce)
-    loop.expects_guest = may_be_guest_of(pool)
+    loop.expects_guest = may_be_guest_of(pool, loop.body.is_python)
     task = create_task(executor._pyworkq_handle, False, loop, items_of(args), len(args), None)
     future = offer(executor, executor._pyworkq_policy, None, task)
     if isinstance(future, FutureBase):

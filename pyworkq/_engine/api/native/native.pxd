@@ -74,7 +74,6 @@ cdef extern from "Python.h" nogil:
     bint Py_IsInitialized()
 
 cdef extern from "native_glue.h":
-    pwq_native *this_threads_native
     pwq_alarm raised_exception_slot() nogil
     int *int_member(object obj, PyObject *descriptor)
     bint is_c_property(PyObject *descriptor)

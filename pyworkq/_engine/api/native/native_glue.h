@@ -7,9 +7,6 @@
 
 #include "pool/task.h"
 
-/* The native task whose function this thread is calling, or NULL. */
-static _Thread_local pwq_native *this_threads_native;
-
 /* Where the interpreter keeps this thread's raised exception. No other thread writes it, so it can
  * be read without the GIL. */
 static inline void *const *raised_exception_slot(void) {

@@ -1,11 +1,8 @@
 # parallel_for's `reduce`, to and from csrc/native/total.h.
 
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, ldexp
 
 cdef dict OPERATIONS = {"sum": PWQ_SUM, "min": PWQ_MIN, "max": PWQ_MAX}
-cdef object REAL_ONE = 1 << <object>PWQ_REAL_SCALE
-# Halfway from the largest double to 2**1024: the least sum that rounds to infinity.
-cdef object REAL_OVERFLOW = (REAL_ONE << 1024) - (REAL_ONE << 970)
 
 
 cdef pwq_reduction reduction_for(NativeFunction body, reduce) except *:
@@ -38,6 +35,9 @@ cdef value_of_total(const pwq_total *total, pwq_operation operation, const Value
             exact += <object>total.digits[i] << <object>(i * PWQ_DIGIT_BITS)
     if returned.kind != KIND_REAL:
         return exact
-    if abs(exact) >= REAL_OVERFLOW:
-        return INFINITY if exact > 0 else -INFINITY
-    return exact / REAL_ONE  # Python rounds a quotient of integers correctly
+    # Not by division, which runs signal handlers. The lowest bit stands for all that is cut off.
+    size = abs(exact)
+    cut = max(size.bit_length() - 63, 0)
+    kept = size >> cut
+    cdef double rounded = float(kept | (kept << cut != size))
+    return ldexp(rounded if exact >= 0 else -rounded, <int>cut - <int>PWQ_REAL_SCALE)
