@@ -59,6 +59,12 @@ cdef Aftermath owe_aftermath(Pool pool, Task task, plan, error):
     cdef Aftermath aftermath = Aftermath.__new__(Aftermath)
     aftermath.pool, aftermath.task, aftermath.plan, aftermath.error = pool, task, plan, error
     aftermath.unwanted = []
+    # Without a GIL, what the timer has made would otherwise come back to it to be freed.
+    share_reference(aftermath.unwanted)
+    if task is not None:
+        share_reference(task)
+        share_reference(task.args)
+        share_reference(task.kwargs)
     after_alarm.append(aftermath.send)
     pwq_add_u64(&pool.errands_owed, 1)
     return aftermath
@@ -117,7 +123,7 @@ cdef class Rounds(Alarm):
             not_yet = 0
             if pwq_pool_short_of_workers(pool.shared):
                 if pwq_cas_u32(&pool.growth_is_coming, &not_yet, 1):
-                    pool.run_errand(pool.catch_up_growth)
+                    pool.run_upkeep(pool.catch_up_growth)
         return 0
 
 
