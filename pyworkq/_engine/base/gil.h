@@ -6,6 +6,12 @@
 
 #include "pool/state.h"
 
+#ifdef Py_GIL_DISABLED
+enum { THREADS_TAKE_TURNS = false };
+#else
+enum { THREADS_TAKE_TURNS = true };
+#endif
+
 /* Once, with the GIL held. */
 void gil_locate(void);
 

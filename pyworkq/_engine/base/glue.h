@@ -6,12 +6,6 @@
 
 #include "pool/task.h"
 
-#ifdef Py_GIL_DISABLED
-enum { THREADS_TAKE_TURNS = false };
-#else
-enum { THREADS_TAKE_TURNS = true };
-#endif
-
 /* The worker that runs on this thread, borrowed, or NULL. */
 static _Thread_local PyObject *this_threads_worker;
 

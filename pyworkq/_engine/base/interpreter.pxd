@@ -41,12 +41,12 @@ cdef extern from "Python.h":
     int PyContext_Exit(PyObject *context)
 
 cdef extern from "gil.h":
+    const bint THREADS_TAKE_TURNS
     void gil_locate()
     pwq_gauge gil_gauge()
     void gil_take_politely(PyThreadState *thread)
 
 cdef extern from "glue.h":
-    const bint THREADS_TAKE_TURNS
     PyObject *this_threads_worker
     PyObject *this_threads_caller
     PyObject *this_threads_nested_task

@@ -9,7 +9,7 @@
 #endif
 
 #include "attached.h"
-#include "glue.h"
+#include "gil.h"
 
 static pwq_ring *ring_at(pwq_atomic_word *end) {
     return &((pwq_segment *)pwq_load_relaxed(end))->ring;
