@@ -3,7 +3,13 @@ project(pyworkq LANGUAGES C)
 
 include(csrc/core.cmake)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+option(PWQ_WARNINGS_AS_ERRORS "Fail the build at any warning from the C compiler" OFF)
+
+if(CMAKE_CROSSCOMPILING AND NOT Python_EXECUTABLE)
+  find_package(Python REQUIRED COMPONENTS Development.Module)
+else()
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
 find_package(Cython MODULE REQUIRED)
 include(UseCython)
 
@@ -29,6 +35,10 @@ set_target_properties(_engine PROPERTIES
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_compile_options(_engine PRIVATE -fno-plt) # most of what a task does is call the interpreter
+endif()
+
+if(PWQ_WARNINGS_AS_ERRORS)
+  target_compile_options(_engine PRIVATE "$<IF:$<BOOL:${MSVC}>,/W3;/WX,-Wall;-Werror>")
 endif()
 
 install(TARGETS _engine DESTINATION pyworkq)

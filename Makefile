@@ -5,6 +5,10 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
+# The tests mostly wait, so more processes than processors pay. JOBS=0 runs them in pytest's own.
+JOBS ?= 4
+PARALLEL := -n $(JOBS) --dist worksteal
+
 SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find csrc pyworkq -type f -not -path '*/__pycache__/*')
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp')
@@ -35,7 +39,7 @@ demo: install
 	$(BIN)/pyworkq bench
 
 test: install $(VENV)/.extra-test
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # The C core alone: see tests/c/README.md.
 build/c/build.ninja: | $(VENV)/.created
@@ -47,7 +51,7 @@ test-c: build/c/build.ninja
 
 # With cffi, numba, NumPy and SciPy, whose tests `make test` skips.
 test-native: install $(VENV)/.extra-test $(VENV)/.extra-test-native
-	$(BIN)/pytest tests/native $(PYTEST_ARGS)
+	$(BIN)/pytest $(PARALLEL) tests/native $(PYTEST_ARGS)
 
 # anyio's own tests are only in its source package.
 $(VENV)/anyio-source: $(VENV)/.extra-test-ecosystem
@@ -56,30 +60,37 @@ $(VENV)/anyio-source: $(VENV)/.extra-test-ecosystem
 	tar xf $@/*.tar.gz -C $@ --strip-components 1
 
 test-ecosystem: install $(VENV)/.extra-test $(VENV)/anyio-source
-	$(BIN)/pytest tests/ecosystem $(PYTEST_ARGS)
+	$(BIN)/pytest $(PARALLEL) tests/ecosystem $(PYTEST_ARGS)
 
-# The C stress tests for other platforms, under emulators: see docs/platforms.md.
+# Other platforms, under emulators: see docs/platforms.md. test-cross-X is the Python suite, and
+# stress-cross-X the C stress tests.
+EMULATED := windows aarch64 musl
+
+test-cross: $(EMULATED:%=test-cross-%) $(EMULATED:%=stress-cross-%)
+
+test-cross-%: $(VENV)/.extra-test-cross
+	tools/cross/$*.sh $(PARALLEL) $(PYTEST_ARGS)
+
 CROSS_aarch64 := Linux aarch64 aarch64-linux-gnu-gcc qemu-aarch64
 CROSS_musl := Linux x86_64 musl-gcc env
 CROSS_windows := Windows AMD64 x86_64-w64-mingw32-gcc-posix wine
 
-test-cross: test-cross-aarch64 test-cross-musl test-cross-windows
-
 # Windows has no alarm(), and this makes it do nothing: ctest's timeout ends a hang instead.
-test-cross-windows: export CFLAGS := -D_POSIX -D__USE_MINGW_ALARM
-test-cross-%: export WINEPREFIX := $(abspath build/wine)
-test-cross-%: | $(VENV)/.created
-	$(BIN)/cmake -S tests/c -B build/$* -G Ninja -DCMAKE_EXE_LINKER_FLAGS=-static $(join \
+stress-cross-windows: export CFLAGS := -D_POSIX -D__USE_MINGW_ALARM
+stress-cross-%: export WINEPREFIX := $(abspath .toolchain/wine)
+stress-cross-%: | $(VENV)/.created
+	mkdir -p .toolchain
+	$(BIN)/cmake -S tests/c -B build/stress-$* -G Ninja -DCMAKE_EXE_LINKER_FLAGS=-static $(join \
 	-DCMAKE_SYSTEM_NAME= -DCMAKE_SYSTEM_PROCESSOR= -DCMAKE_C_COMPILER= \
 	-DCMAKE_CROSSCOMPILING_EMULATOR=,$(CROSS_$*))
-	$(BIN)/cmake --build build/$* --target stress-plain-futex stress-plain-portable
-	$(BIN)/ctest --test-dir build/$* -R ^stress-plain -j 2 --timeout 600 --output-on-failure
+	$(BIN)/cmake --build build/stress-$* --target stress-plain-futex stress-plain-portable
+	$(BIN)/ctest --test-dir build/stress-$* -R ^stress-plain -j 2 --timeout 600 --output-on-failure
 
 # An sdist and, from it, a tested wheel for each interpreter, in wheelhouse/.
 PYTHONS ?= python3.11 python3.12 python3.13 python3.14 python3.14t python3.15
 
 wheels: $(VENV)/.extra-wheels
-	PYTEST_ADDOPTS="$(PYTEST_ARGS)" tools/wheels.sh $(PYTHONS)
+	SUITE_ARGS="$(PARALLEL) $(PYTEST_ARGS)" tools/wheels.sh $(PYTHONS)
 
 # Long checks of the whole extension: see tests/soak/README.md.
 SOAK_SECONDS ?= 600
@@ -98,7 +109,8 @@ leaks: install $(VENV)/.extra-test
 
 sanitize: $(VENV)/.extra-test
 	for kind in $(SANITIZERS); do \
-		tests/soak/sanitize.sh $$kind $(VENV) $(SANITIZE_SECONDS) $(SANITIZE_TESTS) || exit; \
+		tests/soak/sanitize.sh $$kind $(VENV) $(SANITIZE_SECONDS) $(PARALLEL) $(SANITIZE_TESTS) \
+			|| exit; \
 	done
 
 explore: build/c/build.ninja

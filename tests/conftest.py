@@ -1,4 +1,6 @@
 import concurrent.futures
+import faulthandler
+import os
 
 import pytest
 
@@ -6,6 +8,24 @@ import pyworkq
 from pyworkq._observe.alerts import wait_for_reports
 
 from .support import Gate
+
+REAL_STDERR = pytest.StashKey[int]()
+
+
+def pytest_configure(config):
+    config.stash[REAL_STDERR] = os.dup(2)  # not captured at this point
+
+
+def pytest_timeout_set_timer(item, settings):
+    """pytest-timeout's own timer needs the GIL, and prints to a stream that xdist discards."""
+    stderr = item.config.stash[REAL_STDERR]
+    faulthandler.dump_traceback_later(settings.timeout, exit=True, file=stderr)
+    return True
+
+
+def pytest_timeout_cancel_timer():
+    faulthandler.cancel_dump_traceback_later()
+    return True
 
 
 @pytest.fixture(params=[pyworkq, concurrent.futures], ids=["pyworkq", "stdlib"])

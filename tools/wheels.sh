@@ -32,7 +32,7 @@ for python in "$@"; do
     auditwheel repair --wheel-dir "$work/repaired" "$work"/built/*.whl
     wheel=$(echo "$work"/repaired/*.whl)
     "$bin/pip" install --quiet "${wheel}[test]"
-    (cd "$scratch/suite" && PATH=$bin:$PATH pytest --quiet)
+    (cd "$scratch/suite" && PATH=$bin:$PATH pytest --quiet ${SUITE_ARGS:-})
     mv "$wheel" "$wheelhouse"
 done
 

@@ -24,7 +24,7 @@ def kernel(kernels_path):
 
 @pytest.fixture
 def libm():
-    return ctypes.CDLL(ctypes.util.find_library("m"))
+    return ctypes.CDLL(ctypes.util.find_library("m") or "ucrtbase")
 
 
 @pytest.fixture
