@@ -61,6 +61,7 @@ static void sleep_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64
         return;
     }
 #ifdef __APPLE__
+    /* No condition can be put on a monotonic clock there, but a relative wait is on one. */
     uint64_t now = pwq_os_now();
     struct timespec left = as_timespec(deadline > now ? deadline - now : 0);
     pthread_cond_timedwait_relative_np(condition, lock, &left);

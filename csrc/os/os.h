@@ -21,7 +21,7 @@ void pwq_os_wake_all(pwq_atomic_u32 *word);
 
 uint64_t pwq_os_now(void);
 
-/* A much cheaper monotonic clock, with an origin of its own, that moves once a tick. */
+/* A monotonic clock, with an origin of its own, that moves once a tick. Mostly much cheaper. */
 uint64_t pwq_os_coarse_now(void);
 uint64_t pwq_os_coarse_tick(void);
 

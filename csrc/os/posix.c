@@ -1,4 +1,4 @@
-/* Clocks, processors and thread storage on POSIX. Parking is in os_futex.c or os_condvar.c. */
+/* Clocks, processors and thread storage on POSIX. Parking is in futex.c or condvar.c. */
 #define _GNU_SOURCE
 #include "os/os.h"
 
@@ -7,10 +7,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#if defined(CLOCK_MONOTONIC_COARSE)
-#define COARSE_CLOCK CLOCK_MONOTONIC_COARSE
+#ifdef __APPLE__
+/* The clock of time.monotonic and of timed waits. CLOCK_MONOTONIC counts whole microseconds there,
+ * and runs while the machine sleeps, which would use up every timeout. */
+#define FINE_CLOCK CLOCK_UPTIME_RAW
 #else
-#define COARSE_CLOCK CLOCK_MONOTONIC
+#define FINE_CLOCK CLOCK_MONOTONIC
 #endif
 
 static uint64_t nanoseconds(struct timespec time) {
@@ -19,21 +21,36 @@ static uint64_t nanoseconds(struct timespec time) {
 
 uint64_t pwq_os_now(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(FINE_CLOCK, &now);
     return nanoseconds(now);
 }
 
+#if defined(CLOCK_MONOTONIC_COARSE) && !defined(PWQ_NO_COARSE_CLOCK)
+
 uint64_t pwq_os_coarse_now(void) {
     struct timespec now;
-    clock_gettime(COARSE_CLOCK, &now);
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     return nanoseconds(now);
 }
 
 uint64_t pwq_os_coarse_tick(void) {
     struct timespec tick;
-    clock_getres(COARSE_CLOCK, &tick);
+    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
     return nanoseconds(tick);
 }
+
+#else
+
+/* No cheaper, but timings are sampled by the tick. Apple's cached clocks promise no tick. */
+uint64_t pwq_os_coarse_now(void) {
+    return pwq_os_now() / PWQ_MILLISECOND * PWQ_MILLISECOND;
+}
+
+uint64_t pwq_os_coarse_tick(void) {
+    return PWQ_MILLISECOND;
+}
+
+#endif
 
 bool pwq_os_has_parallelism(void) {
 #ifdef __linux__
