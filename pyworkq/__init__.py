@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     from pyworkq._stats import PoolStats
     from pyworkq._tickets import Tickets
 
+__version__ = "0.1.0"  # the build reads it from here
+
 __all__ = [
     "ALL_COMPLETED",
     "FIRST_COMPLETED",

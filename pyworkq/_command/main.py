@@ -4,9 +4,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from pyworkq import __version__
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pyworkq", description="A fast drop-in thread pool.")
+    parser.add_argument("--version", action="version", version=f"pyworkq {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("bench", help="compare with the stdlib's pool on this machine")
     run = commands.add_parser(

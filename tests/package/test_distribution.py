@@ -2,6 +2,10 @@
 
 import importlib.metadata
 
+import pyworkq
+
+from ..support import run_python
+
 DISTRIBUTION = importlib.metadata.distribution("pyworkq")
 FILES = [
     file
@@ -27,3 +31,9 @@ def test_the_wheel_holds_one_extension_and_no_build_debris():
 
 def test_nothing_is_required_at_run_time():
     assert all("extra ==" in requirement for requirement in DISTRIBUTION.requires)
+
+
+def test_the_package_the_command_and_the_metadata_give_one_version():
+    assert pyworkq.__version__ == DISTRIBUTION.version
+    command = run_python("import runpy; runpy.run_module('pyworkq', None, '__main__')", "--version")
+    assert command.stdout == f"pyworkq {DISTRIBUTION.version}\n"
