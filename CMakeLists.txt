@@ -3,6 +3,8 @@ project(pyworkq LANGUAGES C)
 
 include(csrc/core.cmake)
 
+option(PWQ_LINK_TIME_OPTIMIZATION "Inline across files, if the compiler can" ON)
+option(PWQ_UNCHECKED_PYTHON "Build for a Python that is newer than those checked" OFF)
 option(PWQ_WARNINGS_AS_ERRORS "Fail the build at any warning from the C compiler" OFF)
 
 if(CMAKE_CROSSCOMPILING AND NOT Python_EXECUTABLE)
@@ -10,6 +12,13 @@ if(CMAKE_CROSSCOMPILING AND NOT Python_EXECUTABLE)
 else()
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 endif()
+
+# The engine uses CPython's internals, which any minor version may change: see docs/architecture.md.
+if(Python_VERSION VERSION_GREATER_EQUAL 3.16 AND NOT PWQ_UNCHECKED_PYTHON)
+  message(FATAL_ERROR "pyworkq has not been checked against Python ${Python_VERSION}. To check it, "
+                      "build with -Ccmake.define.PWQ_UNCHECKED_PYTHON=ON and run the tests.")
+endif()
+
 find_package(Cython MODULE REQUIRED)
 include(UseCython)
 
@@ -26,12 +35,14 @@ target_include_directories(_engine PRIVATE ${parts}/base ${parts}/api/queues ${p
                            ${api_header})
 pwq_add_core(_engine)
 
+set_target_properties(_engine PROPERTIES C_VISIBILITY_PRESET hidden)
+
 # The hot path crosses files: let the compiler inline across them.
-include(CheckIPOSupported)
-check_ipo_supported(RESULT have_ipo)
-set_target_properties(_engine PROPERTIES
-  C_VISIBILITY_PRESET hidden
-  INTERPROCEDURAL_OPTIMIZATION_RELEASE ${have_ipo})
+if(PWQ_LINK_TIME_OPTIMIZATION)
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT have_ipo)
+  set_target_properties(_engine PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${have_ipo})
+endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_compile_options(_engine PRIVATE -fno-plt) # most of what a task does is call the interpreter

@@ -23,7 +23,7 @@ function(pwq_add_core target)
   target_include_directories(${target} PRIVATE ${root})
   target_compile_features(${target} PRIVATE c_std_11)
 
-  if(MSVC)
+  if(CMAKE_C_COMPILER_ID STREQUAL "MSVC") # and not clang-cl
     target_compile_options(${target} PRIVATE /experimental:c11atomics)
   elseif(NOT APPLE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     target_compile_options(${target} PRIVATE -mcx16)

@@ -28,7 +28,7 @@ fetch_python() {
     touch "$prefix/.complete"
 }
 
-# build NAME SITE CMAKE_SETTING=VALUE... installs the package in SITE, by its own CMakeLists.txt.
+# build NAME SITE CMAKE_SETTING=VALUE... installs the package in the folder SITE.
 build() {
     local name=$1 site=$2
     shift 2

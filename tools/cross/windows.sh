@@ -6,12 +6,15 @@
 compiler=x86_64-w64-mingw32-gcc-posix
 need $compiler:gcc-mingw-w64-x86-64-posix "wine:wine and wine64"
 fetch_python win-64
-rm -f "$prefix/DLLs/_wmi.pyd" # it hangs under Wine, and `platform` can do without it
 site=$prefix/Lib/site-packages
 install_test_packages "$site" x86_64-pc-windows-msvc
 
+# Wine 8 hangs in WMI and lacks CopyFile2. The stdlib can do without both.
+rm -f "$prefix/DLLs/_wmi.pyd"
+echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' >"$site/wine.pth"
+
 abi=${python_version/./}
-SETUPTOOLS_EXT_SUFFIX=.cp$abi-win_amd64.pyd build "windows-$python_version" "$site" \
+build "windows-$python_version" "$site" Python_SOABI="cp$abi-win_amd64" \
     CMAKE_SYSTEM_NAME=Windows CMAKE_SYSTEM_PROCESSOR=AMD64 CMAKE_C_COMPILER=$compiler \
     CMAKE_MODULE_LINKER_FLAGS=-static Python_INCLUDE_DIR="$prefix/include" \
     Python_LIBRARY="$prefix/libs/python$abi.lib"
