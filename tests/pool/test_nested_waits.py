@@ -2,6 +2,7 @@
 
 import contextvars
 import sys
+import sys
 import threading
 
 import pytest
@@ -173,10 +174,24 @@ def test_too_deep_a_chain_is_a_clear_error(make_pool):
         pool.submit(chain, 201).result(PATIENCE)
 
 
-def test_a_small_stack_does_not_overflow():
-    process = run_python("""
-        import threading, pyworkq
-        threading.stack_size(256 * 1024)
+@pytest.mark.parametrize(
+    "shrink",
+    [
+        pytest.param("threading.stack_size(256 * 1024)", id="by the program"),
+        pytest.param(
+            "libc, attributes = ctypes.CDLL(None), (ctypes.c_void_p * 32)(); "
+            "libc.pthread_attr_init(attributes); "
+            "libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(256 * 1024)); "
+            "libc.pthread_setattr_default_np(attributes)",
+            id="by default",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's default size"),
+        ),
+    ],
+)
+def test_a_small_stack_does_not_overflow(shrink):
+    process = run_python(f"""
+        import ctypes, threading, pyworkq
+        {shrink}
         pool = pyworkq.ThreadPoolExecutor(1)
         def endless(_):
             return sum(pool.map(endless, [0], ordered=False))

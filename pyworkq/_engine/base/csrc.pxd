@@ -20,6 +20,7 @@ cdef extern from "pool/pool.h" nogil:
 
     const uint64_t PWQ_FOREVER, PWQ_MILLISECOND, PWQ_SECOND
     uint64_t pwq_os_now()
+    size_t pwq_os_stack_size()
     uint64_t pwq_deadline_after(uint64_t start, uint64_t duration)
 
     ctypedef struct pwq_spin:

@@ -119,7 +119,7 @@ cdef bint can_run(Worker worker, FutureBase future) except -1:
 
 
 cdef bint may_go_deeper(Worker worker, uint32_t deepest) noexcept:
-    """Of a stack that the program has sized, half is left for the innermost task."""
+    """Of a stack whose size is known, half is left for the innermost task."""
     cdef size_t used = worker.stack_top - stack_position()
     return this_threads_depth < deepest and not 0 < worker.stack_size // 2 < used
 

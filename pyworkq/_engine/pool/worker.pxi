@@ -51,6 +51,7 @@ cdef class Worker(ThreadState):
             pwq_worker_init(&self.state, self.pool.shared, mine)
             self.state.lock_is_exclusive = THREADS_TAKE_TURNS
             self.stack_top = stack_position()
+            self.stack_size = self.stack_size or pwq_os_stack_size()
             try:
                 self.first_context = PyContext_CopyCurrent()
             except MemoryError:
