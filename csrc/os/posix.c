@@ -75,13 +75,14 @@ size_t pwq_os_stack_size(void) {
 
 /* The variable is the fast way to read the value; the key is there for its destructor. */
 static _Thread_local void *thread_value;
-static _Thread_local void (*thread_on_exit)(void *);
+/* Not thread-local: macOS frees that storage before the destructor runs, and hands out zeroes. */
+static pwq_atomic_word thread_on_exit;
 static pthread_key_t exit_key;
 static bool have_exit_key;
 
 static void thread_exiting(void *value) {
     thread_value = NULL;
-    thread_on_exit(value);
+    ((void (*)(void *))pwq_load_relaxed(&thread_on_exit))(value);
 }
 
 static void create_exit_key(void) {
@@ -98,6 +99,6 @@ bool pwq_os_thread_set(void *value, void (*on_exit)(void *)) {
     if (!have_exit_key || pthread_setspecific(exit_key, value) != 0)
         return false;
     thread_value = value;
-    thread_on_exit = on_exit;
+    pwq_store_relaxed(&thread_on_exit, (uintptr_t)on_exit);
     return true;
 }
