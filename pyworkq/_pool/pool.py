@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Nobody announces that a queued task has expired, so while others wait for its room, we look.
 _SECONDS_BETWEEN_EXPIRIES = 0.05
+_JOIN_SLICE_SECONDS = 0.05
 
 
 class Handle(PoolHandle):
@@ -130,7 +131,7 @@ class Pool(EnginePool):
                 if thread.is_alive() and (
                     deadline is None or thread is not threading.current_thread()
                 ):
-                    thread.join(_seconds_until(deadline))
+                    _join(thread, deadline)
             if terminated or _seconds_until(deadline) == 0:
                 return
             if not self._is_over():
@@ -227,3 +228,13 @@ def _seconds_until(deadline: float | None) -> float | None:
     if deadline is None:
         return None
     return min(max(deadline - monotonic(), 0), threading.TIMEOUT_MAX)
+
+
+def _join(thread: threading.Thread, deadline: float | None) -> None:
+    """On the main thread, in slices as the engine waits: on Windows, Ctrl-C interrupts no join."""
+    if threading.current_thread() is threading.main_thread():
+        while thread.is_alive() and (
+            deadline is None or deadline - monotonic() > _JOIN_SLICE_SECONDS
+        ):
+            thread.join(_JOIN_SLICE_SECONDS)
+    thread.join(_seconds_until(deadline))
