@@ -72,6 +72,7 @@ cdef inline void release_all(PyObject **held, int count) noexcept:
 
 
 @cython.final
+@cython.trashcan(True)
 cdef class Task:
     """Task(fn, args, kwargs, future)\n--\n\nA submitted call, and its future."""
 
