@@ -24,6 +24,8 @@ def run_module(name: str, arguments: list[str]) -> int:
 
 def run_script(script: str, arguments: list[str]) -> int:
     path = os.path.join(os.getcwd(), script)
+    if sys.platform == "win32" and not os.path.isabs(script):
+        path = os.path.abspath(script)  # only there does `python` normalise it
     if pkgutil.get_importer(path) is not None:  # a folder or a zip file
         _set_program_folder(path, even_with_safe_path=True)
         return _run([script, *arguments], partial(_run_as_main, "__main__", False))
