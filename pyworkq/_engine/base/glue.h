@@ -23,6 +23,15 @@ static _Thread_local uint32_t this_threads_depth;
 #define stack_position() ((size_t)__builtin_frame_address(0))
 #endif
 
+/* For Cython's code, which follows. CPython drops an exception if it has no memory to unwind a
+ * frame, and from 3.12 it crashes if it is then asked to add to the traceback. */
+static inline int add_to_traceback(PyFrameObject *frame) {
+    if (!PyErr_Occurred())
+        PyErr_NoMemory();
+    return PyTraceBack_Here(frame);
+}
+#define PyTraceBack_Here add_to_traceback
+
 /* The exception that an `except` block is handling, or None. */
 static inline PyObject *handled_exception(void) {
     PyObject *exception = PyErr_GetHandledException();
