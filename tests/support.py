@@ -1,6 +1,8 @@
 """What many tests share."""
 
 import gc
+import os
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -8,10 +10,31 @@ import textwrap
 import threading
 import time
 
+import pytest
+
 # Long enough for a loaded machine. Only a failing test waits this long.
 PATIENCE = 30
 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+needs_proc = pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="needs Linux's /proc")
+needs_posix_signals = pytest.mark.skipif(
+    not hasattr(signal, "setitimer"), reason="needs POSIX signals"
+)
+
+# For a program that presses Ctrl-C on itself, and the options to start it with. On Windows that
+# reaches every process of a console, so it gets one of its own.
+if sys.platform == "win32":
+    CTRL_C = """
+import ctypes, os, signal
+ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # a parent may have turned it off
+def press_ctrl_c(): os.kill(0, signal.CTRL_C_EVENT)
+"""
+    OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW}
+else:
+    CTRL_C = "import os, signal\ndef press_ctrl_c(): os.kill(os.getpid(), signal.SIGINT)\n"
+    OWN_CONSOLE = {}
 
 
 class Gate:

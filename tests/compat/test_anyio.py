@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from ..support import PATIENCE, run_python
+from ..support import PATIENCE, needs_fork, run_python
 
 pytest.importorskip("anyio")
 
@@ -116,6 +116,7 @@ def test_a_finder_that_is_added_later_does_not_hide_it(search):
     assert with_anyio(source, INSTALL + finder + IMPORT).stderr == ""
 
 
+@needs_fork
 def test_a_forked_child_has_the_pool_too():
     with_anyio("""
         import os, warnings

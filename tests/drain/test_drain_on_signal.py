@@ -9,9 +9,9 @@ import pytest
 import pyworkq
 
 from ..durable_support import expect, finish, program, run_program
-from ..support import PATIENCE
+from ..support import PATIENCE, needs_posix_signals
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+pytestmark = needs_posix_signals
 
 PRELUDE = """
 import functools, os, signal, sys, threading, time

@@ -3,7 +3,9 @@
 python fault_scenes.py FAULT CALL
 """
 
+import ctypes
 import faulthandler
+import gc
 import itertools
 import logging
 import operator
@@ -12,6 +14,7 @@ import random
 import signal
 import sys
 import threading
+import types
 
 import pyworkq
 
@@ -201,6 +204,14 @@ def interrupt_by_timer(call, options):
     return faults
 
 
+def keep_nested_code():
+    """CPython 3.12 and 3.13 drop a function's code twice if they cannot allocate the function."""
+    functions = [each for each in gc.get_objects() if isinstance(each, types.FunctionType)]
+    constants = [each for function in functions for each in function.__code__.co_consts]
+    spare = [each for each in constants if isinstance(each, types.CodeType)] * 100
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(spare))
+
+
 def fail_each_allocation(call, options):
     """Each allocation of any thread in turn, until many in a row have failed nothing."""
     import _testcapi
@@ -216,6 +227,7 @@ def fail_each_allocation(call, options):
         finally:
             _testcapi.remove_mem_hooks()
 
+    keep_nested_code()
     step = last_fault = faults = 0
     while step < last_fault + 25:
         scene = Scene(**options)

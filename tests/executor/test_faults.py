@@ -2,7 +2,6 @@
 future left pending."""
 
 import importlib.util
-import signal
 import sys
 import threading
 
@@ -10,7 +9,7 @@ import pytest
 
 import pyworkq
 
-from ..support import FREE_THREADED, PATIENCE, run_python, run_with, throw
+from ..support import FREE_THREADED, PATIENCE, needs_posix_signals, run_python, run_with, throw
 from . import fault_scenes
 
 EVERY_CALL = [*fault_scenes.CALLS, *fault_scenes.CALLS_THAT_START_THREADS]
@@ -26,7 +25,7 @@ def test_an_interrupt_at_each_step_comes_out_and_harms_nothing(call):
     assert faults_survived("interrupt", call) > 0
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX signals")
+@needs_posix_signals
 @pytest.mark.parametrize("call", EVERY_CALL)
 def test_an_interrupt_at_a_random_moment_harms_nothing(call):
     assert faults_survived("signal", call) > 0

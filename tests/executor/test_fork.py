@@ -1,14 +1,12 @@
 """Pools across fork(). Each test is a program of its own."""
 
-import os
-
 import pytest
 
 import pyworkq
 
-from ..support import FREE_THREADED, run_with
+from ..support import FREE_THREADED, needs_fork, run_with
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+pytestmark = needs_fork
 
 IN_CHILD = """
     import concurrent.futures, faulthandler, traceback, warnings

@@ -1,14 +1,10 @@
 """Signals: waits yield to them, and handlers may use the pool. Each test is a program."""
 
-import signal
-
 import pytest
 
 import pyworkq
 
-from ..support import run_with
-
-pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX signals")
+from ..support import CTRL_C, OWN_CONSOLE, needs_posix_signals, run_with
 
 BUSY_POOL = """
     pool, finish = futures.ThreadPoolExecutor(1), threading.Event()
@@ -42,7 +38,7 @@ INTERRUPT_EACH_WAIT = """
             except KeyboardInterrupt:
                 assert not future.done(), name
         finish.set()
-        print(future.result())
+        print(future.result(), flush=True)
 
     waits = {
         "result": future.result,
@@ -52,28 +48,34 @@ INTERRUPT_EACH_WAIT = """
         "wait": lambda: futures.wait([future]),
         "wait for the first": lambda: futures.wait([future], return_when="FIRST_COMPLETED"),
         "as_completed": lambda: next(futures.as_completed([future])),
+        "shutdown": pool.shutdown,
     }
 """
 
 
+@needs_posix_signals
 def test_every_wait_yields_to_ctrl_c(futures):
     program = """
         send = lambda: signal.pthread_kill(main, signal.SIGINT)
         waits["the stdlib's wait"] = lambda: concurrent.futures.wait([future])
-        waits["shutdown"] = pool.shutdown
         interrupt_each()
     """
     assert run_with(futures, BUSY_POOL, INTERRUPT_EACH_WAIT, program).stdout == "True\n"
 
 
-def test_every_wait_for_a_future_yields_to_a_signal_that_another_thread_received():
-    program = """
-        send = lambda: signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+@pytest.mark.parametrize("send", ["press_ctrl_c()", "signal.raise_signal(signal.SIGINT)"])
+def test_every_wait_yields_to_a_signal_that_another_thread_may_receive(send):
+    program = f"""
+        send = lambda: {send}
+        waits["drain"] = lambda: pool.drain(PATIENCE)
         interrupt_each()
+        os._exit(0)  # on Windows a last Ctrl-C may still be on its way
     """
-    assert run_with(pyworkq, BUSY_POOL, INTERRUPT_EACH_WAIT, program).stdout == "True\n"
+    process = run_with(pyworkq, CTRL_C, BUSY_POOL, INTERRUPT_EACH_WAIT, program, **OWN_CONSOLE)
+    assert process.stdout == "True\n"
 
 
+@needs_posix_signals
 def test_a_map_of_c_functions_over_endless_items_yields_to_ctrl_c(futures):
     program = """
         import itertools
@@ -86,6 +88,7 @@ def test_a_map_of_c_functions_over_endless_items_yields_to_ctrl_c(futures):
     assert run_with(futures, program).stdout == "heard"
 
 
+@needs_posix_signals
 def test_a_handler_that_returns_neither_ends_nor_extends_a_wait(futures):
     program = """
         signal.signal(signal.SIGALRM, lambda *_: None)
@@ -101,6 +104,7 @@ def test_a_handler_that_returns_neither_ends_nor_extends_a_wait(futures):
     assert run_with(futures, BUSY_POOL, program).stdout == "True\n"
 
 
+@needs_posix_signals
 def test_a_handler_can_cancel_what_the_main_thread_waits_for():
     program = """
         queued = pool.submit(int)
@@ -112,6 +116,7 @@ def test_a_handler_can_cancel_what_the_main_thread_waits_for():
     assert run_with(pyworkq, BUSY_POOL, program).stdout == "True\n"
 
 
+@needs_posix_signals
 def test_a_handler_can_submit_in_the_middle_of_any_call():
     program = """
         pool, from_handler, ran = futures.ThreadPoolExecutor(4), [], []
@@ -134,14 +139,14 @@ def test_a_handler_can_submit_in_the_middle_of_any_call():
     assert run_with(pyworkq, program).stdout == "500\n"
 
 
-# Raises SIGALRM inside the next Thread.start(), before or after the thread exists.
+# Raises SIGINT inside the next Thread.start(), before or after the thread exists.
 SIGNAL_IN_START = """
     def signal_in_next_start(when):
         start = threading.Thread.start
 
         def signalled_start(thread):
             threading.Thread.start = start
-            steps = [lambda: signal.raise_signal(signal.SIGALRM), lambda: start(thread)]
+            steps = [lambda: signal.raise_signal(signal.SIGINT), lambda: start(thread)]
             for step in steps if when == "before" else reversed(steps):
                 step()
 
@@ -153,7 +158,7 @@ SIGNAL_IN_START = """
 def test_a_handler_can_shut_down_the_pool_while_submit_starts_its_worker(when):
     program = f"""
         pool = futures.ThreadPoolExecutor(1)
-        signal.signal(signal.SIGALRM, lambda *_: (pool.shutdown(), print("shut down")))
+        signal.signal(signal.SIGINT, lambda *_: (pool.shutdown(), print("shut down")))
         signal_in_next_start({when!r})
         pool.submit(print, "ran").result()
     """
@@ -169,7 +174,7 @@ def test_a_handlers_exception_comes_out_of_a_submit_that_starts_a_worker(futures
 
         pool, finish = futures.ThreadPoolExecutor(2), threading.Event()
         pool.submit(finish.wait, PATIENCE)
-        signal.signal(signal.SIGALRM, handle)
+        signal.signal(signal.SIGINT, handle)
         signal_in_next_start({when!r})
         try:
             pool.submit(int)

@@ -1,21 +1,24 @@
-"""A real SIGINT, sent to a process that is in a group."""
+"""A real Ctrl-C, in a process that is in a group."""
 
-import signal
 import subprocess
 import sys
 
 import pytest
 
-from ..support import PATIENCE
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+from ..support import CTRL_C, OWN_CONSOLE, PATIENCE
 
 PROGRAM = """
-import asyncio, os, signal, sys, time, pyworkq
+import asyncio, os, signal, sys, threading, time, pyworkq
 signal.signal(signal.SIGINT, signal.default_int_handler)
 form, obeys = sys.argv[1], sys.argv[2] == "True"
 pool = pyworkq.ThreadPoolExecutor(1, queue_size=4, policy="block")
 submitted = pyworkq.Future()
+
+def press_for_each_line():
+    for _ in sys.stdin:
+        press_ctrl_c()
+
+threading.Thread(target=press_for_each_line, daemon=True).start()
 
 def task():
     submitted.result()
@@ -52,14 +55,15 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("form", ["waiting", "producing", "async"])
 @pytest.mark.parametrize("obeys", [True, False])
 def test_one_ctrl_c_stops_the_group_and_a_second_stops_the_waiting(form, obeys):
-    command = [sys.executable, "-P", "-c", PROGRAM, form, str(obeys)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-P", "-c", CTRL_C + PROGRAM, form, str(obeys)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes, **OWN_CONSOLE) as process:
         try:
             assert process.stdout.readline() == "started\n"
-            process.send_signal(signal.SIGINT)
+            print(file=process.stdin, flush=True)
             assert process.stdout.readline() == "asked to stop\n"
             if not obeys:
-                process.send_signal(signal.SIGINT)
+                print(file=process.stdin, flush=True)
             assert process.wait(PATIENCE) == 0
             assert process.stdout.read() == ("ended\n" if obeys else "abandoned\n")
         finally:

@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextvars
 import itertools
-import os
 import threading
 import weakref
 
@@ -14,7 +13,7 @@ from pyworkq import Block, CancelledError, Overflow, RejectedExecutionError, sto
 
 from ..pool.helpers import assert_at_rest, echo, fail, in_thread
 from ..soak.tally import natives
-from ..support import PATIENCE, Payload, run_python, throw, wait_until_freed
+from ..support import PATIENCE, Payload, needs_fork, run_python, throw, wait_until_freed
 from .helpers import failures, until_stopped
 
 
@@ -312,7 +311,7 @@ def test_map_in_a_group(make_pool):
         group.map(int, "1x")  # never read
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_forked_child_does_not_wait_for_its_parents_group():
     run_python("""
         import os, threading, pyworkq

@@ -43,7 +43,7 @@ static PyObject *submit(PyObject *module, PyObject *args) {
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     while (count-- && status == PYWORKQ_OK)
-        status = api->submit(group, depth < 0 ? NULL : task, (void *)depth);
+        status = api->submit(group, depth < 0 ? NULL : task, (void *)(intptr_t)depth);
     PyEval_RestoreThread(thread);
     return PyLong_FromLong(status);
 }

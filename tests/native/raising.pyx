@@ -1,13 +1,13 @@
 # cython: language_level=3, freethreading_compatible=True, unraisable_tracebacks=False
 
 
-cdef api void swallows(long start, long stop) noexcept nogil:
+cdef api void swallows(long long start, long long stop) noexcept nogil:
     if start <= 3 < stop:
         with gil:
             raise ZeroDivisionError
 
 
-cdef api int propagates(long start, long stop) except -1 nogil:
+cdef api int propagates(long long start, long long stop) except -1 nogil:
     if start <= 3 < stop:
         with gil:
             raise ZeroDivisionError

@@ -8,7 +8,7 @@ import pytest
 
 import pyworkq
 
-from ..support import PATIENCE, run_python, wait_until
+from ..support import PATIENCE, needs_fork, run_python, wait_until
 from .building import HERE, build_cython, build_extension
 
 OK, FULL, CLOSED, NO_MEMORY, INVALID, TIMEOUT, UNRUN = range(7)
@@ -114,6 +114,7 @@ def test_only_our_executor_will_do(extension):
                 extension.open(executor)
 
 
+@needs_fork
 def test_a_forked_child_needs_a_group_of_its_own(extension):
     source = """
         import os, sys, pyworkq

@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from array import array
-from ctypes import CFUNCTYPE, c_int, c_long, c_void_p
+from ctypes import CFUNCTYPE, c_int, c_int64, c_void_p
 
 import pytest
 
@@ -16,7 +16,7 @@ from pyworkq import native
 from ..support import PATIENCE
 from .building import build_cython, compile_shared
 
-Body = CFUNCTYPE(None, c_long, c_long)
+Body = CFUNCTYPE(None, c_int64, c_int64)
 
 
 def fail_at_three(start, stop):
@@ -35,7 +35,9 @@ def body(request):
     if request.param == "ctypes":
         return native(Body(fail_at_three))
     if request.param == "cffi":
-        return native(pytest.importorskip("cffi").FFI().callback("void(long, long)", fail_at_three))
+        return native(
+            pytest.importorskip("cffi").FFI().callback("void(int64_t, int64_t)", fail_at_three)
+        )
     if request.param == "numba":
         return native(pytest.importorskip("numba").cfunc("void(intp, intp)")(fail_at_three))
     return native(request.getfixturevalue("cython_module").__pyx_capi__[request.param])

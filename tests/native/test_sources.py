@@ -25,15 +25,16 @@ def declared(function, restype, *argtypes):
 
 def test_a_ctypes_function_carries_its_signature(pool, libm):
     ldexp = native(declared(libm.ldexp, c_double, c_double, c_int))
-    assert ldexp.signature == "double (double, int)"
-    assert repr(ldexp) == "<native function ldexp: double (double, int)>"
+    signature = f"double (double, {'long' if c_int is ctypes.c_long else 'int'})"
+    assert ldexp.signature == signature
+    assert repr(ldexp) == f"<native function ldexp: {signature}>"
     assert pool.submit(ldexp, 1.5, 4).result() == 24.0
     assert native(ldexp) is ldexp
 
 
 @pytest.mark.parametrize("pointer", [c_char_p, c_void_p, POINTER(ctypes.c_ubyte)])
 def test_zlibs_crc32_reads_bytes(pool, pointer):
-    libz = ctypes.CDLL(ctypes.util.find_library("z"))
+    libz = ctypes.CDLL(ctypes.util.find_library("z") or "zlib")
     crc32 = native(declared(libz.crc32, c_ulong, c_ulong, pointer, c_uint))
     data = bytes(range(256)) * 100
     assert pool.submit(crc32, 0, data, len(data)).result() == zlib.crc32(data)

@@ -20,10 +20,10 @@ import pyworkq
 from pyworkq._observe import evidence
 
 from ..diagnosing import once_asleep
-from ..support import FREE_THREADED, PATIENCE, run_python, wait_until
+from ..support import FREE_THREADED, PATIENCE, needs_proc, run_python, wait_until
 
 HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's thread readings")
+linux_only = needs_proc
 free_threaded_only = pytest.mark.skipif(not FREE_THREADED, reason="only there are threads paused")
 
 
@@ -530,10 +530,10 @@ def test_no_audit_hook_runs_while_the_other_threads_are_paused():
 
 # PyInstaller compiles each module under a relative name, and gives it an absolute `__file__`.
 BUNDLED = """
-import importlib.machinery
+import importlib.machinery, os
 
 def get_code(loader, name):
-    return compile(loader.get_data(loader.path), name.replace(".", "/") + ".py", "exec")
+    return compile(loader.get_data(loader.path), name.replace(".", os.sep) + ".py", "exec")
 
 importlib.machinery.SourceFileLoader.get_code = get_code
 import pyworkq

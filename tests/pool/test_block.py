@@ -1,6 +1,5 @@
 """Waiting for room: the order, what ends the wait, and deadlock."""
 
-import sys
 import threading
 import time
 
@@ -8,7 +7,7 @@ import pytest
 
 from pyworkq import Block, BrokenThreadPool, RejectedExecutionError
 
-from ..support import PATIENCE, Gate, run_python
+from ..support import PATIENCE, Gate, needs_posix_signals, run_python
 from .helpers import assert_at_rest, assert_stats, echo, fill, refusal, results
 
 bounded = pytest.mark.parametrize("queue_size", [0, 2])
@@ -88,12 +87,21 @@ def test_a_resize_wakes_blocked_submitters(make_pool, gate, line, change):
     assert_stats(pool, accepted=3)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-@pytest.mark.parametrize("receiver", ["main_thread", "current_thread"])
-def test_ctrl_c_wakes_a_blocked_submitter_and_withdraws_its_task(receiver):
+@pytest.mark.parametrize(
+    "send",
+    [
+        pytest.param(
+            "pthread_kill(threading.main_thread().ident, SIGINT)", marks=needs_posix_signals
+        ),
+        "raise_signal(SIGINT)",
+    ],
+    ids=["to the main thread", "to another"],
+)
+def test_ctrl_c_wakes_a_blocked_submitter_and_withdraws_its_task(send):
     process = run_python(f"""
         import signal, threading, time, pyworkq
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        from signal import SIGINT
+        signal.signal(SIGINT, signal.default_int_handler)
         refused, release = [], threading.Event()
 
         class ObservedBlock(pyworkq.Block):
@@ -104,7 +112,7 @@ def test_ctrl_c_wakes_a_blocked_submitter_and_withdraws_its_task(receiver):
         def interrupt():
             while not (refused and pool._pyworkq_pool.holds(refused[0])):
                 time.sleep(0.001)
-            signal.pthread_kill(threading.{receiver}().ident, signal.SIGINT)
+            signal.{send}
             release.wait()
 
         pool = pyworkq.ThreadPoolExecutor(1, queue_size=0, policy=ObservedBlock())

@@ -1,13 +1,11 @@
 """A bound costs no memory, and neither does what has left the queue."""
 
-import sys
-
 import pytest
 
-from ..support import run_python
+from ..support import needs_proc, run_python
 
 pytestmark = [
-    pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
+    needs_proc,
     pytest.mark.measures_memory,
 ]
 

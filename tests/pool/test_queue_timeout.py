@@ -2,11 +2,12 @@
 
 import asyncio
 import queue
+import threading
 import time
 
 import pytest
 
-from ..support import PATIENCE, wait_until
+from ..support import PATIENCE, Gate, wait_until
 from .helpers import assert_at_rest, assert_stats, drop_reason, echo, in_thread, refusal, results
 
 TIMEOUT = 0.02
@@ -91,20 +92,25 @@ def test_a_callback_that_waits_for_room_does_not_stop_expiry(make_pool, gate):
     assert drop_reason(submitted[0]) == "expired"
 
 
-def test_shutdown_waits_for_the_callbacks_of_a_task_that_expired_for_an_await(make_pool, gate):
-    pool, ended = make_pool(1, queue_size=1, policy="block", queue_timeout=TIMEOUT), []
-
+def test_shutdown_waits_for_the_callbacks_of_a_task_that_expired_for_an_await(make_pool):
     def outlast_the_workers(_):
         gate.open()
+        if threading.current_thread() is threading.main_thread():
+            too_late.append(True)  # on a loaded machine, it expired before the await began
+            return
         wait_until(lambda: pool.stats().state == "terminated")
         time.sleep(TIMEOUT)  # the chance for a shutdown to return too soon
         ended.append(True)
 
     async def await_room():
+        pool.submit(echo).add_done_callback(outlast_the_workers)
         await asyncio.gather(pool.run(echo), return_exceptions=True)
 
-    stall(pool, gate)
-    pool.submit(echo).add_done_callback(outlast_the_workers)
-    asyncio.run(await_room())
-    pool.shutdown()
+    too_late = [True]
+    while too_late:
+        pool = make_pool(1, queue_size=1, policy="block", queue_timeout=TIMEOUT)
+        gate, too_late, ended = Gate(), [], []
+        stall(pool, gate)
+        asyncio.run(await_room())
+        pool.shutdown()
     assert ended

@@ -1,7 +1,6 @@
 import _thread
 import gc
 import logging.handlers
-import os
 import queue
 import signal
 import sys
@@ -16,9 +15,7 @@ from hypothesis import strategies as st
 
 from pyworkq import HandoffQueue, Queue, ShutDown
 
-from ..support import PATIENCE, run_python
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and fork")
+from ..support import PATIENCE, needs_fork, run_python
 
 
 def rebounded(maxsize):
@@ -409,7 +406,7 @@ def test_a_signal_handler_can_put_to_the_get_that_it_interrupts(make):
         assert q.get() == "woken"
 
 
-@posix_only
+@needs_fork
 @pytest.mark.parametrize("kind", ["Queue", "HandoffQueue"])
 def test_a_forked_child_does_not_wake_its_parents_threads(kind):
     source = """

@@ -14,7 +14,8 @@ from ..native.building import compile_shared
 @functools.cache
 def natives():
     source = Path(__file__).with_suffix(".c")
-    with tempfile.TemporaryDirectory() as folder:
+    # Windows cannot delete a library that is loaded.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         library = ctypes.CDLL(compile_shared(source, Path(folder, "tally.so")))
     return SimpleNamespace(
         tally=pyworkq.native(library.tally, "int64_t (void *, int64_t)"),

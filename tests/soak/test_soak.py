@@ -1,17 +1,14 @@
 """Short forms of `make soak` and `make leaks`, and proof that their checks can fail."""
 
-import sys
 from pathlib import Path
 
 import pytest
 
 from pyworkq import Future
 
-from ..support import run_python
+from ..support import needs_proc, run_python
 from .leaks import PATHS
 from .ledger import Ledger
-
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def run_module(name, *arguments, before="", **options):
@@ -51,14 +48,14 @@ def test_the_ledger_notices_a_lost_task_that_has_no_future(make_pool):
         ledger.audit([pool], has_foreign_tasks=False)
 
 
-@needs_linux
+@needs_proc
 @pytest.mark.measures_memory
 @pytest.mark.parametrize("path", PATHS)
 def test_references_and_memory_stay_flat(path):
     assert f"{path}: flat" in run_module("leaks", "--tasks", "20000", path)
 
 
-@needs_linux
+@needs_proc
 @pytest.mark.measures_memory
 @pytest.mark.parametrize(
     "leak",

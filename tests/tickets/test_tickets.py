@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import os
 import random
 import socket
 import struct
@@ -18,7 +17,7 @@ import pyworkq
 from pyworkq import ThreadPoolExecutor, Tickets
 
 from ..durable_support import occupied, run_program
-from ..support import PATIENCE
+from ..support import PATIENCE, needs_fork
 
 
 @pytest.fixture
@@ -343,7 +342,7 @@ def test_exit_waits_for_held_callbacks_but_not_for_open_tickets():
     assert (status, lines, errors) == (0, ["reply"], "")
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_in_a_forked_child_inherited_tickets_fail_and_new_ones_expire():
     status, lines, _ = run_program("""
         import os, pyworkq

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -42,6 +43,8 @@ CASES = {
 def test_the_tightest_quota_caps_the_processors(
     tmp_path, monkeypatch, mount, root, cgroup, files, expected
 ):
+    if sys.platform == "win32" and ":" in "".join(files):
+        pytest.skip("needs a colon in a file's name")
     monkeypatch.setattr(processors, "_schedulable_processors", lambda: 16)
     (tmp_path / "cgroup").write_text(cgroup)
     # Longer than one read, as on a host with many containers.

@@ -12,6 +12,7 @@ install_test_packages "$site" x86_64-pc-windows-msvc
 # Wine 8 hangs in WMI and lacks CopyFile2. The stdlib can do without both.
 rm -f "$prefix/DLLs/_wmi.pyd"
 echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' >"$site/wine.pth"
+$compiler -shared "$tools/process_prng.c" -o "$prefix/bcryptprimitives.dll"
 
 abi=${python_version/./}
 build "windows-$python_version" "$site" Python_SOABI="cp$abi-win_amd64" \
