@@ -13,7 +13,8 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find csrc pyworkq -type f -not -path '*/__pycache__/*')
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp')
 
-.PHONY: install demo test test-cross test-ecosystem test-native wheels test-c explore mutants lint format clean
+.PHONY: install demo test test-cross test-ecosystem test-like-macos test-native wheels test-c \
+	explore mutants lint format clean
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -66,10 +67,18 @@ test-ecosystem: install $(VENV)/.extra-test $(VENV)/anyio-source
 # stress-cross-X the C stress tests.
 EMULATED := windows aarch64 musl
 
-test-cross: $(EMULATED:%=test-cross-%) $(EMULATED:%=stress-cross-%)
+test-cross: $(EMULATED:%=test-cross-%) $(EMULATED:%=stress-cross-%) test-like-macos \
+	build-cross-macos build-cross-clang-cl
 
 test-cross-%: $(VENV)/.extra-test-cross
 	tools/cross/$*.sh $(PARALLEL) $(PYTEST_ARGS)
+
+test-like-macos: $(VENV)/.extra-test
+	tools/cross/like-macos.sh $(PARALLEL) $(PYTEST_ARGS)
+
+# Compilers whose output nothing here can run.
+build-cross-%: $(VENV)/.extra-test-cross
+	tools/cross/$*.sh
 
 CROSS_aarch64 := Linux aarch64 aarch64-linux-gnu-gcc qemu-aarch64
 CROSS_musl := Linux x86_64 musl-gcc env

@@ -18,7 +18,9 @@ PATIENCE = 30
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-needs_proc = pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="needs Linux's /proc")
+needs_proc = pytest.mark.skipif(
+    sys.platform != "linux" or not os.path.exists("/proc/self"), reason="needs Linux's /proc"
+)
 needs_posix_signals = pytest.mark.skipif(
     not hasattr(signal, "setitimer"), reason="needs POSIX signals"
 )
