@@ -67,7 +67,7 @@ cdef class NativeFunction(NativeCallable):
                   read_pointer):
         cdef pwq_scalar scalars[PWQ_MAX_ARGUMENTS]
         cdef ValueType *each
-        cdef int i, count = len(described.parameters)
+        cdef int i, count = <int>len(described.parameters)
         if address == 0:
             raise ValueError("the function pointer is null")
         if count > PWQ_MAX_ARGUMENTS:
