@@ -1,6 +1,5 @@
 """CPython's own tests of thread pools and futures, from the interpreter's `test` package."""
 
-import concurrent.futures
 import importlib.util
 import subprocess
 import sys
@@ -34,19 +33,10 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(scope="module")
-def processes(tmp_path_factory):
-    """They mostly sleep, so all start at once."""
-    runner = [sys.executable, "-P", Path(__file__).with_name("cpython_suite.py")]
-    options = {"capture_output": True, "text": True, "timeout": PATIENCE * 3}
-    folder = tmp_path_factory.mktemp("cpython")
-    with concurrent.futures.ThreadPoolExecutor(len(RUNS)) as pool:
-        return {
-            run: pool.submit(subprocess.run, [*runner, *run], cwd=folder, **options) for run in RUNS
-        }
-
-
 @pytest.mark.parametrize("run", RUNS, ids="-".join)
-def test_cpythons_tests_pass(processes, run):
-    process = processes[run].result()
+def test_cpythons_tests_pass(run, tmp_path):
+    command = [sys.executable, "-P", Path(__file__).with_name("cpython_suite.py"), *run]
+    process = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE * 3
+    )
     assert process.returncode == 0, process.stdout + process.stderr

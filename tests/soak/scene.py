@@ -3,14 +3,26 @@
 import contextlib
 import contextvars
 import random
+import statistics
 import threading
 import time
+import timeit
 
 from pyworkq import Block, Overflow, ThreadPoolExecutor
 
 from .ledger import Ledger, NoThread, Planned, means_not_run
 
 submitted_entry = contextvars.ContextVar("submitted_entry")
+
+
+def start_a_thread():
+    thread = threading.Thread()
+    thread.start()
+    thread.join()
+
+
+# Many tasks wait longer than this, but not all: a pool that drops every one never runs a callback.
+SHORT_WAIT = max(0.0005, 2 * statistics.median(timeit.repeat(start_a_thread, repeat=9, number=1)))
 
 
 def random_sizes(rng, most_workers):
@@ -45,7 +57,7 @@ class Scene:
         self.options = random_sizes(rng, self.most_workers) | {
             "policy": rng.choice([*policies, Overflow(self.spare), self._wait_briefly]),
             "growth": rng.choice(["eager", "eager", "queue_first"]),
-            "queue_timeout": rng.choice([None, None, None, 0.0005, 10]),
+            "queue_timeout": rng.choice([None, None, None, SHORT_WAIT, 10]),
             "thread_factory": rng.choice([None] * 5 + [self._unreliable_thread]),
             "copy_context": rng.random() < 0.3,
             "on_error": rng.choice([None, self._on_error]),
