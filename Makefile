@@ -18,20 +18,29 @@ C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp')
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q scikit-build-core cython cython-cmake cmake ninja
+	$(BIN)/pip install -q --no-compile scikit-build-core cython cython-cmake cmake ninja
 	touch $@
 
 # Without build isolation, a rebuild compiles only what has changed.
-$(VENV)/.installed: $(VENV)/.created $(SOURCES)
+$(VENV)/wheel: $(VENV)/.created $(SOURCES)
 	@echo "Building pyworkq"
-	$(BIN)/pip install -q --no-build-isolation --no-deps -Cbuild-dir=$(VENV)/build .
+	rm -rf $@ $@.new
+	$(BIN)/pip wheel -q --no-build-isolation --no-deps -Cbuild-dir=$(VENV)/build -w $@.new .
+	mv $@.new $@ && touch $@
+
+# A second environment of the same interpreter can take the first one's.
+WHEEL ?= $(VENV)/wheel
+
+$(VENV)/.installed: $(WHEEL) | $(VENV)/.created
+	$(BIN)/pip install -q --no-deps --force-reinstall $(WHEEL)/*.whl
 	touch $@
 
 # The packages of one extra in pyproject.toml.
+.PRECIOUS: $(VENV)/.extra-%
 $(VENV)/.extra-%: pyproject.toml | $(VENV)/.created
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('$<', 'rb'))\
 	['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
-	$(BIN)/pip install -q -r $@.txt
+	$(BIN)/pip install -q --no-compile -r $@.txt
 	touch $@
 
 install: $(VENV)/.installed
