@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not (ROOT / ENGINE).exists(), reason="needs the 
 @pytest.mark.parametrize(
     ("file", "added", "complaint"),
     [
-        ("csrc/os/spin.c", '#include "pool/task.h"', "not named as in its layer or below"),
+        ("csrc/os/posix.c", '#include "pool/task.h"', "not named as in its layer or below"),
         ("csrc/os/spin.c", "#include <Python.h>", "includes Python.h"),
         ("csrc/pool/wake.c", '#include "pool/room.h"', "include each other"),
         (f"{ENGINE}/task/call.pxi", "grow_for(None, None)", "uses grow_for, which is above it"),
