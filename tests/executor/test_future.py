@@ -149,10 +149,10 @@ class TestStates:
 class TestWaiting:
     @pytest.mark.parametrize("timeout", [0, -1, -1e30, 0.02])
     def test_a_timeout_is_never_early_and_cancels_nothing(self, futures, read, timeout):
-        future, began = futures.Future(), time.monotonic()
+        future, began = futures.Future(), time.perf_counter()
         with pytest.raises(TimeoutError):
             getattr(future, read)(timeout=timeout)
-        assert time.monotonic() - began >= timeout
+        assert time.perf_counter() - began >= timeout
         assert not future.done()
 
     def test_a_finished_future_ignores_the_timeout(self, futures, read):

@@ -59,10 +59,10 @@ def test_one_deadline_counts_from_the_call(new_pool):
     future = types.SimpleNamespace(result=lambda timeout: allowed.append(timeout), cancel=bool)
     pool.submit = lambda fn, item: future
     results = pool.map(int, range(3), timeout=100)
-    called = time.monotonic()
+    called = time.perf_counter()
     for _ in range(3):
         time.sleep(0.002)  # the passing of time is what is tested
-        spent = time.monotonic() - called
+        spent = time.perf_counter() - called
         next(results)
         assert 100 - PATIENCE < allowed[-1] <= 100 - spent
 

@@ -314,12 +314,12 @@ def test_each_worker_has_its_task_time_thread_id_and_stack():
         stuck(stop)
 
     with pyworkq.ThreadPoolExecutor(1, "rpc") as pool:
-        before = time.monotonic()
+        before = time.perf_counter()
         pool.submit(handle)
         started.wait()
         once_asleep(pool)
         diagnosis = pool.diagnose(0.1)
-        elapsed = time.monotonic() - before
+        elapsed = time.perf_counter() - before
         stop.set()
     [worker] = diagnosis.workers
     assert (worker.name, worker.task, [worker.native_id]) == ("rpc_0", handle.__qualname__, ids)

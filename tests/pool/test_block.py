@@ -29,9 +29,9 @@ def test_blocked_submitters_get_in_first_come_first_served(make_pool, gate, line
 def test_block_raises_at_the_timeout_and_leaves_no_trace(make_pool, gate, queue_size, timeout):
     pool = make_pool(1, queue_size=queue_size, policy=Block(timeout))
     running, queued = fill(pool, gate)
-    began = time.monotonic()
+    began = time.perf_counter()
     assert refusal(pool).reason == "timeout"
-    assert time.monotonic() - began >= timeout
+    assert time.perf_counter() - began >= timeout
     gate.open()
     results(running + queued)
     pool.submit(echo).result(PATIENCE)

@@ -115,12 +115,12 @@ def test_workers_stay_unless_they_are_above_the_core_and_past_keep_alive(make_po
 def test_keep_alive_counts_from_the_end_of_the_last_task(make_pool):
     def outlast_keep_alive():
         time.sleep(0.08)
-        return time.monotonic()
+        return time.perf_counter()
 
     pool = make_pool(1, core_workers=0, keep_alive=0.05)
     ended = pool.submit(outlast_keep_alive).result(PATIENCE)
     wait_until(lambda: pool.stats().pool_size == 0)
-    assert time.monotonic() - ended >= 0.05
+    assert time.perf_counter() - ended >= 0.05
 
 
 def test_after_a_spike_a_trickle_lets_the_pool_shrink(make_pool):

@@ -84,13 +84,13 @@ def test_counters_never_fall_and_parts_never_exceed_their_whole(make_pool):
 
 
 def test_the_timings_tell_waiting_from_running(make_pool):
-    pool, began = make_pool(1), time.monotonic()
+    pool, began = make_pool(1), time.perf_counter()
     submitted = threading.Event()
     futures = [pool.submit(lambda: (submitted.wait(PATIENCE), time.sleep(0.05)))]
     futures += [pool.submit(echo) for _ in range(9)]
     submitted.set()
     results(futures)
-    stats, elapsed = pool.stats(), time.monotonic() - began
+    stats, elapsed = pool.stats(), time.perf_counter() - began
     # The percentiles come from buckets, hence the slack.
     assert stats.run_time.p50 < 0.04 < stats.run_time.p99 <= stats.run_time.max <= elapsed
     assert 0.04 < stats.wait_time.p50 <= stats.wait_time.p99 <= stats.wait_time.max <= elapsed
