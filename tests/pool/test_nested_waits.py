@@ -2,7 +2,6 @@
 
 import contextvars
 import sys
-import sys
 import threading
 
 import pytest

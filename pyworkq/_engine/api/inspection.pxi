@@ -1,4 +1,4 @@
-# The readings that a diagnosis cannot take from Python code. They are here not for speed but to
+# The readings that an observer cannot take from Python code. Most are here not for speed but to
 # decide when the GIL changes hands, which in Python code can happen at any instruction.
 
 from cpython.version cimport PY_VERSION_HEX
@@ -37,6 +37,7 @@ cdef extern from *:
     ctypedef struct PyFrameObject
     object PyFrame_GetLocals(PyFrameObject *frame)
     int PyFrame_GetLineNumber(PyFrameObject *frame)
+    int PyFrame_GetLasti(PyFrameObject *frame)
     object code_of "(PyObject *)PyFrame_GetCode"(PyFrameObject *frame)
     object wq_caller_of(object frame)
     bint wq_is_locked(object candidate)
@@ -44,6 +45,23 @@ cdef extern from *:
     void wq_resume_other_threads()
     int PyGC_Disable()
     int PyGC_Enable()
+
+
+cdef tuple counts_and_sum(pwq_histogram *histogram):
+    cdef dict counts = {}
+    cdef uint32_t bucket
+    cdef uint64_t count
+    for bucket in range(<uint32_t>PWQ_HISTOGRAM_BUCKETS):
+        count = pwq_load_u64(&histogram.counts[bucket])
+        if count:
+            counts[pwq_histogram_middle(bucket)] = count
+    return counts, pwq_load_u64(&histogram.sum)
+
+
+def timing_counts(Pool pool not None):
+    """Return ({a bucket's middle: tasks}, sum) for the waits and for the runs, in nanoseconds."""
+    cdef pwq_timings *timings = &pool.shared.timings
+    return [counts_and_sum(&timings.waits), counts_and_sum(&timings.runs)]
 
 
 def read_kernel_file(bytes path not None):
@@ -113,14 +131,16 @@ cdef list paused_stack(frame, dict variables, list frames):
             local_variables = PyFrame_GetLocals(<PyFrameObject *>frame)
             if name in local_variables:
                 value = local_variables[name]
-        stack.append((code, None if line < 0 else <object>line, value))
+        offset = PyFrame_GetLasti(<PyFrameObject *>frame)
+        stack.append((code, None if line < 0 else <object>line, offset, value))
         frame = wq_caller_of(frame)
     return stack
 
 
 def thread_stacks(list idents not None, dict variables not None):
-    """Return {ident: [(code, line, value), ...]} for those threads, innermost call first.
+    """Return {ident: [(code, line, offset, value), ...]} for those threads, innermost call first.
 
+    `offset` is that of the instruction in progress.
     `value` is None, unless `variables` maps id(code) to the name of a local variable to fetch.
     """
     cdef dict stacks = {}

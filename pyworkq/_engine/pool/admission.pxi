@@ -10,9 +10,10 @@ cdef bint follow_up_unqueued(Pool pool, FutureBase future, pwq_status status) ex
             if schedule is not None:
                 arrive(schedule, future, False)
             is_too_late = pool.gate_is_shut
-        if is_too_late:
+        if is_too_late and withdraw(future):  # so the drain has missed it
             cancel_future(future)
-        elif <uint32_t>pwq_load_u64(&pool.stalls):
+            raise pool.closed_error()
+        if <uint32_t>pwq_load_u64(&pool.stalls):
             nudge_stalled(pool, None)
         if must_follow_up(pool):
             grow_for(pool, future)
@@ -97,7 +98,7 @@ cdef bint replace_oldest(Pool pool, FutureBase future) except -1:
     if (evicted := held_task_to_discard(pool, future)) is not None:
         Py_INCREF(future)
         status = pwq_pool_overfill(pool.shared, mine, &future.task)
-        pwq_pool_free_held_room(pool.shared, mine, PWQ_AS_DROPPED)
+        pwq_pool_free_room(pool.shared, mine, PWQ_AS_DROPPED)
         try:
             return check_admission(pool, future, status)
         finally:
@@ -153,6 +154,8 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
     cdef bint from_worker = is_own_worker(pool)
     cdef bint stalls = from_worker and deadline == PWQ_FOREVER
     cdef uint64_t exits = PWQ_FOREVER, last_exits
+    cdef ThreadState me = None if this_threads_worker == NULL else <ThreadState>this_threads_worker
+    outer = None if me is None else note_waiting_on(me, future)
     if stalls:
         pwq_add_u64(&pool.blocked_for_ever, 1)
     try:
@@ -180,6 +183,8 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
         cancel_future(future)
         raise
     finally:
+        if me is not None:
+            note_waiting_on(me, outer)
         if stalls and is_own_worker(pool):  # not after a fork
             pwq_add_u64(&pool.blocked_for_ever, <uint64_t>-1)
     if pwq_pool_closed(pool.shared) and not pwq_task_state(&future.task) & PWQ_ADMITTED:
