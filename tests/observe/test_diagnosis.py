@@ -23,7 +23,6 @@ from ..diagnosing import once_asleep
 from ..support import FREE_THREADED, PATIENCE, needs_proc, run_python, wait_until
 
 HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
-linux_only = needs_proc
 free_threaded_only = pytest.mark.skipif(not FREE_THREADED, reason="only there are threads paused")
 
 
@@ -104,7 +103,7 @@ def test_waiting_workers_are_blocked():
     assert ("GIL        disabled" in str(diagnosis)) != HAS_GIL
 
 
-@linux_only
+@needs_proc
 def test_workers_behind_one_lock_are_counted():
     lock = threading.Lock()
 
@@ -119,7 +118,7 @@ def test_workers_behind_one_lock_are_counted():
     assert (diagnosis._evidence.at_one_lock, diagnosis._evidence.dormant) == (3, 4)
 
 
-@linux_only
+@needs_proc
 def test_a_computing_worker_is_seen_on_a_processor():
     with staged(hashing) as pool:
         wait_until(lambda: pool.diagnose(0.02).workers[0].cpu_share)
@@ -150,7 +149,7 @@ def test_a_nap_ends_late_by_the_wait_for_a_processor_and_then_for_the_gil(monkey
     assert "contended, 5.0ms to take it" in str(make_pool(1).diagnose())
 
 
-@linux_only
+@needs_proc
 def test_one_worker_in_uninterruptible_sleep_is_shown_first(tmp_path):
     # No test can make a disk slow. A thread is in the same kernel state until the child that it
     # spawned has called exec, and this child must first open a FIFO.
