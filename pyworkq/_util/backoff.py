@@ -1,6 +1,5 @@
 """How long to wait before trying again."""
 
-import math
 from random import SystemRandom
 
 from pyworkq._util import checks
@@ -17,8 +16,6 @@ class Backoff:
     def __init__(self, backoff: float, max_backoff: float | None) -> None:
         self.first = checks.required_seconds("backoff", backoff)
         self.longest = checks.time_limit("max_backoff", max_backoff)
-        if self.first == self.longest == math.inf:
-            raise ValueError("backoff must be finite")
 
     def after(self, failures: int) -> float:
         return min(self.first * 2.0 ** min(failures - 1, 64) * _jitter(1.0, 1.25), self.longest)

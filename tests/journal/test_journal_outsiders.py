@@ -37,17 +37,6 @@ OWNER = """
 """
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "tasks.db"
-
-
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor(1) as pool:
-        yield pool
-
-
 @contextmanager
 def owner(path):
     """A process with five tasks, killed in the end. Yields a function that asks for five more."""
@@ -147,7 +136,7 @@ def test_a_log_that_is_deleted_from_a_quiet_folder_is_noticed_at_once(path, pool
     with Journal(path, pool) as journal:
         journal.register("abs", abs)
         wait_until(
-            lambda: journal.submit("abs", 1) and journal._writer._store._files._folder_settled
+            lambda: journal.submit("abs", 1) and journal._latest.store._files._folder_settled
         )
         os.unlink(f"{path}-wal")
         with pytest.raises(JournalError, match="-wal' was deleted"):
