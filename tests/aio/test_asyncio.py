@@ -24,8 +24,10 @@ def new_loop(request):
 
 
 @pytest.fixture
-def drive(new_loop):
+def drive(new_loop, monkeypatch):
     """Decorates a coroutine function, and runs it. Whatever the loop would log fails the test."""
+    # In debug mode the loop would stat ten source files for each handle, which is slow under Wine.
+    monkeypatch.setattr("linecache.checkcache", lambda filename=None: None)
 
     def drive(main):
         problems = []

@@ -54,6 +54,8 @@ class Program:
 def base(monkeypatch):
     if sys.platform not in ("linux", "darwin"):
         pytest.skip("inspection is not available here")
+    if sys.platform == "linux" and not os.path.exists("/proc/self"):
+        pytest.skip("on Linux, processes are found in /proc")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
         monkeypatch.setenv("PYWORKQ_INSPECT_DIR", folder)
         monkeypatch.delenv("PYWORKQ_INSPECT", raising=False)

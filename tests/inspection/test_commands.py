@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import pty
 import signal
 import subprocess
 import sys
@@ -151,7 +150,7 @@ def test_top_redraws_a_terminal_until_ctrl_c(start):
         "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
         "runpy.run_module('pyworkq', run_name='__main__')"
     )
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     with subprocess.Popen(
         [sys.executable, "-P", "-c", source, *words],
         stdout=theirs,
