@@ -91,7 +91,7 @@ test-like-macos: $(VENV)/.extra-test
 build-cross-%: $(VENV)/.extra-test-cross
 	tools/cross/$*.sh
 
-CROSS_aarch64 := Linux aarch64 aarch64-linux-gnu-gcc qemu-aarch64
+CROSS_aarch64 := Linux aarch64 aarch64-linux-gnu-gcc qemu-aarch64-static
 CROSS_musl := Linux x86_64 musl-gcc env
 CROSS_windows := Windows AMD64 x86_64-w64-mingw32-gcc-posix wine
 

@@ -4,7 +4,8 @@
 . tools/cross/common.sh
 
 compiler=aarch64-linux-gnu-gcc
-need "$compiler:gcc-aarch64-linux-gnu and libc6-dev-arm64-cross" qemu-aarch64:qemu-user
+qemu=qemu-aarch64-static # Debian 12's other build aborts when a forked child starts a thread
+need "$compiler:gcc-aarch64-linux-gnu and libc6-dev-arm64-cross" $qemu:qemu-user-static
 fetch_python linux-aarch64
 site=$prefix/lib/python$python_version/site-packages
 install_test_packages "$site" aarch64-manylinux_2_28
@@ -16,7 +17,7 @@ build "aarch64-$python_version" "$site" Python_SOABI="cpython-${python_version/.
 # processor has the atomics of Armv8.1, and no pointer authentication, which is slow to emulate.
 cat >"$prefix/bin/emulated-python" <<END
 #!/bin/sh
-exec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "\$0" "$prefix/bin/python3" "\$@"
+exec $qemu -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "\$0" "$prefix/bin/python3" "\$@"
 END
 chmod +x "$prefix/bin/emulated-python"
-CC=$compiler "$prefix/bin/emulated-python" -P -m pytest "$@"
+CC=$compiler "$prefix/bin/emulated-python" -P -m pytest --timeout 600 "$@"
