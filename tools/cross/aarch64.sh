@@ -20,4 +20,5 @@ cat >"$prefix/bin/emulated-python" <<END
 exec $qemu -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "\$0" "$prefix/bin/python3" "\$@"
 END
 chmod +x "$prefix/bin/emulated-python"
-CC=$compiler "$prefix/bin/emulated-python" -P -m pytest --timeout 600 "$@"
+# The size of a process here includes the code that qemu has translated.
+CC=$compiler "$prefix/bin/emulated-python" -P -m pytest --timeout 600 -m "not measures_memory" "$@"

@@ -12,8 +12,8 @@
 #include <ctype.h>
 #include <errno.h>
 #include <float.h>
-#include <inttypes.h>
 #include <intrin.h>
+#include <inttypes.h>
 #include <io.h>
 #include <math.h>
 #include <process.h>
