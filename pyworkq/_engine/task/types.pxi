@@ -2,11 +2,21 @@
 
 
 cdef class NativeCall:
+    cdef void run_here(self) noexcept:
+        global this_threads_native
+        cdef pwq_native *outer = this_threads_native
+        with nogil:
+            self.native.run(self.native)
+        this_threads_native = outer
+
     cdef result(self):
         raise NotImplementedError
 
     cdef void release(self) noexcept:
         pass
+
+    cdef int take_part(self, FutureBase future, PoolState pool) except -1:
+        return 0
 
 
 cdef class NativeCallable:
