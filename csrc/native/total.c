@@ -4,7 +4,7 @@
 
 #define SIGN (UINT64_C(1) << 63)
 #define HIDDEN_BIT (UINT64_C(1) << 52)
-#define INFINITE (UINT64_C(0x7FF) << 52)
+#define INFINITY_BITS (UINT64_C(0x7FF) << 52)
 #define BASE (INT64_C(1) << PWQ_DIGIT_BITS)
 
 /* Each value moves a digit by less than BASE, so none comes near overflow. */
@@ -32,7 +32,7 @@ static void add_shifted(pwq_total *total, bool is_negative, uint64_t magnitude, 
 static void add_real(pwq_total *total, uint64_t value) {
     uint64_t magnitude = value & ~SIGN, fraction = value % HIDDEN_BIT;
     unsigned exponent = (unsigned)(magnitude / HIDDEN_BIT);
-    if (magnitude == INFINITE)
+    if (magnitude == INFINITY_BITS)
         total->non_finite |= value & SIGN ? PWQ_MINUS_INFINITY : PWQ_PLUS_INFINITY;
     else if (exponent == 0)
         add_shifted(total, value & SIGN, fraction, 0);
@@ -75,7 +75,7 @@ static void keep_best(pwq_total *total, uint64_t rank, uint64_t word) {
 
 void pwq_total_add(pwq_total *total, pwq_reduction how, uint64_t word) {
     uint64_t value = widen(how, word);
-    if (how.is_real && (value & ~SIGN) > INFINITE)
+    if (how.is_real && (value & ~SIGN) > INFINITY_BITS)
         total->non_finite = PWQ_NAN;
     else if (how.operation != PWQ_SUM)
         keep_best(total, rank_of(how, value), word);

@@ -65,7 +65,7 @@ THREADED_TEST(pool_starts_or_wakes_a_worker_for_each_task) {
 }
 
 THREADED_TEST(pool_retires_idle_workers) {
-    pwq_limits limits = {threads, 0, 0, PWQ_MILLISECOND, false};
+    pwq_limits limits = {threads, 0, 0, PWQ_MILLISECOND, false, 0};
     workload self = {.owner = owner_create(limits, PWQ_FOREVER), .threads = threads};
     run_tasks_that_wait_for_each_other(&self);
     join_background();
