@@ -58,8 +58,6 @@ static void (*thread_on_exit)(void *);
 static DWORD exit_index = FLS_OUT_OF_INDEXES;
 
 static void NTAPI thread_exiting(void *value) {
-    if (value != thread_value)
-        return; /* a fiber is being deleted, and the thread that it ran on still uses the value */
     thread_value = NULL;
     thread_on_exit(value);
 }
