@@ -21,12 +21,15 @@ void pwq_os_wake_all(pwq_atomic_u32 *word);
 
 uint64_t pwq_os_now(void);
 
-/* A much cheaper monotonic clock, with an origin of its own, that moves once a tick. */
+/* A monotonic clock, with an origin of its own, that moves once a tick. Mostly much cheaper. */
 uint64_t pwq_os_coarse_now(void);
 uint64_t pwq_os_coarse_tick(void);
 
 /* Whether the calling thread is allowed on more than one processor. */
 bool pwq_os_has_parallelism(void);
+
+/* Of the calling thread, in bytes, on Linux: musl's default is only 128 kB. Zero elsewhere. */
+size_t pwq_os_stack_size(void);
 
 /* One pointer per thread, NULL at first. `on_exit` gets it when the thread ends, and must be the
  * same function in every call. Setting fails only for lack of resources. */

@@ -1,4 +1,4 @@
-/* Clocks, processors and thread storage on POSIX. Parking is in os_futex.c or os_condvar.c. */
+/* Clocks, processors and thread storage on POSIX. Parking is in futex.c or condvar.c. */
 #define _GNU_SOURCE
 #include "os/os.h"
 
@@ -7,10 +7,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#if defined(CLOCK_MONOTONIC_COARSE)
-#define COARSE_CLOCK CLOCK_MONOTONIC_COARSE
+#ifdef __APPLE__
+/* The clock of time.monotonic and of timed waits. CLOCK_MONOTONIC counts whole microseconds there,
+ * and runs while the machine sleeps, which would use up every timeout. */
+#define FINE_CLOCK CLOCK_UPTIME_RAW
 #else
-#define COARSE_CLOCK CLOCK_MONOTONIC
+#define FINE_CLOCK CLOCK_MONOTONIC
 #endif
 
 static uint64_t nanoseconds(struct timespec time) {
@@ -19,21 +21,36 @@ static uint64_t nanoseconds(struct timespec time) {
 
 uint64_t pwq_os_now(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(FINE_CLOCK, &now);
     return nanoseconds(now);
 }
 
+#if defined(CLOCK_MONOTONIC_COARSE) && !defined(PWQ_NO_COARSE_CLOCK)
+
 uint64_t pwq_os_coarse_now(void) {
     struct timespec now;
-    clock_gettime(COARSE_CLOCK, &now);
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     return nanoseconds(now);
 }
 
 uint64_t pwq_os_coarse_tick(void) {
     struct timespec tick;
-    clock_getres(COARSE_CLOCK, &tick);
+    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
     return nanoseconds(tick);
 }
+
+#else
+
+/* No cheaper, but timings are sampled by the tick. Apple's cached clocks promise no tick. */
+uint64_t pwq_os_coarse_now(void) {
+    return pwq_os_now() / PWQ_MILLISECOND * PWQ_MILLISECOND;
+}
+
+uint64_t pwq_os_coarse_tick(void) {
+    return PWQ_MILLISECOND;
+}
+
+#endif
 
 bool pwq_os_has_parallelism(void) {
 #ifdef __linux__
@@ -44,15 +61,28 @@ bool pwq_os_has_parallelism(void) {
     return sysconf(_SC_NPROCESSORS_ONLN) > 1;
 }
 
+size_t pwq_os_stack_size(void) {
+    size_t size = 0;
+#ifdef __linux__
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstacksize(&attributes, &size);
+        pthread_attr_destroy(&attributes);
+    }
+#endif
+    return size;
+}
+
 /* The variable is the fast way to read the value; the key is there for its destructor. */
 static _Thread_local void *thread_value;
-static _Thread_local void (*thread_on_exit)(void *);
+/* Not thread-local: macOS frees that storage before the destructor runs, and hands out zeroes. */
+static pwq_atomic_word thread_on_exit;
 static pthread_key_t exit_key;
 static bool have_exit_key;
 
 static void thread_exiting(void *value) {
     thread_value = NULL;
-    thread_on_exit(value);
+    ((void (*)(void *))pwq_load_relaxed(&thread_on_exit))(value);
 }
 
 static void create_exit_key(void) {
@@ -69,6 +99,6 @@ bool pwq_os_thread_set(void *value, void (*on_exit)(void *)) {
     if (!have_exit_key || pthread_setspecific(exit_key, value) != 0)
         return false;
     thread_value = value;
-    thread_on_exit = on_exit;
+    pwq_store_relaxed(&thread_on_exit, (uintptr_t)on_exit);
     return true;
 }

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from pyworkq._stats import PoolStats, Snapshot, State
     from pyworkq._util.errands import Errands
 
+_JOIN_SLICE_SECONDS = 0.05
+
 
 class Handle(PoolHandle):
     """The user's callables, which the executor and its tasks keep alive but the workers do not."""
@@ -144,7 +146,7 @@ class Pool(EnginePool):
                 if thread.is_alive() and (
                     deadline is None or thread is not threading.current_thread()
                 ):
-                    thread.join(_seconds_until(deadline))
+                    _join(thread, deadline)
             if terminated or _seconds_until(deadline) == 0:
                 return
             if not self._is_over():
@@ -255,3 +257,13 @@ def _seconds_until(deadline: float | None) -> float | None:
     if deadline is None:
         return None
     return min(max(deadline - monotonic(), 0), threading.TIMEOUT_MAX)
+
+
+def _join(thread: threading.Thread, deadline: float | None) -> None:
+    """On the main thread, in slices as the engine waits: on Windows, Ctrl-C interrupts no join."""
+    if threading.current_thread() is threading.main_thread():
+        while thread.is_alive() and (
+            deadline is None or deadline - monotonic() > _JOIN_SLICE_SECONDS
+        ):
+            thread.join(_JOIN_SLICE_SECONDS)
+    thread.join(_seconds_until(deadline))

@@ -22,7 +22,7 @@ from pyworkq._observe.timings import Histogram
 from pyworkq._util.log import Throttle
 
 from ..examples import ROOT
-from ..support import PATIENCE, run_python, wait_until, wait_until_freed
+from ..support import PATIENCE, needs_fork, run_python, wait_until, wait_until_freed
 
 COARSE_TICK = 0.016
 
@@ -104,6 +104,7 @@ def test_the_sum_survives_the_wrapping_of_the_engines():
     assert (Histogram(Counter(), 5) - Histogram(Counter(), 2**64 - 2)).nanoseconds == 7
 
 
+@needs_fork
 def test_a_forked_child_starts_from_zero():
     run_python("""
         import os, prometheus_client, pyworkq.prometheus

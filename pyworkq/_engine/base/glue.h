@@ -6,12 +6,6 @@
 
 #include "pool/task.h"
 
-#ifdef Py_GIL_DISABLED
-enum { THREADS_TAKE_TURNS = false };
-#else
-enum { THREADS_TAKE_TURNS = true };
-#endif
-
 /* The worker that runs on this thread, borrowed, or NULL. */
 static _Thread_local PyObject *this_threads_worker;
 
@@ -31,6 +25,15 @@ static _Thread_local pwq_native *this_threads_native;
 #else
 #define stack_position() ((size_t)__builtin_frame_address(0))
 #endif
+
+/* For Cython's code, which follows. CPython drops an exception if it has no memory to unwind a
+ * frame, and from 3.12 it crashes if it is then asked to add to the traceback. */
+static inline int add_to_traceback(PyFrameObject *frame) {
+    if (!PyErr_Occurred())
+        PyErr_NoMemory();
+    return PyTraceBack_Here(frame);
+}
+#define PyTraceBack_Here add_to_traceback
 
 /* The exception that an `except` block is handling, or None. */
 static inline PyObject *handled_exception(void) {
