@@ -194,9 +194,11 @@ class Pool(EnginePool):
             self.on_closed_submit()
         if self.broken:
             return self.broken_error(self.broken)
-        if self.shut_down or not is_exiting():
-            return RuntimeError("cannot schedule new futures after shutdown")
-        return RuntimeError("cannot schedule new futures after interpreter shutdown")
+        what = "shutdown" if self.shut_down or not is_exiting() else "interpreter shutdown"
+        error = RuntimeError(f"cannot schedule new futures after {what}")
+        if self.on_closed_submit is not None:
+            vars(error)["_refused_by_drain"] = True  # so that it stops no group
+        return error
 
     def rejection(self, reason: Reason) -> RejectedExecutionError:
         return RejectedExecutionError(reason, self.snapshot())

@@ -386,6 +386,36 @@ def test_a_task_that_a_refused_follow_up_cuts_short_is_handed_over(target):
     assert "still running {'order': 2}" in errors
 
 
+@pytest.mark.parametrize("refused", ["the block", "a task", "an inner group"])
+def test_a_refusal_during_the_drain_cancels_no_task_of_its_group(refused):
+    _, lines, _ = terminated(f"""
+        def follow_up():
+            await_stop(pool)
+            if {refused!r} == "a task":
+                group.submit(int)
+            elif {refused!r} == "an inner group":
+                with pool.group() as inner:
+                    inner.submit(int)
+
+        pyworkq.drain_on_signal(1000)
+        pool, refused = pyworkq.ThreadPoolExecutor(1), threading.Event()
+        with pool.group() as group:
+            group.submit(follow_up)
+            if {refused!r} == "the block":
+                group.submit(refused.wait)
+            for to in "abc":
+                group.submit(send_mail, to)
+            print("ready")
+            while not pool._shutdown:
+                time.sleep(0.001)
+            try:
+                group.submit(int) if {refused!r} == "the block" else None
+            finally:
+                refused.set()
+    """)
+    assert lines == ["sent a", "sent b", "sent c"]
+
+
 @pytest.mark.parametrize("is_busy", [True, False], ids=["busy", "just forked"])
 def test_a_forked_child_does_not_inherit_the_handler(is_busy):
     _, lines, _ = run(f"""

@@ -272,3 +272,12 @@ def test_a_worker_that_waits_for_room_counts_as_waiting(make_pool, last):
 
     first, second = pool.submit(wait_for_result), pool.submit(wait_for_room)
     assert (first.result(PATIENCE), second.result(PATIENCE).result(PATIENCE)) == (1, 2)
+
+
+def test_a_blocked_worker_is_refused_when_the_other_waits_for_its_task(make_pool, gate):
+    pool = make_pool(2, queue_size=1, policy="block")
+    blocked = pool.submit(lambda: (gate(), pool.submit(int)))
+    waiting = pool.submit(blocked.exception)
+    pool.submit(int)
+    gate.open()
+    assert waiting.result(PATIENCE).reason == "deadlock"

@@ -153,7 +153,7 @@ cdef bint is_own_worker(Pool pool) noexcept:
 cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
     cdef bint from_worker = is_own_worker(pool)
     cdef bint stalls = from_worker and deadline == PWQ_FOREVER
-    cdef uint64_t exits = PWQ_FOREVER, last_exits
+    cdef uint64_t stuck_at = PWQ_FOREVER, was_stuck_at
     cdef ThreadState me = None if this_threads_worker == NULL else <ThreadState>this_threads_worker
     outer = None if me is None else note_waiting_on(me, future)
     if stalls:
@@ -174,10 +174,10 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
                 return "timeout"
             if from_worker:
                 # Twice, and with no task ending in between: a key takes a moment to pass on.
-                exits, last_exits = pwq_pool_exits(pool.shared), exits
-                if not room_waits_for_blocked_keys(pool):
-                    exits = PWQ_FOREVER
-                if leave_line(pool, future, exits != last_exits or exits == PWQ_FOREVER):
+                stuck_at, was_stuck_at = progress_of(pool), stuck_at
+                if not room_cannot_come(pool, stuck_at):
+                    stuck_at = PWQ_FOREVER
+                if leave_line(pool, future, stuck_at != was_stuck_at or stuck_at == PWQ_FOREVER):
                     return "deadlock"
     except BaseException:
         cancel_future(future)

@@ -211,32 +211,6 @@ cdef FutureBase queued_holder_of_key(FutureBase future):
     return None
 
 
-cdef int count_stuck(Pool pool) except -1:
-    """A stalled worker may have what it waits for, and only not be awake yet."""
-    cdef int stuck = 0
-    cdef Worker worker
-    for worker in pool.members.copy():
-        with cython.critical_section(worker):
-            stuck += worker.stalled_on != NULL and not pwq_task_done(worker.stalled_on)
-    return stuck
-
-
-cdef bint room_waits_for_blocked_keys(Pool pool) except -1:
-    """Whether all the room is held by workers that cannot go on, and by tasks that need keys."""
-    cdef bint any_at_key = False
-    cdef int level
-    with cython.critical_section(timetable):
-        for level in range(PWQ_LEVELS):
-            if pool.paused[level].first != NULL:
-                return False
-            any_at_key |= pool.at_key[level].first != NULL
-    return any_at_key and (
-        pwq_pool_runnable(pool.shared) + pwq_load_u32(&pool.shared.in_user_code)
-        <= pwq_pool_count(pool.shared).blocked_workers + pwq_load_u32(&pool.shared.nested)
-        + count_stuck(pool)
-    )
-
-
 cdef uint64_t oldest_arrival(Pool pool) except? 0:
     """Of the tasks that wait for a worker, the rate or a key. PWQ_FOREVER if there are none."""
     cdef uint64_t oldest = pwq_backlog_oldest_arrival(&pool.shared.backlog, my_hazards())

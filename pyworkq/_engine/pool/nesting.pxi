@@ -9,7 +9,7 @@ cdef call_natively(FutureBase future, bint *failed):
     """The very call that was queued: the helpers of a loop may have joined it."""
     cdef pwq_native *native = future.task.native
     call = <NativeCall>future.context
-    call.run_here()
+    call.call_now()
     failed[0] = pwq_native_failed(native)
     call.release()
     try:

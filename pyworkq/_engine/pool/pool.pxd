@@ -71,10 +71,11 @@ cdef class Worker(ThreadState):
     cdef size_t stack_top, stack_size  # the size is zero for the platform's default
     cdef uint64_t warned_of  # the start of the last task that was logged for running long
     cdef object first_context  # a copy of its context variables as the initializer left them
-    # A critical section guards these. Only the worker's own thread writes the last two.
+    # A critical section guards these. Only the worker's own thread writes the last three.
     cdef object thread
     cdef tuple nested  # the tasks that it runs inside its current one, outermost first
     cdef pwq_task *stalled_on
+    cdef uint64_t in_vain_at  # the pool's `progress` when it last found nothing to run
 
 
 @cython.final

@@ -54,14 +54,16 @@ cdef FutureBase queued_task_of(Worker worker, awaited):
 cdef FutureBase break_out(Worker worker, awaited, bint is_last):
     """In a certain deadlock, count the worker out of the stalled, and return the task to run."""
     cdef Pool pool = worker.pool
-    cdef uint64_t stalls
+    cdef uint64_t stalls, progress
     while all_are_stalled(pool, pwq_load_u64(&pool.stalls)):
         grow_for(pool, None)
-        stalls = pwq_load_u64(&pool.stalls)
+        progress, stalls = progress_of(pool), pwq_load_u64(&pool.stalls)
         if not none_can_go_on(pool, stalls):
             break
         future = queued_task_of(worker, awaited)
         if future is None:
+            with cython.critical_section(worker):
+                worker.in_vain_at = progress
             if is_last:  # it waits for a running task, so the queued one is another's
                 nudge_stalled(pool, worker)
             break

@@ -11,7 +11,7 @@ cdef class Worker(ThreadState):
     """
 
     def __cinit__(self):
-        self.nested = ()
+        self.nested, self.in_vain_at = (), PWQ_FOREVER
 
     def __init__(self):
         raise TypeError("only a pool makes its workers")

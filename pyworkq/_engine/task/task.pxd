@@ -54,7 +54,7 @@ cdef class QuickCallback:
 cdef class NativeCall:
     # One call of a native function, with its arguments converted.
     cdef pwq_native *native  # lives as long as this object
-    cdef void run_here(self) noexcept  # without the GIL, and perhaps inside another call
+    cdef void call_now(self) noexcept  # without the GIL, and perhaps inside another call
     cdef result(self)  # runs no user code and allocates no container
     cdef void release(self) noexcept  # lets go of the arguments; may be repeated
     # For a thread that is about to wait for it with no timeout. It may wait for the end itself.

@@ -15,6 +15,17 @@ cdef inline bint ran_in_caller(FutureBase future) noexcept:
     return pwq_task_state(&future.task) & RUNS_IN_CALLER != 0
 
 
+cdef bint comes_of_a_drain(error, int depth) except -1:
+    """Whether a drain at SIGTERM has caused the error, by refusing a task."""
+    if error is None or depth == 0:
+        return False
+    if isinstance(error, BaseExceptionGroup):
+        return all([comes_of_a_drain(each, depth - 1) for each in error.exceptions])
+    if type(error) is RuntimeError and "_refused_by_drain" in vars(error):
+        return True
+    return comes_of_a_drain(error.__context__, depth - 1)
+
+
 @cython.final
 cdef class TaskSet:
     def __cinit__(self):
@@ -147,17 +158,16 @@ cdef class TaskSet:
             return []
         if isinstance(error, CancelledError) and pwq_load_u32(&self.is_stopped):
             return []  # an effect of the stop
-        try:
-            with cython.critical_section(self):
-                self.failures[id(error)] = error
-        finally:
-            is_first = self.is_first_to_stop()
-        return self.snapshot() if is_first else []
+        with cython.critical_section(self):
+            self.failures[id(error)] = error
+        if comes_of_a_drain(error, 20):
+            return []  # which has promised to run the other tasks, or to hand them over
+        return self.snapshot() if self.is_first_to_stop() else []
 
     cpdef int fail(self, error) except -1:
         try:
             unwanted = self.note_failure(error)
-        except MemoryError:
+        except BaseException:
             self.stop()
             raise
         return call_off(unwanted)

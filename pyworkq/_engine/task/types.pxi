@@ -2,7 +2,7 @@
 
 
 cdef class NativeCall:
-    cdef void run_here(self) noexcept:
+    cdef void call_now(self) noexcept:
         global this_threads_native
         cdef pwq_native *outer = this_threads_native
         with nogil:

@@ -41,7 +41,7 @@ cdef class FunctionCall(NativeCall):
 
 cdef call_here(NativeCallable fn, tuple args, dict kwargs):
     call = fn.prepare(items_of(args), len(args), tuple(kwargs) if kwargs else None)
-    call.run_here()
+    call.call_now()
     if pwq_native_failed(call.native):
         raise take_error(call.native)
     return call.result()
