@@ -31,13 +31,13 @@ def headline(diagnosis):
 
 def assert_more_would_not_help(diagnosis, finding):
     assert (diagnosis.cause, diagnosis.more_workers_help) == ("blocked", False)
-    assert finding in headline(diagnosis)
+    assert finding in headline(diagnosis), str(diagnosis)
     assert "More workers would not help" in headline(diagnosis)
 
 
 def assert_undecided(diagnosis, finding):
     assert (diagnosis.cause, diagnosis.more_workers_help) == ("blocked", False)
-    assert finding in headline(diagnosis)
+    assert finding in headline(diagnosis), str(diagnosis)
     assert "The evidence does not show whether" in headline(diagnosis)
 
 

@@ -49,7 +49,8 @@ typedef struct {
     pyworkq_group *(*group_create)(pyworkq_pool *pool, pyworkq_function on_unrun);
 
     /* Has a worker call function(argument). Never waits for room. Takes the GIL only if a thread
-     * must be started, which is when the pool is growing beyond the workers that it has. */
+     * must be started, which is when the pool is growing beyond the workers that it has, or
+     * to set the timer of a pool that has a queue_timeout or a warn_after. */
     pyworkq_status (*submit)(pyworkq_group *group, pyworkq_function function, void *argument);
 
     /* Waits until the group has no task left, or for `timeout` seconds if that is not negative.

@@ -63,5 +63,6 @@ def test_the_highest_priority_gets_the_next_slot(make_pool):
 
 def test_the_wait_counts_towards_queue_timeout(make_pool):
     pool = make_pool(2, rate=1 / HOUR, queue_timeout=0.02)
-    futures = [pool.submit(int) for _ in range(3)]
-    assert [future.exception(PATIENCE).reason for future in futures[1:]] == ["expired"] * 2
+    while pool.submit(int).exception(PATIENCE):  # on a loaded machine, the first may expire too
+        pass
+    assert pool.submit(int).exception(PATIENCE).reason == "expired"

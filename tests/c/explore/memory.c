@@ -126,7 +126,8 @@ void *allocate(size_t size) {
 }
 
 void *test_calloc(size_t count, size_t size) {
-    if (!current_scenario->allocations_fail || !deviate(4))
+    /* A run of bad luck must not use the heap up, as a pool is made again and again. */
+    if (!current_scenario->allocations_fail || block_count > MOST_BLOCKS / 2 || !deviate(4))
         return allocate(count * size);
     TRACE("fails to allocate");
     return NULL;

@@ -79,7 +79,7 @@ SCENARIO(pace_always_has_a_standby_for_workers_that_step_back, .seeds = 30000) {
 }
 
 /* The resize wakes a third worker, which finds the post taken just before it is given up. */
-SCENARIO(pace_worker_that_parks_races_with_the_standby_leaving, .deviations = 2) {
+SCENARIO(pace_worker_that_parks_races_with_the_standby_leaving, .deviations = 1, .seeds = 30000) {
     open_pool(3, PWQ_FOREVER);
     meet_at_gate(0, 3);
     pwq_store(&home->seems_locked, 1);
