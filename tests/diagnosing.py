@@ -16,6 +16,7 @@ def once_asleep(pool):
         return (
             len(seen) > 1
             and len(workers[0]) == seen[-1].stats.pool_size
+            and sum(bool(w.task) for w in workers[0]) >= seen[-1].stats.active
             and [w.stack for w in workers[0]] == [w.stack for w in workers[1]]
             and not any(w.cpu_share or w.cpu_wait_share for w in workers[0] + workers[1])
         )
