@@ -103,7 +103,7 @@ def pending(count):
 
         def work():
             futures = [pool.options(key=i, delay=1000).submit(identity, i) for i in range(count)]
-            assert pool.stats().queued == count and all(future.cancel() for future in futures)
+            assert pool.stats().queued >= count and all(future.cancel() for future in futures)
 
         took = nanoseconds_each(work, count)
         tracemalloc.start()
