@@ -108,7 +108,8 @@ def test_an_interrupted_submit_does_not_hold_up_close(backlogs, policy, name):
                 interrupt(journal.submit, name)
             assert not pyworkq.wait(journal._latest.runner._unsettled.copy(), PATIENCE).not_done
             journal.close()
-            pool.submit(int).result(PATIENCE)
+            # Or the next gate would find no room, and run in this thread.
+            wait_until(lambda: not pool.stats().active and not pool.stats().queued)
 
 
 def test_a_task_still_runs_if_the_submit_that_evicts_it_is_interrupted(path):
