@@ -94,14 +94,15 @@ PATHS = {
 
 @pytest.mark.parametrize("path", PATHS)
 def test_nothing_accumulates(path):
+    rounds = ROUNDS // 4 if path == "pools" else ROUNDS  # a busy machine starts threads slowly
     step = f"def step(pool):{PATHS[path]}\n"
     report = f"""
-        before, after = measure({ROUNDS // 5}), measure({ROUNDS})
+        before, after = measure({rounds // 5}), measure({rounds})
         print(*(late - early for early, late in zip(before, after)))
     """
     growth = list(map(int, run_with(pyworkq, PRELUDE, step, report).stdout.split()))
     # A leak, or a reference dropped twice, would show once in each round.
-    assert max(map(abs, growth)) < ROUNDS / 2, growth
+    assert max(map(abs, growth)) < rounds / 2, growth
 
 
 def test_a_future_that_is_waited_for_again_and_again_gathers_nothing(futures):

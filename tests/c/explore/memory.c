@@ -127,7 +127,7 @@ void *allocate(size_t size) {
 
 void *test_calloc(size_t count, size_t size) {
     /* A run of bad luck must not use the heap up, as a pool is made again and again. */
-    if (!current_scenario->allocations_fail || block_count > MOST_BLOCKS / 2 || !deviate(4))
+    if (!current_scenario->allocations_fail || heap_used > HEAP_SIZE / 2 || !deviate(4))
         return allocate(count * size);
     TRACE("fails to allocate");
     return NULL;
