@@ -67,12 +67,13 @@ def test_every_wait_yields_to_ctrl_c(futures):
 def test_every_wait_yields_to_a_signal_that_another_thread_may_receive(send):
     program = f"""
         send = lambda: {send}
+        import pyworkq._drain  # now: CPython ignores a Ctrl-C in the callback of an import's lock
         waits["drain"] = lambda: pool.drain(PATIENCE)
         interrupt_each()
         os._exit(0)  # on Windows a last Ctrl-C may still be on its way
     """
     process = run_with(pyworkq, CTRL_C, BUSY_POOL, INTERRUPT_EACH_WAIT, program, **OWN_CONSOLE)
-    assert process.stdout == "True\n"
+    assert process.stdout == "True\n", process.stderr
 
 
 @needs_posix_signals
