@@ -117,7 +117,7 @@ SOAK_SECONDS ?= 600
 LEAK_TASKS ?= 10000000
 SANITIZERS ?= address thread
 SANITIZE_SECONDS ?= 20
-SANITIZE_TESTS ?= tests/aio/test_asyncio.py tests/groups tests/native tests/pool \
+SANITIZE_TESTS ?= tests/aio/test_asyncio.py tests/groups tests/native tests/options tests/pool \
 	tests/queues/test_queues.py $(patsubst %,tests/executor/test_%.py,executor future map signals wait)
 .PHONY: soak leaks sanitize
 
