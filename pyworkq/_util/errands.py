@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 
 from pyworkq._engine import DelayedCall
 from pyworkq._util.after_fork import repair_in_forked_child
@@ -32,7 +31,8 @@ class Errands:
     def _start_afresh(self) -> None:
         self._due: deque[list[Callable[[], object]]] = deque()  # each is emptied by its taker
         self._promised: set[object] = set()
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        # Released to ring. Before 3.13 a SimpleQueue's timed get can miss its deadline for ever.
+        self._bell = threading.Lock()
         self._staffed = threading.Lock()  # held by the thread that serves
         self._serving: set[int] = set()
         self._is_watched = False
@@ -86,8 +86,9 @@ class Errands:
     def _summon(self) -> None:
         if not self._staffed.locked():
             threading.Thread(target=self._serve, name=self._name, daemon=False).start()
-        elif self._bell.empty():
-            self._bell.put(None)
+        elif self._bell.locked():
+            with suppress(RuntimeError):  # another caller has rung
+                self._bell.release()
 
     def _watch(self, first: object = None) -> None:
         """On the timer, if `first` is given: the call that was next at the last look."""
@@ -116,9 +117,9 @@ class Errands:
                     with suppress(IndexError):
                         while post is self._staffed:
                             self._make_call(self._due.popleft())
-                    with suppress(Empty):
-                        while post is self._staffed and not self._due:
-                            self._bell.get(timeout=_LINGER)
+                    while post is self._staffed and not self._due:
+                        if not self._bell.acquire(timeout=_LINGER):
+                            break
             finally:
                 self._serving.discard(threading.get_ident())
                 post.release()

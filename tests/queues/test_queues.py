@@ -5,8 +5,9 @@ import queue
 import signal
 import sys
 import threading
+import time
 import weakref
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -54,27 +55,38 @@ class Interrupt(BaseException):
     pass
 
 
-@contextmanager
-def on_sigint(handler):
-    previous = signal.signal(signal.SIGINT, lambda *_: handler())
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
 def interrupt():
     raise Interrupt
 
 
-@contextmanager
-def sigint_during_the_next_wait(handler):
-    """No signal reaches the waiting thread: it has to notice by itself."""
-    timer = threading.Timer(0.01, _thread.interrupt_main)
-    with on_sigint(handler):
-        timer.start()
-        yield
-        timer.join()
+def with_sigint(handler, wait, *args):
+    """Have `handler` run within the wait. No signal reaches this thread: it has to notice."""
+
+    def call():
+        return wait(*args)
+
+    def on_sigint(_number, frame):
+        if frame.f_code is call.__code__ and frame.f_lineno > frame.f_code.co_firstlineno:
+            handler()
+        else:
+            too_early.put(True)
+
+    def send():
+        while too_early.get():
+            time.sleep(0.01)
+            _thread.interrupt_main()
+
+    too_early = queue.SimpleQueue()
+    too_early.put(True)
+    previous = signal.signal(signal.SIGINT, on_sigint)
+    sender = threading.Thread(target=send)
+    sender.start()
+    try:
+        return call()
+    finally:
+        too_early.put(False)
+        sender.join()
+        signal.signal(signal.SIGINT, previous)
 
 
 def until_accepted(attempt):
@@ -370,8 +382,8 @@ def test_a_handoff_meets_a_waiting_partner_without_blocking(spawn):
 @each_of({**HOLDS_ONE, "handoff": HandoffQueue})
 def test_ctrl_c_ends_a_put_without_its_item(make):
     q = without_room(make)
-    with pytest.raises(Interrupt), sigint_during_the_next_wait(interrupt):
-        q.put("never")
+    with pytest.raises(Interrupt):
+        with_sigint(interrupt, q.put, "never")
     with suppress(queue.Empty):
         assert q.get_nowait() == "first"
     with pytest.raises(queue.Empty):
@@ -380,8 +392,8 @@ def test_ctrl_c_ends_a_put_without_its_item(make):
 
 def test_ctrl_c_ends_a_join():
     q = without_room(Queue)
-    with pytest.raises(Interrupt), sigint_during_the_next_wait(interrupt):
-        q.join()
+    with pytest.raises(Interrupt):
+        with_sigint(interrupt, q.join)
 
 
 @each_of(ALL)
@@ -392,8 +404,8 @@ def test_an_item_that_comes_with_ctrl_c_goes_to_the_next_get(make, spawn):
         spawn(q.put, 1).result(PATIENCE)
         raise Interrupt
 
-    with pytest.raises(Interrupt), sigint_during_the_next_wait(put_and_interrupt):
-        q.get()
+    with pytest.raises(Interrupt):
+        with_sigint(put_and_interrupt, q.get)
     assert q.get_nowait() == 1
     with pytest.raises(queue.Empty):
         q.get_nowait()
@@ -402,8 +414,7 @@ def test_an_item_that_comes_with_ctrl_c_goes_to_the_next_get(make, spawn):
 @each_of(ALL)
 def test_a_signal_handler_can_put_to_the_get_that_it_interrupts(make):
     q = make()
-    with sigint_during_the_next_wait(partial(q.put, "woken")):
-        assert q.get() == "woken"
+    assert with_sigint(partial(q.put, "woken"), q.get) == "woken"
 
 
 @needs_fork

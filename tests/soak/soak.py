@@ -107,7 +107,7 @@ def soak(seed, numbers, seconds):
             print(f"{played} rounds, {totals.total():,} tasks", flush=True)
         if time.monotonic() > deadline:
             break
-    faulthandler.cancel_dump_traceback_later()
+    faulthandler.dump_traceback_later(PATIENCE, exit=True)  # for a hang at exit
     for kind in sorted({kind for kind, _ in totals}):
         print(f"{kind:16}{totals[kind, 'run']:12,} run{totals[kind, 'not run']:12,} not run")
     print(f"Accounted for {totals.total():,} tasks in {played} rounds, on up to {largest} workers.")

@@ -7,7 +7,7 @@ import pytest
 
 from pyworkq._util.errands import Errands
 
-from ..support import PATIENCE, throw
+from ..support import PATIENCE, run_python, throw
 
 
 @pytest.fixture
@@ -38,6 +38,18 @@ def test_the_thread_ends_when_idle_and_returns_when_needed(errands):
         thread = threads.get(timeout=PATIENCE)
         thread.join(PATIENCE)
         assert not thread.is_alive()
+
+
+def test_the_thread_ends_although_its_time_runs_out_as_it_begins_to_wait():
+    run_python("""
+        import threading
+        from pyworkq._util import errands
+        errands._LINGER = 1e-6
+        for _ in range(200):
+            called = threading.Event()
+            errands.Errands("errands").call_soon(called.set)
+            called.wait()
+    """)
 
 
 def test_no_call_is_lost_to_a_thread_that_is_ending(errands, monkeypatch):
