@@ -11,7 +11,7 @@ import pytest
 
 import pyworkq
 
-from ..support import PATIENCE, Payload, throw, wait_until_freed
+from ..support import PATIENCE, Payload, throw, wait_until, wait_until_freed
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,48 @@ def test_a_slow_first_task_holds_back_results_but_not_tasks(new_pool):
     last_ran = threading.Event()
     calls = [lambda: last_ran.wait(PATIENCE), *[int] * 500, last_ran.set]
     assert list(new_pool(2).map(lambda call: call(), calls)) == [True, *[0] * 500, None]
+
+
+def items_that_wait_for_their_tasks(pool, count):
+    for number in range(count):
+        yield number
+        wait_until(lambda number=number: pool.stats().completed > number)
+
+
+def test_a_long_map_keeps_only_the_results_of_tasks_that_have_ended():
+    class Noting(pyworkq.ThreadPoolExecutor):
+        def submit(self, *call):
+            references.append(weakref.ref(future := super().submit(*call)))
+            return future
+
+    references = []
+    with Noting(1) as pool:
+        results = pool.map(abs, items_that_wait_for_their_tasks(pool, 50))
+    wait_until_freed(*references[:40])
+    assert list(results) == list(range(50))
+
+
+def test_an_early_failure_is_raised_in_its_place(make_pool):
+    pool = make_pool(1)
+    results = pool.map(lambda n: 12 // (n - 3), items_that_wait_for_their_tasks(pool, 10))
+    assert list(itertools.islice(results, 3)) == [-4, -6, -12]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_a_refusal_after_some_results_cancels_the_rest(make_pool, gate):
+    pool, ran = make_pool(1, queue_size=1), []
+
+    def items():
+        yield from items_that_wait_for_their_tasks(pool, 5)
+        gate.occupy(pool)
+        yield from ("queued", "refused")
+
+    with pytest.raises(pyworkq.RejectedExecutionError):
+        pool.map(ran.append, items())
+    gate.open()
+    pool.shutdown()
+    assert ran == list(range(5))
 
 
 def test_all_is_submitted_by_the_call_and_dropping_it_cancels_nothing(new_pool, gate):

@@ -49,8 +49,11 @@ cdef class MapSource:
     cdef inline bint has_tripped(self) noexcept:
         return self.tripwire is not None and pwq_load_u32(&self.tripwire.tripped) != 0
 
-    cdef bint feed(self, list futures, Py_ssize_t count) except -1:
-        """Add up to `count` futures, or all for -1. Returns False if there will be no more."""
+    cdef bint feed(self, list futures, Py_ssize_t count, list results) except -1:
+        """Add up to `count` futures, or all for -1. Returns False if there will be no more.
+
+        Given `results`, the first futures make way for their results as they finish.
+        """
         cdef bint is_plain = self.watch is None and self.tripwire is None
         for item in self.items:
             futures.append(self.submit(item) if is_plain else self.submit_and_watch(item))
@@ -59,6 +62,8 @@ cdef class MapSource:
             count -= 1
             if count == 0:
                 return True
+            if results is not None:
+                gather_one(futures, results)
             if count % SUBMITS_BETWEEN_SWITCHES == 0:
                 allow_switch_and_signals()
         return False
@@ -73,6 +78,18 @@ cdef class MapSource:
             self.errors = [error]
         self.executor = self.fn = self.override = self.items = None
         return None
+
+
+cdef inline int gather_one(list futures, list results) except -1:
+    """One for each submit, whose future then takes this one's memory. Fresh pages cost more."""
+    cdef Py_ssize_t first = len(results)
+    future = futures[first]
+    if type(future) is future_type and pwq_task_done(&(<FutureBase>future).task):
+        if phase_of(<FutureBase>future) == PWQ_FINISHED and not (<FutureBase>future).failed:
+            if not stdlib_future_is_patched():
+                results.append((<FutureBase>future).outcome)
+                futures[first] = None
+    return 0
 
 
 cdef inline await_result(future, uint64_t deadline, bint returns_errors):
@@ -95,11 +112,16 @@ cdef int cancel_all(list futures) except -1:
     return 0
 
 
-def results_in_order(list due, MapSource source, uint64_t deadline, bint returns_errors):
-    # `due` is a stack, so that nothing keeps a result that has been yielded.
+def results_in_order(
+    list results, list due, MapSource source, uint64_t deadline, bint returns_errors
+):
+    # Stacks, so that nothing keeps a result that has been yielded.
     cdef list later = []
+    results.reverse()
     due.reverse()
     try:
+        while results:
+            yield results.pop()
         while due:
             yield next_result(due, later, source, deadline, returns_errors)
             if not due:
@@ -109,7 +131,7 @@ def results_in_order(list due, MapSource source, uint64_t deadline, bint returns
             raise source.errors.pop()
     finally:
         cancel_all(due[::-1] + later)
-        due = later = source = None
+        results = due = later = source = None
 
 
 cdef inline next_result(
@@ -196,7 +218,7 @@ def map_tasks(
     if buffersize is not None and buffersize < 1:
         raise ValueError("buffersize must be None or > 0")
     cdef uint64_t deadline = deadline_after(timeout)
-    cdef list futures = []
+    cdef list futures = [], results = []
     cdef MapSource source = MapSource.__new__(MapSource)
     source.executor, source.fn, source.single = executor, fn, len(iterables) == 1
     source.items, source.watch = iter(iterables[0]) if source.single else zip(*iterables), watch
@@ -209,12 +231,18 @@ def map_tasks(
     if executor._pyworkq_pool is not None and executor._pyworkq_pool.blocks and not returns_errors:
         source.tripwire = Tripwire()  # or the error would wait until all the input had been run
     try:
-        more = source.feed(futures, -1 if buffersize is None else min(buffersize, sys.maxsize))
+        if buffersize is None:
+            more = source.feed(futures, -1, results if ordered else None)
+        else:
+            more = source.feed(futures, min(buffersize, sys.maxsize), None)
     except refusal:
-        cancel_all(futures)  # nobody can get their results
+        cancel_all(futures[len(results):])  # nobody can get their results
         raise
     if ordered:
-        return results_in_order(futures, source if more else None, deadline, returns_errors)
+        del futures[:len(results)]
+        return results_in_order(
+            results, futures, source if more else None, deadline, returns_errors
+        )
     cdef Arrivals arrivals = Arrivals()
     for future in futures:
         arrivals.expect(future)
