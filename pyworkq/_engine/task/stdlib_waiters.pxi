@@ -3,12 +3,15 @@
 # Their locks are not re-entrant, and a signal handler or a finalizer may cancel a future while its
 # own thread holds one. So news of anything but a result is left to another thread if one is taken.
 
+cdef object as_completed_waiter = stdlib_base._AsCompletedWaiter
 cdef object overdue_news = collections.deque()
 cdef object messenger_is_out = _thread.allocate_lock()
 
 
 cdef int tell_stdlib_waiter(waiter, FutureBase future, uint32_t phase) except -1:
     if phase == PWQ_FINISHED and not future.failed:
+        if type(waiter) is as_completed_waiter and joins_earlier_news(waiter, future):
+            return 0
         note_if_it_wakes(waiter, future)
         return tell_now(waiter, "add_result", future)
     method = "add_cancelled" if phase == PWQ_CANCELLED else "add_exception"
@@ -21,6 +24,15 @@ cdef int tell_stdlib_waiter(waiter, FutureBase future, uint32_t phase) except -1
         except (RuntimeError, MemoryError):  # as at exit. The lock is most likely another thread's.
             deliver_overdue_news()
     return 0
+
+
+cdef bint joins_earlier_news(waiter, FutureBase future) except -1:
+    """Its event stays set until it takes its list, and setting it again costs more than a task."""
+    with waiter.lock:
+        if finished := waiter.finished_futures:
+            finished.append(future)
+            return True
+    return False
 
 
 cdef bint has_a_lock_taken(waiter) except -1:
