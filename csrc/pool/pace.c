@@ -150,10 +150,11 @@ static uint64_t share_floor(pwq_pace *pace, pwq_floor *floor, uint64_t now) {
 
 bool pwq_pace_task_ended(pwq_pace *pace, pwq_floor *floor, pwq_ended_task task) {
     uint32_t phase = pwq_load_relaxed(&pace->phase), running = pwq_load_relaxed(&pace->running);
-    uint64_t cost = within(excess(task.now, floor->progress_at), 0, since_progress(pace, task.now));
+    uint64_t cost = within(excess(task.now, pwq_load_relaxed(&floor->progress_at)), 0,
+                           since_progress(pace, task.now));
     /* The pool may have been idle but for one long task. */
     cost = within(cost, 0, within(task.ran_for + LONGEST_GAP, 0, DEAREST_TASK));
-    floor->progress_at = task.now;
+    pwq_store_relaxed(&floor->progress_at, task.now);
     bool crowded = is_crowded(task, running);
     pwq_store_relaxed(&pace->progress_at, task.now);
     if (task.is_saturated || !task.has_backlog)

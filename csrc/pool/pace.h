@@ -29,7 +29,7 @@ typedef enum { PWQ_CALM, PWQ_MEASURING, PWQ_SETTLING, PWQ_PACED } pwq_pace_phase
 typedef struct {
     pwq_atomic_word holder; /* a pwq_pace, only ever compared */
     pwq_atomic_u64 until;
-    uint64_t progress_at; /* of any, or each would gain by crowding the others out */
+    pwq_atomic_u64 progress_at; /* of any, or each would gain by crowding the others out */
 } pwq_floor;
 
 typedef struct {

@@ -91,13 +91,17 @@ static bool is_let_in(pwq_pool *pool, watch *self) {
     pwq_sighting seen = {.now = pwq_os_now(), .is_free = !is_in_use(self)};
     if (pwq_pace_lets_in(&pool->pace, pool->gauge.floor, seen))
         return true;
+    if (seen.is_free && !self->free_since) {
+        self->free_since = seen.now;
+        /* A worker that was busy a moment ago may only be waiting for this thread's processor. */
+        if (seen.now < pwq_load_relaxed(&self->gauge->floor->progress_at) + PWQ_QUIET)
+            return false;
+    }
     /* Only a steady gaze tells a blocked task from a series of short system calls. */
     if (!seen.is_free || pwq_spin_for(PWQ_QUIET, is_in_use, self)) {
         self->free_since = 0;
         return false;
     }
-    if (!self->free_since)
-        self->free_since = seen.now;
     seen.now = pwq_os_now();
     seen.free_for = seen.now - self->free_since;
     return pwq_pace_lets_in(&pool->pace, pool->gauge.floor, seen);
