@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { SLOTS_PER_BLOCK = 64 };
+enum { SLOTS_PER_BLOCK = 64, SLOTS_AHEAD = 3 };
 enum { ASLEEP = 1, ONE_BLOCK = 2 };
 
 typedef struct {
@@ -76,6 +76,11 @@ pwq_status pwq_group_submit(pwq_group *group, pwq_callback function, void *argum
     if (!self)
         return PWQ_NO_MEMORY;
 
+    /* A worker last had this memory, and the submit's CAS would wait for each line in turn. */
+    if (self >= block->slots + SLOTS_AHEAD) {
+        pwq_prefetch(self - SLOTS_AHEAD);
+        pwq_prefetch((char *)(self - SLOTS_AHEAD) + PWQ_CACHE_LINE);
+    }
     *self = (member){.native = {.run = run, .release = release},
                      .task = {.native = &self->native},
                      .function = function,

@@ -79,4 +79,15 @@ static inline void pwq_cpu_relax(void) {
 }
 
 #endif /* PWQ_ATOMIC_HEADER */
+
+/* Asks for a cache line that this thread will soon write. Any address will do. */
+static inline void pwq_prefetch(const void *address) {
+#if defined(_MSC_VER)
+    (void)address;
+#elif defined(__x86_64__)
+    __asm__("prefetchw (%0)" : : "r"(address)); /* the builtin would only ask to read it */
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
 #endif

@@ -22,6 +22,7 @@ pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout) {
         return NULL;
     }
     pwq_timings_init(&pool->timings);
+    pwq_store_relaxed(&pool->idle_spin.skips_left, 1); /* many a pool only ever has one task */
     set_limits(pool, limits);
     return pool;
 }
