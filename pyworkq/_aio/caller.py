@@ -12,16 +12,10 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pyworkq._engine import Future, Task, call_as, fail, request_stop, submit_as
+from pyworkq._engine import Future, Task, call_as, cancel_or_stop, fail, submit_as
 from pyworkq._pool.policies import THREAD, Caller, line_up
 from pyworkq._pool.pool import Pool
 from pyworkq._util.errands import Errands
-
-
-def call_off(future: Future[Any]) -> None:
-    """Its await has been cancelled: a queued task never starts, and a running one is told."""
-    request_stop(future)
-    future.cancel()
 
 
 class LoopCaller(Caller):
@@ -100,7 +94,7 @@ def _relay(submit: Callable[[], Future[Any]], relay: Future[Any]) -> None:
     try:
         future = submit()
         future.add_done_callback(partial(_copy_outcome, relay))
-        relay.add_done_callback(lambda _: call_off(future) if relay.cancelled() else None)
+        relay.add_done_callback(lambda _: cancel_or_stop(future) if relay.cancelled() else None)
     except BaseException as error:
         fail(relay, error)
 

@@ -12,9 +12,8 @@ from concurrent.futures import Executor
 from functools import wraps
 from typing import Any
 
-from pyworkq._aio.caller import LoopCaller, call_off
-from pyworkq._aio.inbox import fail_await, inbox_of
-from pyworkq._engine import ExecutorBase, Future, Task, call_as
+from pyworkq._aio.caller import LoopCaller
+from pyworkq._engine import Delivery, ExecutorBase, Future, Task, call_as
 from pyworkq._pool.policies import THREAD
 from pyworkq._pool.pool import Pool
 
@@ -56,31 +55,6 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
-class _Link:
-    """Passes an outcome from a task to an asyncio future, and a cancellation the other way."""
-
-    __slots__ = ("_destination", "_source")
-
-    def __init__(self, source: Future[Any], destination: asyncio.Future[Any]) -> None:
-        self._source, self._destination = source, destination
-
-    def __call__(self, destination: asyncio.Future[Any]) -> None:
-        if destination.cancelled():
-            call_off(self._source)
-
-    def _settle(self) -> None:
-        source, destination = self._source, self._destination
-        destination.remove_done_callback(self)
-        if destination.done():
-            pass
-        elif source.cancelled():
-            destination.cancel()
-        elif (error := source.exception()) is None:
-            destination.set_result(source.result())
-        else:
-            fail_await(destination, _futures._convert_future_exc(error))
-
-
 def speed_up_wrap_future() -> None:
     """uvloop binds `wrap_future` as it is imported, but that looks this function up each time."""
     stdlib_chain = _futures._chain_future
@@ -95,14 +69,13 @@ def speed_up_wrap_future() -> None:
         ):
             stdlib_chain(source, destination)
             return
-        link, inbox = _Link(source, destination), inbox_of(loop)
-        destination.add_done_callback(link)
-        inbox.expect(link, source)
-        if inbox.poll(source):
+        delivery = Delivery(source, destination, loop, _futures._convert_future_exc, None)
+        delivery.call_off_if_cancelled()
+        if delivery.poll():
             try:
-                loop.call_soon(inbox.deliver)  # not now, so that the await gives the loop a turn
+                loop.call_soon(delivery.inbox.deliver)  # later, so that the loop gets a turn
             except BaseException:
-                inbox.stand_down()
+                delivery.inbox.stand_down()
                 raise
 
     _futures._chain_future = chain

@@ -8,9 +8,8 @@ import threading
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Never, TypeVar
 
-from pyworkq._aio.caller import LoopCaller, call_off
-from pyworkq._aio.inbox import fail_await, inbox_of
-from pyworkq._engine import ExecutorBase, Future, LoopInbox
+from pyworkq._aio.caller import LoopCaller
+from pyworkq._engine import Delivery, ExecutorBase, Future
 
 T = TypeVar("T")
 
@@ -22,38 +21,23 @@ class Call(asyncio.Future[T]):
     `create_task` takes it. It holds the executor, which refuses waiting tasks if it is freed.
     """
 
-    __slots__ = ("_executor", "_inbox", "_source")
+    __slots__ = ("_delivery",)
 
-    _executor: ExecutorBase | None
-    _inbox: LoopInbox
-    _source: concurrent.futures.Future[T] | None  # None once it has been delivered
-
-    def _settle(self) -> None:
-        source = self._source
-        if source is None or self.done():
-            pass
-        elif source.cancelled():
-            self.cancel()
-        elif (error := source.exception()) is None:
-            self.set_result(source.result())
-        else:
-            fail_await(self, error)
-        self._source = self._executor = None
+    _delivery: Delivery
 
     def cancel(self, msg: Any = None) -> bool:
         """Cancel the await, and the task too unless it has started."""
-        if self._source is not None:
-            call_off(self._source)
+        self._delivery.call_off()
         return super().cancel(msg)
 
     def __await__(self) -> Generator[Any, None, T]:
-        inbox = self._inbox
+        delivery = self._delivery
         try:
-            if inbox.poll(self._source):
+            if delivery.poll():
                 yield  # the loop still gets its turn
-                inbox.deliver()
+                delivery.inbox.deliver()
         except BaseException as error:
-            inbox.stand_down()
+            delivery.inbox.stand_down()
             if isinstance(error, asyncio.CancelledError):
                 self.cancel()
             raise
@@ -102,8 +86,7 @@ def awaitable_of(
     source: concurrent.futures.Future[T], executor: ExecutorBase, loop: asyncio.AbstractEventLoop
 ) -> Call[T]:
     call: Call[T] = Call(loop=loop)
-    call._source, call._executor, call._inbox = source, executor, inbox_of(loop)
-    call._inbox.expect(call, source)
+    call._delivery = Delivery(source, call, loop, None, executor)
     return call
 
 

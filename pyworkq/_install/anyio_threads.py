@@ -17,9 +17,16 @@ from functools import cached_property, partial, wraps
 from typing import Any
 from weakref import WeakSet
 
-from pyworkq._aio.caller import call_off
-from pyworkq._aio.inbox import inbox_of
-from pyworkq._engine import Future, Task, is_exiting, offer_call, request_stop, threads_are_green
+from pyworkq._engine import (
+    Future,
+    Task,
+    cancel_or_stop,
+    inbox_of,
+    is_exiting,
+    offer_call,
+    request_stop,
+    threads_are_green,
+)
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._pool.policies import abort
 from pyworkq._util.log import logger
@@ -141,7 +148,7 @@ class _Threads:
                         await call.end()
                     return call.source.result()
                 except asyncio.CancelledError:
-                    call_off(call.source)
+                    cancel_or_stop(call.source)
                     raise
                 finally:
                     del call  # the traceback of its exception refers to this frame

@@ -1,6 +1,7 @@
 # How results get back to the event loop that awaits them.
 
 cdef pwq_spin await_spin
+cdef object this_threads_loop = _thread._local()  # `inbox` is a weak reference
 
 
 cdef cbool never_park(void *context, uint64_t deadline) noexcept nogil:
@@ -29,11 +30,15 @@ cdef class LoopInbox:
     def expect(self, call, future):
         """Have the loop run `call._settle()` once `future` has ended."""
         cdef Arrival arrival = Arrival.__new__(Arrival)
-        arrival.inbox, arrival.call = self, call
+        arrival.destination = call
+        self.follow(future, arrival)
+
+    cdef follow(self, future, Arrival arrival):
+        arrival.inbox = self
         self.owed += 1
         future.add_done_callback(arrival)
 
-    def poll(self, future):
+    cpdef bint poll(self, future) except -1:
         """Poll briefly for a lone short task, which ends sooner than the loop could sleep and wake.
 
         After True nothing wakes the loop: the caller must `deliver` or `stand_down`.
@@ -57,20 +62,20 @@ cdef class LoopInbox:
         batch = self.take_batch()
         cdef Py_ssize_t settled = 0
         try:
-            for call in batch:
-                call._settle()
+            for arrival in batch:
+                (<Arrival>arrival).settle()
                 settled += 1
         except BaseException:  # Ctrl-C, after which the loop may be run again
-            for call in batch[settled:]:
-                self.post(call)
+            for arrival in batch[settled:]:
+                self.post(arrival)
             raise
         finally:
             self.owed -= settled
 
     cpdef stand_down(self):
         """Go back to waking the loop."""
-        for call in self.take_batch():
-            self.post(call)
+        for arrival in self.take_batch():
+            self.post(arrival)
 
     cdef list take_batch(self):
         cdef list batch = []
@@ -79,9 +84,9 @@ cdef class LoopInbox:
             self.loop_is_coming = False
         return batch
 
-    cdef post(self, call):
+    cdef post(self, arrival):
         with cython.critical_section(self):
-            self.arrived.append(call)
+            self.arrived.append(arrival)
             if self.loop_is_coming:
                 return
             self.loop_is_coming = True
@@ -96,13 +101,81 @@ cdef class LoopInbox:
             raise
 
 
-@cython.final
+cpdef LoopInbox inbox_of(running_loop):
+    reference = getattr(this_threads_loop, "inbox", None)
+    cdef LoopInbox inbox = None if reference is None else reference()
+    if inbox is None or inbox.loop is not running_loop:
+        inbox = LoopInbox(running_loop)
+        this_threads_loop.inbox = weakref.ref(inbox)
+    return inbox
+
+
 cdef class Arrival(QuickCallback):
     """The done callback of one call's future."""
 
-    cdef LoopInbox inbox
-    cdef object call
+    cdef readonly LoopInbox inbox
+    cdef object destination
 
     def __call__(self, future):
         if self.inbox is not None:
-            self.inbox.post(self.call)
+            self.inbox.post(self)
+
+    cdef settle(self):
+        """On the loop. It is repeated if it is interrupted."""
+        self.destination._settle()
+
+
+@cython.final
+cdef class Delivery(Arrival):
+    """Delivery(source, destination, running_loop, convert, kept)\n--\n
+    Passes a task's outcome to an asyncio future. `kept` stays alive until then.
+
+    An error goes through `convert`, unless that is None.
+    """
+
+    cdef object source, convert, kept, listener
+
+    def __cinit__(self, source, destination, running_loop, convert, kept):
+        self.source, self.destination, self.convert, self.kept = source, destination, convert, kept
+        inbox_of(running_loop).follow(source, self)
+
+    def poll(self):
+        """As the inbox's."""
+        return self.inbox.poll(self.source)
+
+    def call_off(self):
+        """Cancel the task or, if it runs, ask it to stop."""
+        if self.source is not None:
+            call_off([self.source])
+
+    def call_off_if_cancelled(self):
+        """For a future that cannot be made to tell this itself."""
+        self.listener = self._destination_ended
+        self.destination.add_done_callback(self.listener)
+
+    def _destination_ended(self, destination):
+        if destination.cancelled():
+            self.call_off()
+
+    cdef settle(self):
+        source, destination = self.source, self.destination
+        if source is None:
+            return
+        if self.listener is not None:
+            destination.remove_done_callback(self.listener)
+        if destination.done():
+            pass
+        elif source.cancelled():
+            destination.cancel()
+        elif (error := source.exception()) is None:
+            destination.set_result(source.result())
+        else:
+            fail_await(destination, error if self.convert is None else self.convert(error))
+        self.source = self.destination = self.kept = self.listener = None
+
+
+cdef fail_await(future, error):
+    if isinstance(error, StopIteration):  # which an await would take for a return
+        cause, error = error, RuntimeError("the task raised StopIteration")
+        error.__cause__ = cause
+    future.set_exception(error)

@@ -89,6 +89,11 @@ cdef int call_off(list unwanted) except -1:
     return 0
 
 
+def cancel_or_stop(future):
+    """For a task whose result is no longer wanted."""
+    call_off([future])
+
+
 def request_stop(future):
     """Make stop_requested() true in a submitted task. Does nothing to another kind of future."""
     cdef list unwanted = []
