@@ -1,5 +1,6 @@
 """A FastAPI service that knows nothing of pyworkq. Its folder holds `rows.db`."""
 
+import asyncio
 import sqlite3
 import threading
 import time
@@ -38,4 +39,12 @@ def dependency(state: Annotated[str, Depends(session)]):
 @app.get("/sleep")
 def sleep():
     time.sleep(0.01)
+    return "ok"
+
+
+@app.get("/no-thread")
+async def no_thread():
+    """The most that any pool could gain: a call through anyio also gives the loop two turns."""
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
     return "ok"

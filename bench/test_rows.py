@@ -7,6 +7,7 @@ import pkgutil
 import pytest
 
 from . import rows
+from .host import undisturbed
 from .measure import rows_of
 from .sides import run_module
 
@@ -32,14 +33,15 @@ def test_row(benchmark, record_row, tmp_path_factory, table, name):
     sides, rounds, targets = row.pop("sides"), row.pop("rounds"), row.pop("targets")
     costs = {side: [] for side, is_installed in sides.items() if is_installed}
 
+    def take_turn(side):
+        costs[side].append(undisturbed(lambda: ask(side)))
+
     def peers_take_their_turns():
         for side in costs:
             if side != OURS:
-                costs[side].append(ask(side))
+                take_turn(side)
 
-    benchmark.pedantic(
-        lambda: costs[OURS].append(ask(OURS)), setup=peers_take_their_turns, rounds=rounds
-    )
+    benchmark.pedantic(lambda: take_turn(OURS), setup=peers_take_their_turns, rounds=rounds)
     first = costs[OURS][0]
     for part in first if isinstance(first, dict) else [None]:
         measured = {side: [each[part] if part else each for each in costs[side]] for side in costs}

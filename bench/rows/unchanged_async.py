@@ -84,6 +84,10 @@ def time_server(compare, title, framework, path, goal):
     sides = {
         name: partial(serve_under_load, each, framework, path) for name, each in COMMANDS.items()
     }
+    if (framework, path) == ("fastapi", "empty"):
+        sides["no thread"] = partial(
+            serve_under_load, COMMANDS["unchanged"], framework, "no-thread"
+        )
     targets = {"a request": target(goal), "p99": target(goal and LEVEL["stdlib"])}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         make_database()
