@@ -69,8 +69,9 @@ def speed_up_wrap_future() -> None:
         ):
             stdlib_chain(source, destination)
             return
-        delivery = Delivery(source, destination, loop, _futures._convert_future_exc, None)
+        delivery = Delivery(source, destination, _futures._convert_future_exc, None)
         delivery.call_off_if_cancelled()
+        delivery.begin(loop)
         if delivery.poll():
             try:
                 loop.call_soon(delivery.inbox.deliver)  # later, so that the loop gets a turn

@@ -86,7 +86,8 @@ def awaitable_of(
     source: concurrent.futures.Future[T], executor: ExecutorBase, loop: asyncio.AbstractEventLoop
 ) -> Call[T]:
     call: Call[T] = Call(loop=loop)
-    call._delivery = Delivery(source, call, loop, None, executor)
+    call._delivery = Delivery(source, call, None, executor)
+    call._delivery.begin(loop)
     return call
 
 

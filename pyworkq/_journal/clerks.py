@@ -11,7 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from pyworkq._engine import Future
+from pyworkq._engine import Future, start_thread
 from pyworkq._util.after_fork import repair_in_forked_child
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class Clerks:
             seated: Future[None] = Future()
             serve = partial(self._serve, seat, seated)
             try:
-                threading.Thread(target=serve, name=self._name, daemon=True).start()
+                start_thread(threading.Thread(target=serve, name=self._name, daemon=True))
                 seated.result()
             except RuntimeError:
                 if not self._threads:

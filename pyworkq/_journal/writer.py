@@ -12,7 +12,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from pyworkq._engine import Future
+from pyworkq._engine import Future, start_thread
 from pyworkq._journal.store import LARGEST_BATCH, Change, Store
 from pyworkq._journal.task import JournalError
 from pyworkq._util.after_fork import repair_in_forked_child
@@ -63,7 +63,7 @@ class Writer:
         self.inherited = False
         # A daemon, because it has to outlive the pools, which drain at interpreter exit.
         self._thread = threading.Thread(target=self._serve, name="pyworkq-journal", daemon=True)
-        self._thread.start()
+        start_thread(self._thread)
         repair_in_forked_child(self, Writer._disown)
 
     def write(self, change: Change, *, sync: bool) -> None:

@@ -9,7 +9,15 @@ from functools import partial
 from itertools import count
 
 from pyworkq._engine import Pool as EnginePool
-from pyworkq._engine import PoolHandle, fail, is_exiting, monotonic, nap, threads_are_green
+from pyworkq._engine import (
+    PoolHandle,
+    fail,
+    is_exiting,
+    monotonic,
+    nap,
+    note_refusal_by_drain,
+    threads_are_green,
+)
 from pyworkq._pool.errors import RejectedExecutionError
 from pyworkq._pool.threads import WorkerSetup, watch_for_early_end, work
 from pyworkq._util.log import Throttle, logger
@@ -197,7 +205,7 @@ class Pool(EnginePool):
         what = "shutdown" if self.shut_down or not is_exiting() else "interpreter shutdown"
         error = RuntimeError(f"cannot schedule new futures after {what}")
         if self.on_closed_submit is not None:
-            vars(error)["_refused_by_drain"] = True  # so that it stops no group
+            note_refusal_by_drain(error)
         return error
 
     def rejection(self, reason: Reason) -> RejectedExecutionError:

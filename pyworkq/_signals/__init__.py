@@ -66,7 +66,8 @@ class _Stop:
         self._handler_returned = False
         self._closing = False  # the program has no more use for its pools
         self._fatal = False  # the default action is due
-        self._threadless = False
+        self._threadless = self._has_thread = False
+        self._begun = threading.Lock()
         self._over = False
         self._reported_running: set[object] = set()
         self._refused: dict[Future[Any], tuple[Pool, Task]] = {}  # tasks, of a follow-up
@@ -74,15 +75,16 @@ class _Stop:
     # On the main thread.
 
     def on_sigterm(self, handler: Handler | None, frame: FrameType | None) -> None:
+        self._deadline = self._deadline or monotonic() + self.timeout
         first = self._signalled.acquire(blocking=False)
         if self._closing and not first:
             return
         self._fatal |= handler is None
         self._closing |= self._fatal or is_exiting()
         if first:
-            self._deadline = monotonic() + self.timeout
             try:
                 _thread.start_new_thread(self._run, ())  # Thread.start would take locks
+                self._has_thread = True
             except RuntimeError:
                 self._threadless = True
         if handler is None:
@@ -101,8 +103,7 @@ class _Stop:
         """If SIGTERM has come, have the pools drained now, and wait for that."""
         if self._signalled.locked():
             self._closing = True
-            if self._threadless:
-                self._threadless = False
+            if not self._has_thread:  # none could start, or Ctrl-C interrupted the handler
                 self._run()
             while not self._over:
                 nap(_SECONDS_BETWEEN_POLLS)
@@ -120,6 +121,8 @@ class _Stop:
     # On the drain's thread.
 
     def _run(self) -> None:
+        if not self._begun.acquire(blocking=False):
+            return
         stuck = False
         try:
             self._sweep_while_open()

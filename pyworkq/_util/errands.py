@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pyworkq._engine import DelayedCall
+from pyworkq._engine import DelayedCall, is_exiting, start_thread
 from pyworkq._util.after_fork import repair_in_forked_child
 from pyworkq._util.log import logger
 
@@ -85,7 +85,7 @@ class Errands:
 
     def _summon(self) -> None:
         if not self._staffed.locked():
-            threading.Thread(target=self._serve, name=self._name, daemon=False).start()
+            start_thread(threading.Thread(target=self._serve, name=self._name, daemon=False))
         elif self._bell.locked():
             with suppress(RuntimeError):  # another caller has rung
                 self._bell.release()
@@ -118,7 +118,8 @@ class Errands:
                         while post is self._staffed:
                             self._make_call(self._due.popleft())
                     while post is self._staffed and not self._due:
-                        if not self._bell.acquire(timeout=_LINGER):
+                        holds_up_exit = is_exiting() and not self._promised
+                        if holds_up_exit or not self._bell.acquire(timeout=_LINGER):
                             break
             finally:
                 self._serving.discard(threading.get_ident())

@@ -655,3 +655,27 @@ def test_calls_that_are_awaited_in_turn_need_one_worker(make_pool, new_loop):
     with asyncio.Runner(loop_factory=new_loop) as runner:
         runner.run(await_in_turn())
     assert pool.stats().largest == 1
+
+
+def test_cancelling_an_await_calls_the_futures_own_cancel():
+    asked, made = threading.Event(), threading.Event()
+
+    class Stubborn(pyworkq.Future):
+        def cancel(self):
+            asked.set()
+            return False
+
+    class Executor(pyworkq.ThreadPoolExecutor):
+        def submit(self, *call):
+            made.set()
+            return future
+
+    async def cancel():
+        call = Executor(1).run(int)
+        assert made.wait(PATIENCE)
+        call.cancel()
+
+    future = Stubborn()
+    asyncio.run(cancel())
+    assert asked.wait(PATIENCE)
+    assert not future.cancelled()

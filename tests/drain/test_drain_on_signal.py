@@ -416,6 +416,30 @@ def test_a_refusal_during_the_drain_cancels_no_task_of_its_group(refused):
     assert lines == ["sent a", "sent b", "sent c"]
 
 
+@pytest.mark.parametrize("ordered", [True, False])
+def test_a_refusal_during_the_drain_cancels_no_item_of_a_map(ordered):
+    _, lines, _ = terminated(f"""
+        def handle(to):
+            if to == "first":
+                print("ready")
+                await_stop(pool)
+                pool.submit(int)
+            given_up.wait()
+            send_mail(to)
+
+        pyworkq.drain_on_signal(1000)
+        pool, given_up = pyworkq.ThreadPoolExecutor(1), threading.Event()
+        pool.submit((submitted := threading.Event()).wait)
+        results = pool.map(handle, ["first", *"abc"], ordered={ordered})
+        submitted.set()
+        try:
+            list(results)
+        finally:
+            given_up.set()
+    """)
+    assert lines == ["sent a", "sent b", "sent c"]
+
+
 @pytest.mark.parametrize("is_busy", [True, False], ids=["busy", "just forked"])
 def test_a_forked_child_does_not_inherit_the_handler(is_busy):
     _, lines, _ = run(f"""
@@ -578,3 +602,25 @@ def test_bad_arguments_are_refused_and_install_nothing(arguments, error):
 def test_only_the_main_thread_can_install_the_handler():
     with pyworkq.ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="main thread"):
         pool.submit(pyworkq.drain_on_signal).result()
+
+
+def test_a_group_of_errors_that_is_its_members_context_is_looked_through_once():
+    _, lines, _ = terminated("""
+        def fail():
+            await_stop(pool)
+            try:
+                pool.submit(int)
+            except RuntimeError:
+                pass
+            together = ExceptionGroup("many", [ValueError() for _ in range(20)])
+            for each in together.exceptions:
+                each.__context__ = together
+            raise together
+
+        pyworkq.drain_on_signal(1000)
+        pool = pyworkq.ThreadPoolExecutor(1)
+        with pool.group() as group:
+            group.submit(fail).add_done_callback(lambda _: print("failed"))
+            print("ready")
+    """)
+    assert lines == ["failed"]

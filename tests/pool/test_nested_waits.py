@@ -274,10 +274,21 @@ def test_a_worker_that_waits_for_room_counts_as_waiting(make_pool, last):
     assert (first.result(PATIENCE), second.result(PATIENCE).result(PATIENCE)) == (1, 2)
 
 
-def test_a_blocked_worker_is_refused_when_the_other_waits_for_its_task(make_pool, gate):
+@pytest.mark.parametrize("delay", [0, 3600])
+def test_a_blocked_worker_is_refused_when_the_other_waits_for_its_task(make_pool, gate, delay):
     pool = make_pool(2, queue_size=1, policy="block")
     blocked = pool.submit(lambda: (gate(), pool.submit(int)))
     waiting = pool.submit(blocked.exception)
-    pool.submit(int)
+    filler = pool.options(delay=delay).submit(int)
     gate.open()
     assert waiting.result(PATIENCE).reason == "deadlock"
+    filler.cancel()
+
+
+def test_a_blocked_worker_is_not_refused_when_the_other_waits_for_a_delay(make_pool, gate):
+    pool = make_pool(2, queue_size=1, policy="block")
+    blocked = pool.submit(lambda: (gate(), pool.submit(abs, -1))[1])
+    delayed = pool.options(delay=0.3).submit(abs, -2)
+    waiting = pool.submit(delayed.result)
+    gate.open()
+    assert (blocked.result(PATIENCE).result(PATIENCE), waiting.result(PATIENCE)) == (1, 2)

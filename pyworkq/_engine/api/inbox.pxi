@@ -95,7 +95,8 @@ cdef class LoopInbox:
         try:
             self.loop.call_soon_threadsafe(self.deliver)
         except RuntimeError:  # the loop is closed, and nobody is left to tell
-            self.take_batch()
+            for arrival in self.take_batch():
+                (<Arrival>arrival).destination = None  # it may lead back here
         except BaseException:  # Ctrl-C. Every later call counts on this wake-up; two do no harm.
             self.loop.call_soon_threadsafe(self.deliver)
             raise
@@ -127,7 +128,7 @@ cdef class Arrival(QuickCallback):
 
 @cython.final
 cdef class Delivery(Arrival):
-    """Delivery(source, destination, running_loop, convert, kept)\n--\n
+    """Delivery(source, destination, convert, kept)\n--\n
     Passes a task's outcome to an asyncio future. `kept` stays alive until then.
 
     An error goes through `convert`, unless that is None.
@@ -135,9 +136,11 @@ cdef class Delivery(Arrival):
 
     cdef object source, convert, kept, listener
 
-    def __cinit__(self, source, destination, running_loop, convert, kept):
+    def __cinit__(self, source, destination, convert, kept):
         self.source, self.destination, self.convert, self.kept = source, destination, convert, kept
-        inbox_of(running_loop).follow(source, self)
+
+    def begin(self, running_loop):
+        inbox_of(running_loop).follow(self.source, self)
 
     def poll(self):
         """As the inbox's."""

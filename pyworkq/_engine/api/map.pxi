@@ -107,8 +107,9 @@ cdef inline await_result(future, uint64_t deadline, bint returns_errors):
 
 
 cdef int cancel_all(list futures) except -1:
-    for future in futures:
-        future.cancel()
+    if not drain_has_refused():  # which may be why the results are given up
+        for future in futures:
+            future.cancel()
     return 0
 
 

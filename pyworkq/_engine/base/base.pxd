@@ -23,6 +23,7 @@ ctypedef cbool (*ready_test)(void *context) noexcept nogil
 ctypedef cbool (*parker)(void *context, uint64_t deadline) noexcept nogil
 
 cdef inherited_error()
+cdef bint drain_has_refused() noexcept
 cdef uint64_t as_nanoseconds(seconds) except? 0
 cdef uint64_t deadline_after(seconds) except? 0
 cdef bint has_passed(uint64_t deadline) noexcept

@@ -120,7 +120,7 @@ cdef int reserve_place(Alarm alarm) except -1:
         if timer_is_staffed:
             return 0
     try:
-        threading.Thread(target=serve_timer, name="pyworkq-timer", daemon=True).start()
+        start_thread(threading.Thread(target=serve_timer, name="pyworkq-timer", daemon=True))
     except BaseException:
         give_up_place(alarm)
         raise

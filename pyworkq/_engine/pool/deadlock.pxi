@@ -17,20 +17,29 @@ cdef int count_stuck(Pool pool, uint64_t in_vain_at=PWQ_FOREVER) except -1:
     return stuck
 
 
-cdef bint room_cannot_come(Pool pool, uint64_t progress) except -1:
-    """Either the other workers are stalled with nothing to run, or the other tasks need keys that
-    such workers have. A task that is paused may yet change that."""
-    cdef bint any_at_key = False
+cdef bint has_paused_task(Pool pool) noexcept:
     cdef int level
     with cython.critical_section(timetable):
         for level in range(PWQ_LEVELS):
             if pool.paused[level].first != NULL:
-                return False
-            any_at_key |= pool.at_key[level].first != NULL
+                return True
+    return False
+
+
+cdef bint room_cannot_come(Pool pool, uint64_t progress) except -1:
+    """Either the other workers are stalled with nothing to run, or the other tasks need keys that
+    such workers have."""
+    cdef bint any_at_key = False
+    cdef int level
     cdef uint64_t blocked = pwq_pool_count(pool.shared).blocked_workers
     cdef uint64_t hopeless = count_stuck(pool, progress) if pwq_load_u64(&pool.stalls) else 0
     if hopeless and hopeless + blocked >= pwq_load_u32(&pool.shared.workers):
         return True
+    if has_paused_task(pool):  # a free worker may yet run it
+        return False
+    with cython.critical_section(timetable):
+        for level in range(PWQ_LEVELS):
+            any_at_key |= pool.at_key[level].first != NULL
     return any_at_key and (
         pwq_pool_runnable(pool.shared) + pwq_load_u32(&pool.shared.in_user_code)
         <= blocked + pwq_load_u32(&pool.shared.nested) + count_stuck(pool)

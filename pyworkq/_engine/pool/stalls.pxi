@@ -51,6 +51,17 @@ cdef FutureBase queued_task_of(Worker worker, awaited):
     return future
 
 
+cdef bint awaits_held_task(awaited) except -1:
+    if type(awaited) is TaskSet:
+        futures = (<TaskSet>awaited).snapshot()
+    else:
+        futures = list((<Waiter>awaited).at_home) if type(awaited) is Waiter else [awaited]
+    for future in futures:
+        if isinstance(future, FutureBase) and pwq_task_state(&(<FutureBase>future).task) & PWQ_HELD:
+            return True
+    return False
+
+
 cdef FutureBase break_out(Worker worker, awaited, bint is_last):
     """In a certain deadlock, count the worker out of the stalled, and return the task to run."""
     cdef Pool pool = worker.pool
@@ -60,10 +71,12 @@ cdef FutureBase break_out(Worker worker, awaited, bint is_last):
         progress, stalls = progress_of(pool), pwq_load_u64(&pool.stalls)
         if not none_can_go_on(pool, stalls):
             break
+        # First, or a task could be let through between the two looks.
+        has_hope = has_paused_task(pool) and awaits_held_task(awaited)
         future = queued_task_of(worker, awaited)
         if future is None:
             with cython.critical_section(worker):
-                worker.in_vain_at = progress
+                worker.in_vain_at = PWQ_FOREVER if has_hope else progress
             if is_last:  # it waits for a running task, so the queued one is another's
                 nudge_stalled(pool, worker)
             break

@@ -27,10 +27,10 @@ cdef int tell_stdlib_waiter(waiter, FutureBase future, uint32_t phase) except -1
 
 
 cdef bint joins_earlier_news(waiter, FutureBase future) except -1:
-    """Its event stays set until it takes its list, and setting it again costs more than a task."""
+    """If its event is still set. Setting it again costs more than a task."""
     with waiter.lock:
-        if finished := waiter.finished_futures:
-            finished.append(future)
+        if getattr(waiter.event, "_flag", False):
+            waiter.finished_futures.append(future)
             return True
     return False
 

@@ -78,9 +78,11 @@ cdef int call_off(list unwanted) except -1:
     interruption = None
     for future in unwanted:
         try:
-            if not isinstance(future, FutureBase):
-                future.cancel()
-            elif not cancel_future(<FutureBase>future):
+            if type(future) is future_type and not is_patched("cancel"):
+                is_cancelled = cancel_future(<FutureBase>future)
+            else:
+                is_cancelled = future.cancel()
+            if not is_cancelled and isinstance(future, FutureBase):
                 flag_unwanted(<FutureBase>future, unwanted)
         except BaseException as error:  # from a callback
             interruption = interruption or [error]

@@ -15,15 +15,19 @@ cdef inline bint ran_in_caller(FutureBase future) noexcept:
     return pwq_task_state(&future.task) & RUNS_IN_CALLER != 0
 
 
-cdef bint comes_of_a_drain(error, int depth) except -1:
+cdef bint comes_of_a_drain(error, dict known, int depth) except -1:
     """Whether a drain at SIGTERM has caused the error, by refusing a task."""
     if error is None or depth == 0:
         return False
-    if isinstance(error, BaseExceptionGroup):
-        return all([comes_of_a_drain(each, depth - 1) for each in error.exceptions])
-    if type(error) is RuntimeError and "_refused_by_drain" in vars(error):
-        return True
-    return comes_of_a_drain(error.__context__, depth - 1)
+    if (key := id(error)) not in known:
+        known[key] = False  # a group may be the context of its own members
+        if isinstance(error, BaseExceptionGroup):
+            known[key] = all([comes_of_a_drain(e, known, depth - 1) for e in error.exceptions])
+        elif type(error) is RuntimeError and "_refused_by_drain" in vars(error):
+            known[key] = True
+        else:
+            known[key] = comes_of_a_drain(error.__context__, known, depth - 1)
+    return known[key]
 
 
 @cython.final
@@ -160,7 +164,7 @@ cdef class TaskSet:
             return []  # an effect of the stop
         with cython.critical_section(self):
             self.failures[id(error)] = error
-        if comes_of_a_drain(error, 20):
+        if drain_has_refused() and comes_of_a_drain(error, {}, 20):
             return []  # which has promised to run the other tasks, or to hand them over
         return self.snapshot() if self.is_first_to_stop() else []
 
