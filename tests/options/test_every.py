@@ -1,5 +1,6 @@
 import contextvars
 import gc
+import math
 from queue import SimpleQueue
 
 import pytest
@@ -14,6 +15,12 @@ from .helpers import HOUR, flush, pass_time
 class Overriding(pyworkq.ThreadPoolExecutor):
     def submit(self, *args):
         return super().submit(*args)
+
+
+@pytest.fixture(autouse=True)
+def errands_in_order(monkeypatch):
+    """Or `settle` would overtake an errand whose thread is kept waiting."""
+    monkeypatch.setattr("pyworkq._util.errands._PATIENCE", math.inf)
 
 
 def settle(pool):

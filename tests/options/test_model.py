@@ -115,6 +115,7 @@ class OptionsMachine(RuleBasedStateMachine):
     def pass_an_hour(self):
         if self.running and self.running.has_timeout:
             self.running.timed_out = True
+        pass_time(0)  # without a GIL, a retry counts as queued just before its alarm is set
         pass_time(HOUR)
         while self.paused:
             self.come_due(self.paused.pop(0))

@@ -11,7 +11,7 @@ import pytest
 import pyworkq
 from pyworkq import Retry
 
-from ..support import PATIENCE, run_with, throw, wait_until
+from ..support import PATIENCE, run_with, throw
 from .helpers import HOUR, Flaky, pass_time
 
 AT_ONCE = Retry(3, backoff=0)
@@ -184,14 +184,14 @@ def test_a_bad_value_is_named(make_pool, name, value, error):
             Retry(**{name: value})
 
 
-def test_accepted_tasks_end_although_no_more_threads_can_start(make_pool, monkeypatch):
+def test_accepted_tasks_end_although_no_more_threads_can_start(make_pool, gate, monkeypatch):
     pool = make_pool(1)
     pool.prestart()
     future = pool.options(delay=HOUR).submit(abs, -1)
     callback_ran = threading.Event()
-    timed = pool.options(timeout=HOUR / 2).submit(callback_ran.wait, PATIENCE)
-    timed.add_done_callback(lambda _: callback_ran.set())
+    (timed,) = gate.occupy(pool.options(timeout=HOUR / 2))
+    timed.add_done_callback(lambda _: (callback_ran.set(), gate.open()))
+    pass_time(0)  # until the timer's thread is at its post, each alarm starts another
     monkeypatch.setattr(threading.Thread, "start", lambda _: throw(RuntimeError("no threads")))
-    wait_until(timed.running)
     pass_time(HOUR)
     assert future.result(PATIENCE) == 1 and callback_ran.is_set()
