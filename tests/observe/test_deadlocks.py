@@ -19,9 +19,11 @@ def deadlock_in(pool):
 def call_on_the_next(pools, call, workers=2):
     """Every worker of each pool calls `call` with the next pool, once all are running."""
     all_running = threading.Barrier(len(pools) * workers + 1)
+    awake = threading.Semaphore(0)
 
     def task(other):
         all_running.wait()
+        awake.release()
         call(other)
 
     futures = [
@@ -30,6 +32,8 @@ def call_on_the_next(pools, call, workers=2):
         for _ in range(workers)
     ]
     all_running.wait()
+    for _ in futures:  # without the kernel's readings, one still in the barrier looks asleep
+        assert awake.acquire(timeout=PATIENCE)
     for pool in pools:
         once_asleep(pool)
     return futures

@@ -1,8 +1,10 @@
 import logging
+import threading
 
 import pytest
 
 from pyworkq._engine import advance_timer
+from pyworkq._observe import long_runs
 
 from ..support import PATIENCE, wait_until
 
@@ -16,11 +18,20 @@ def fetch_order(gate, secret):
 
 
 @pytest.mark.parametrize("given_to", ["constructor", "resize"])
-def test_a_long_task_is_logged_once_with_its_stack(make_pool, gate, caplog, given_to):
+def test_a_long_task_is_logged_once_with_its_stack(make_pool, gate, caplog, monkeypatch, given_to):
+    def once_in_the_task(threads, positions=long_runs.positions):
+        assert in_task.wait(PATIENCE)
+        return positions(threads)
+
+    in_task = threading.Event()
+    monkeypatch.setattr(long_runs, "positions", once_in_the_task)
     pool = make_pool(2, warn_after=0.02 if given_to == "constructor" else None)
     for number in 1, 2:
+        in_task.clear()
         pool.submit(fetch_order, gate, "hunter2")
         pool.resize(warn_after=0.02)
+        gate.await_arrivals()
+        in_task.set()
         wait_until(lambda number=number: len(warnings_in(caplog)) == number)
     first, second = warnings_in(caplog)
     assert "'fetch_order'" in first and ", in fetch_order" in first and "hunter2" not in first

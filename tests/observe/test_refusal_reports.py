@@ -2,6 +2,7 @@ import _thread
 import contextlib
 import logging
 import queue
+import re
 import threading
 import weakref
 
@@ -198,7 +199,9 @@ try:
 finally:
     release.set()
 """
-    assert "More workers would" in run_python(program, returncode=1).stderr
+    # The advice depends on whether the task ends during the watch.
+    advice = "More workers would|does not show whether to add workers"
+    assert re.search(advice, run_python(program, returncode=1).stderr)
 
 
 def test_only_a_pool_that_can_refuse_loads_the_diagnosis():

@@ -58,16 +58,19 @@ def fill(pool, task, tasks=12):
 def crossed_locks(pool):
     """Two tasks each hold the lock that the other wants. Yields a task that wants one too."""
     first, second, both_hold = threading.Lock(), threading.Lock(), threading.Barrier(3)
+    awake = threading.Semaphore(0)
 
     def debit():
         with first:
             both_hold.wait()
+            awake.release()
             with second:
                 pass
 
     def credit():
         second.acquire()
         both_hold.wait()
+        awake.release()
         first.acquire(timeout=PATIENCE * 2)
         second.release()
 
@@ -79,6 +82,8 @@ def crossed_locks(pool):
     pool.submit(credit)
     both_hold.wait()
     try:
+        for _ in range(2):  # without the kernel's readings, one still in the barrier looks asleep
+            assert awake.acquire(timeout=PATIENCE)
         yield audit
     finally:
         first.release()
