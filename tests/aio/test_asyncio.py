@@ -304,17 +304,15 @@ def test_discard_oldest_fails_the_earlier_await(make_pool, gate, drive):
 
 
 def test_an_expired_task_makes_room_while_the_workers_are_stuck(make_pool, gate, drive):
-    pool = make_pool(1, queue_size=1, policy="block", queue_timeout=0.3)
-    pool.prestart()
-    gate.occupy(pool)
+    pool = make_pool(1, queue_size=0, policy="block", queue_timeout=0.05, initializer=gate)
 
     @drive
     async def _():
-        first, second = pool.run(int), pool.run(int)
-        with pytest.raises(RejectedExecutionError, match="expired"):
-            await first
-        await until(lambda: pool.stats().accepted == 3)
-        second.cancel()
+        for call in pool.run(int), pool.run(int):
+            with pytest.raises(RejectedExecutionError, match="expired"):
+                await call
+
+    assert pool.stats().accepted == 2
 
 
 def test_a_call_that_waits_for_room_keeps_its_pool_alive(gate, drive):
