@@ -35,16 +35,21 @@ def crowd(value=None):
 
 def once_holding_back(pool, then, make_batch=None):
     """Run crowded tasks until one sees workers held back from many more. Those call `then`."""
-    seen = []
+    seen, to_come, workers = [], 0, pool.stats().max_workers
 
     def task(number):
+        nonlocal to_come
+        to_come -= 1
         if seen:
             then()
-        elif pool._pyworkq_pool.held_back and pool.stats().queued > pool.stats().max_workers:
+        # Other threads may empty the queue within stats(), but none runs once `to_come` is read.
+        elif pool._pyworkq_pool.held_back and pool.stats().queued > workers and to_come > workers:
             seen.append(True)
         return crowd(number)
 
     def try_a_batch():
+        nonlocal to_come
+        to_come = BATCH
         assert list((make_batch or pool.map)(task, range(BATCH))) == list(range(BATCH))
         return seen
 
@@ -158,8 +163,7 @@ def test_a_native_task_ends_the_holding_back(make_pool):
 
     def submit_native():
         if not held_back:
-            held_back.append(pool.submit(native_abs, -3))
-            held_back.append(pool._pyworkq_pool.held_back)
+            held_back.extend([pool.submit(native_abs, -3), pool._pyworkq_pool.held_back])
 
     once_holding_back(pool, submit_native)
     assert (held_back[0].result(PATIENCE), held_back[1]) == (3, 0)
