@@ -50,8 +50,11 @@ _CACHED_STATEMENTS = 0 if "free-threading" in sys.version else 128
 
 
 def connect(path: str, options: str) -> sqlite3.Connection:
+    uri = Path(path).as_uri()
+    if not uri.startswith("file:///"):  # SQLite takes a Windows server only as part of the path
+        uri = uri.replace("file://", "file:////", 1)
     return sqlite3.connect(
-        f"{Path(path).as_uri()}?{options}",
+        f"{uri}?{options}",
         uri=True,
         timeout=_BUSY_SECONDS,
         isolation_level=None,
