@@ -43,4 +43,4 @@ def _from_ps() -> Iterator[Process]:
     command = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "uid="]
     for line in subprocess.check_output(command).splitlines():
         pid, parent, uid = map(int, line.split())
-        yield Process(pid, parent, uid, pid)
+        yield Process(pid, parent, uid % 2**32, pid)  # macOS prints the user "nobody" as -2
