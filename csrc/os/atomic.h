@@ -11,7 +11,11 @@
 #include <stdint.h>
 
 /* Fields that different threads write are kept this far apart. */
+#if defined(__APPLE__) && defined(__aarch64__)
+#define PWQ_CACHE_LINE 128
+#else
 #define PWQ_CACHE_LINE 64
+#endif
 
 #ifdef PWQ_ATOMIC_HEADER
 #include PWQ_ATOMIC_HEADER
