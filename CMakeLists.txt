@@ -37,6 +37,11 @@ pwq_add_core(_engine)
 
 set_target_properties(_engine PROPERTIES C_VISIBILITY_PRESET hidden)
 
+# Both builds of CPython share their headers on Windows. CMake tells them apart only from 3.30.3.
+if(WIN32 AND SKBUILD_SOABI MATCHES "^cp[0-9]+t")
+  target_compile_definitions(_engine PRIVATE Py_GIL_DISABLED=1)
+endif()
+
 # The hot path crosses files: let the compiler inline across them.
 if(PWQ_LINK_TIME_OPTIMIZATION)
   include(CheckIPOSupported)
