@@ -24,6 +24,7 @@
 #include <stdatomic.h>
 #ifdef _MSC_VER
 #include <intrin.h>
+#define _Thread_local __declspec(thread) /* Microsoft lists the keyword as not supported */
 #endif
 
 _Static_assert(sizeof(void *) == 8, "pyworkq needs a 64-bit platform");
