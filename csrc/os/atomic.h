@@ -11,7 +11,11 @@
 #include <stdint.h>
 
 /* Fields that different threads write are kept this far apart. */
+#if defined(__APPLE__) && defined(__aarch64__)
+#define PWQ_CACHE_LINE 128
+#else
 #define PWQ_CACHE_LINE 64
+#endif
 
 #ifdef PWQ_ATOMIC_HEADER
 #include PWQ_ATOMIC_HEADER
@@ -20,6 +24,7 @@
 #include <stdatomic.h>
 #ifdef _MSC_VER
 #include <intrin.h>
+#define _Thread_local __declspec(thread) /* Microsoft lists the keyword as not supported */
 #endif
 
 _Static_assert(sizeof(void *) == 8, "pyworkq needs a 64-bit platform");
