@@ -15,6 +15,13 @@
 /* Sleeps if *word still equals `expected`. May return early, for a signal or for no reason. */
 void pwq_os_wait(pwq_atomic_u32 *word, uint32_t expected, uint64_t deadline);
 
+/* The same, for a deadline that matters more than a prompt wake-up. */
+#ifdef _WIN32
+void pwq_os_wait_punctually(pwq_atomic_u32 *word, uint32_t expected, uint64_t deadline);
+#else
+#define pwq_os_wait_punctually pwq_os_wait
+#endif
+
 /* `word` is only a key and is not read, so its memory may already have been freed. */
 void pwq_os_wake_one(pwq_atomic_u32 *word);
 void pwq_os_wake_all(pwq_atomic_u32 *word);

@@ -16,6 +16,27 @@ void pwq_os_wait(pwq_atomic_u32 *word, uint32_t expected, uint64_t deadline) {
     WaitOnAddress((volatile void *)word, &expected, sizeof expected, milliseconds);
 }
 
+/* WaitOnAddress ends only on a tick. A finer timer cannot be woken, so it is set for short naps. */
+void pwq_os_wait_punctually(pwq_atomic_u32 *word, uint32_t expected, uint64_t deadline) {
+    enum { HIGH_RESOLUTION = 2, TIMER_UNIT = 100 }; /* the flag is new in Windows 10, 1803 */
+    uint64_t now = pwq_os_now(), margin = pwq_os_coarse_tick() + PWQ_MILLISECOND;
+    if (deadline <= now)
+        return;
+    if (deadline - now > margin) {
+        pwq_os_wait(word, expected, deadline - margin);
+        return;
+    }
+    uint64_t nap = deadline - now < 2 * PWQ_MILLISECOND ? deadline - now : PWQ_MILLISECOND;
+    LARGE_INTEGER due = {.QuadPart = -(LONGLONG)(nap / TIMER_UNIT + 1)}; /* negative: from now */
+    HANDLE timer = CreateWaitableTimerExW(NULL, NULL, HIGH_RESOLUTION, TIMER_ALL_ACCESS);
+    if (timer && SetWaitableTimer(timer, &due, 0, NULL, NULL, FALSE))
+        WaitForSingleObject(timer, INFINITE);
+    else
+        pwq_os_wait(word, expected, deadline);
+    if (timer)
+        CloseHandle(timer);
+}
+
 void pwq_os_wake_one(pwq_atomic_u32 *word) {
     WakeByAddressSingle((void *)word);
 }

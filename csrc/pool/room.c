@@ -238,6 +238,7 @@ static bool claim_popped(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
 pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool only_if_expired,
                          bool *claimed) {
     pwq_task *task = NULL;
+    pwq_transit_begin(mine, pool);
     if (only_if_expired)
         task = pwq_backlog_pop_expired(&pool->backlog, mine);
     else
@@ -245,6 +246,7 @@ pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool 
     *claimed = claim_popped(pool, mine, task);
     if (*claimed)
         pwq_pool_free_room(pool, mine, exit);
+    pwq_transit_end(mine);
     return task;
 }
 

@@ -64,7 +64,7 @@ pwq_turn pwq_pool_await_slot(pwq_pool *pool, pwq_hazards *mine, uint32_t alerts_
         return PWQ_LEAVE_TO_STANDBY;
     pwq_hazards_clear(mine);
     if (pwq_load(&pool->alerts) == alerts_seen)
-        pwq_os_wait(&pool->standby, PWQ_ON_DUTY, pwq_rate_next_slot(&pool->rate));
+        pwq_os_wait_punctually(&pool->standby, PWQ_ON_DUTY, pwq_rate_next_slot(&pool->rate));
     pwq_store(&pool->standby, 0);
     return PWQ_LOOK_AGAIN;
 }

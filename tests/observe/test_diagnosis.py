@@ -322,7 +322,7 @@ def test_each_worker_has_its_task_time_thread_id_and_stack():
         stop.set()
     [worker] = diagnosis.workers
     assert (worker.name, worker.task, [worker.native_id]) == ("rpc_0", handle.__qualname__, ids)
-    assert 0.09 <= worker.running_for <= elapsed + 0.01
+    assert 0.09 <= worker.running_for <= elapsed + 0.02  # a tick of the coarse clock
     assert [frame.function for frame in worker.stack[-2:]] == ["stuck", handle.__qualname__]
     assert str(worker.native_id) in str(diagnosis)
 

@@ -194,7 +194,8 @@ cdef class Pool(PoolHooks):
         while drop_expired(self):
             if admit(self, future):
                 return True
-        return admit(self, future)  # a worker may have dropped them since the refusal
+        pwq_transit_await(self.shared)  # another thread may be dropping them
+        return admit(self, future)
 
     def replace_oldest(self, Task task not None):
         """Admit a refused task in place of the oldest queued one; False if there is none."""

@@ -50,8 +50,9 @@ static inline void *hold_library(uintptr_t address) {
 
 static inline void *hold_library(uintptr_t address) {
     Dl_info found;
-    return dladdr((void *)address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
-                                           : NULL;
+    return dladdr((void *)address, &found)
+               ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD)
+               : NULL;
 }
 
 #define release_library(library) dlclose(library)
