@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyworkq._engine import CollectorTimer, monotonic, nap
+from pyworkq._engine import CollectorTimer, monotonic, nap_and_time_gil
 from pyworkq._observe.deadlock import find_deadlock
 from pyworkq._observe.looks import Looks
 from pyworkq._observe.stacks import Frame, started_workers
@@ -159,7 +159,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
 
 
 class _Watch:
-    """Samples a pool between short naps, and times how late each nap ends."""
+    """Samples a pool between short naps, and times the wait for the GIL after each."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
@@ -192,12 +192,12 @@ class _Watch:
         return {thread: readings[-1].kernel_function for thread, readings in self.readings.items()}
 
     def _nap(self, seconds: float) -> None:
-        """A nap ends late by the wait for a processor, which Linux reports, and for the GIL."""
+        """The wait may include one for a processor, which Linux reports for the whole nap."""
         me = threading.get_native_id()
         cpu_wait, started = cpu_wait_seconds(me), monotonic()
-        nap(seconds)
-        late = monotonic() - started - seconds
-        self._delays.append(max(late - (cpu_wait_seconds(me) - cpu_wait), 0.0))
+        taking = nap_and_time_gil(seconds)
+        late = monotonic() - started - seconds - (cpu_wait_seconds(me) - cpu_wait)
+        self._delays.append(max(min(taking, late), 0.0))
 
     def _sample(self, last: bool) -> None:
         threads = {thread.native_id or 0: thread for thread in started_workers(self.pool)}

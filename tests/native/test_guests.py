@@ -1,5 +1,6 @@
 """A thread that waits for a loop runs ranges of it."""
 
+import _thread
 import ctypes
 import signal
 import threading
@@ -53,9 +54,9 @@ def interrupt():
     def handler(*_):
         raise Interrupt
 
-    previous = signal.signal(signal.SIGUSR1, handler)
-    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
-    signal.signal(signal.SIGUSR1, previous)
+    previous = signal.signal(signal.SIGINT, handler)
+    yield _thread.interrupt_main
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

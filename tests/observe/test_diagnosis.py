@@ -136,14 +136,18 @@ def test_collections_during_the_watch_are_counted(monkeypatch, make_pool):
 
 
 @pytest.mark.skipif(not HAS_GIL, reason="there is no GIL to wait for")
-def test_a_nap_ends_late_by_the_wait_for_a_processor_and_then_for_the_gil(monkeypatch, make_pool):
+@pytest.mark.parametrize(("timer", "before_gil", "within_gil"), [(0.015, 0, 0), (0, 0.03, 0.02)])
+def test_a_late_timer_or_processor_is_no_wait_for_the_gil(
+    monkeypatch, make_pool, timer, before_gil, within_gil
+):
     clocks = {"wall": 0.0, "cpu_wait": 0.0}
 
     def nap(seconds):
-        clocks["cpu_wait"] += 0.030
-        clocks["wall"] += seconds + 0.030 + 0.005
+        clocks["cpu_wait"] += before_gil + within_gil
+        clocks["wall"] += seconds + timer + before_gil + within_gil + 0.005
+        return within_gil + 0.005
 
-    monkeypatch.setattr(evidence, "nap", nap)
+    monkeypatch.setattr(evidence, "nap_and_time_gil", nap)
     monkeypatch.setattr(evidence, "monotonic", lambda: clocks["wall"])
     monkeypatch.setattr(evidence, "cpu_wait_seconds", lambda native_id: clocks["cpu_wait"])
     assert "contended, 5.0ms to take it" in str(make_pool(1).diagnose())

@@ -96,6 +96,18 @@ def nap(seconds):
     wait_while(&never_ends, PWQ_DONE, 0, NULL, deadline_after(max(seconds, 1e-5)))
 
 
+def nap_and_time_gil(seconds):
+    """Return the seconds from the end of the nap, however late that came, to having the GIL."""
+    cdef uint64_t woke_at, deadline = deadline_after(max(seconds, 1e-5))
+    cdef pwq_task never_ends
+    memset(&never_ends, 0, sizeof(pwq_task))
+    wait_while(&never_ends, PWQ_DONE, 0, NULL, deadline - min(deadline, WAIT_SLICE))
+    with nogil:
+        while (woke_at := pwq_os_now()) < deadline:
+            pwq_task_park(&never_ends, PWQ_DONE, 0, deadline)
+    return (pwq_os_now() - woke_at) / 1e9
+
+
 cdef inline pwq_hazards *my_hazards() except NULL:
     cdef pwq_hazards *mine = pwq_hazards_mine()
     if mine == NULL:
