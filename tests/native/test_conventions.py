@@ -64,6 +64,7 @@ def program():
 
 
 WIN64 = "__attribute__((ms_abi))"
+QEMU = shutil.which("qemu-aarch64-static") or "qemu-aarch64"
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ WIN64 = "__attribute__((ms_abi))"
             id="Win64",
             marks=pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64"),
         ),
-        pytest.param("aarch64-linux-gnu-gcc", ["-DABI=", "-static"], ["qemu-aarch64"], id="arm64"),
+        pytest.param("aarch64-linux-gnu-gcc", ["-DABI=", "-static"], [QEMU], id="arm64"),
     ],
 )
 def test_every_argument_and_result_arrives(tmp_path, compiler, flags, runner):

@@ -98,6 +98,8 @@ def test_a_target_outlives_the_pointer_being_changed(held_pool, gate, bump):
 def is_loaded(path):
     import _ctypes
 
+    if os.name == "nt":
+        return bool(ctypes.windll.kernel32.GetModuleHandleW(path))
     try:
         _ctypes.dlclose(_ctypes.dlopen(path, os.RTLD_NOLOAD))
     except OSError:

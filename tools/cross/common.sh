@@ -39,9 +39,9 @@ build() {
         -Ccmake.define.PWQ_WARNINGS_AS_ERRORS=ON "${@/#/-Ccmake.define.}" .
 }
 
-# install_test_packages SITE TARGET_TRIPLE. pip would judge each requirement by this machine.
+# install_test_packages SITE TARGET_TRIPLE [PACKAGE...]. pip would judge each requirement by this machine.
 install_test_packages() {
     uv pip install -q --python python --target "$1" --python-platform "$2" \
         --python-version "$python_version" --only-binary :all: \
-        -r pyproject.toml --extra test cython
+        -r pyproject.toml --extra test cffi cython numpy scipy "${@:3}"
 }

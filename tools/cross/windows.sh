@@ -7,7 +7,7 @@ compiler=x86_64-w64-mingw32-gcc-posix
 need $compiler:gcc-mingw-w64-x86-64-posix "wine:wine and wine64"
 fetch_python win-64
 site=$prefix/Lib/site-packages
-install_test_packages "$site" x86_64-pc-windows-msvc
+install_test_packages "$site" x86_64-pc-windows-msvc numba
 
 # Wine 8 hangs in WMI and lacks CopyFile2. The stdlib can do without both.
 rm -f "$prefix/DLLs/_wmi.pyd"
@@ -20,7 +20,8 @@ build "windows-$python_version" "$site" Python_SOABI="cp$abi-win_amd64" \
     CMAKE_MODULE_LINKER_FLAGS=-static Python_INCLUDE_DIR="$prefix/include" \
     Python_LIBRARY="$prefix/libs/python$abi.lib"
 
-export WINEPREFIX=$toolchains/wine WINEDEBUG=-all WINEDLLOVERRIDES=winedbg.exe=d
+export WINEPREFIX=$toolchains/wine WINEDEBUG=-all
+export WINEDLLOVERRIDES="winedbg.exe=d;ucrtbase=n,b" # Microsoft's C library: NumPy needs all of it
 export WINEPATH="Z:$prefix;Z:$prefix/Library/bin"
 export CC="python Z:$tools/on_host.py $compiler -static"
 trap 'wineserver --kill || true' EXIT
