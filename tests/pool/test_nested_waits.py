@@ -285,6 +285,16 @@ def test_a_blocked_worker_is_refused_when_the_other_waits_for_its_task(make_pool
     filler.cancel()
 
 
+def test_a_blocked_worker_is_refused_when_the_other_waits_for_its_key(make_pool, gate):
+    pool = make_pool(2, queue_size=2, policy="block")
+    blocked = pool.options(key="k").submit(lambda: (gate(), pool.submit(int)))
+    pool.submit(pool.options(key="k").submit(int).result)
+    unrelated = pool.options(delay=3600).submit(int)
+    gate.open()
+    assert blocked.exception(PATIENCE).reason == "deadlock"
+    unrelated.cancel()
+
+
 def test_a_blocked_worker_is_not_refused_when_the_other_waits_for_a_delay(make_pool, gate):
     pool = make_pool(2, queue_size=1, policy="block")
     blocked = pool.submit(lambda: (gate(), pool.submit(abs, -1))[1])

@@ -196,8 +196,8 @@ cdef FutureBase take_held(Pool pool, int level, uint64_t before):
         schedule = future = None  # not in the section
 
 
-cdef FutureBase queued_holder_of_key(FutureBase future):
-    """A task in the backlog that has the turn for which this one waits."""
+cdef FutureBase holder_of_key(FutureBase future, uint8_t phase):
+    """A task in that phase which has the turn for which this one waits."""
     cdef Link *link
     schedule = <Schedule>plan_of(future)
     with cython.critical_section(timetable):
@@ -205,10 +205,19 @@ cdef FutureBase queued_holder_of_key(FutureBase future):
             return None
         link = schedule.key.holders.first
         while link != NULL:
-            if (<Schedule>link.member).phase == RELEASED:
+            if (<Schedule>link.member).phase == phase:
                 return (<Schedule>link.member).future
             link = link.next
     return None
+
+
+cdef bint waits_for_a_pause(FutureBase future) except -1:
+    """Its own, or that of a task which has its key."""
+    schedule = <Schedule>plan_of(future)
+    with cython.critical_section(timetable):
+        if schedule is not None and schedule.phase == PAUSED:
+            return True
+    return holder_of_key(future, PAUSED) is not None
 
 
 cdef uint64_t oldest_arrival(Pool pool) except? 0:

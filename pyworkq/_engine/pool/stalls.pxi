@@ -27,7 +27,7 @@ cdef FutureBase runnable_for(Worker worker, awaited):
         return None
     future = <FutureBase>awaited
     if pwq_task_state(&future.task) & PWQ_HELD:
-        future = queued_holder_of_key(future)
+        future = holder_of_key(future, RELEASED)
     return future if future is not None and can_run(worker, future) else None
 
 
@@ -51,13 +51,13 @@ cdef FutureBase queued_task_of(Worker worker, awaited):
     return future
 
 
-cdef bint awaits_held_task(awaited) except -1:
+cdef bint awaits_a_pause(awaited) except -1:
     if type(awaited) is TaskSet:
         futures = (<TaskSet>awaited).snapshot()
     else:
         futures = list((<Waiter>awaited).at_home) if type(awaited) is Waiter else [awaited]
     for future in futures:
-        if isinstance(future, FutureBase) and pwq_task_state(&(<FutureBase>future).task) & PWQ_HELD:
+        if isinstance(future, FutureBase) and waits_for_a_pause(<FutureBase>future):
             return True
     return False
 
@@ -72,7 +72,7 @@ cdef FutureBase break_out(Worker worker, awaited, bint is_last):
         if not none_can_go_on(pool, stalls):
             break
         # First, or a task could be let through between the two looks.
-        has_hope = has_paused_task(pool) and awaits_held_task(awaited)
+        has_hope = has_paused_task(pool) and awaits_a_pause(awaited)
         future = queued_task_of(worker, awaited)
         if future is None:
             with cython.critical_section(worker):
