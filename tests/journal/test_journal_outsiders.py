@@ -178,7 +178,10 @@ def test_without_linuxs_locks_readers_are_kept_out_and_a_lost_lock_is_an_error(
     path, pool, monkeypatch
 ):
     monkeypatch.setattr("pyworkq._journal.files._F_OFD_SETLK", 9999)  # unknown to the kernel
-    reader = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0).execute('SELECT * FROM tasks')"
+    reader = (
+        "import sqlite3, sys\n"
+        "sqlite3.connect(sys.argv[1], timeout=0).execute('SELECT * FROM tasks')"
+    )
     with Journal(path, pool) as journal:
         journal.register("abs", abs)
         assert journal.submit("abs", -1).result(PATIENCE) == 1
