@@ -35,6 +35,9 @@ target_include_directories(_engine PRIVATE ${parts}/base ${parts}/api/queues ${p
                            ${api_header})
 pwq_add_core(_engine)
 
+# Cython 3.3's other way to construct drops uninitialized references when an allocation fails.
+target_compile_definitions(_engine PRIVATE CYTHON_VECTORCALL_TPNEW=0)
+
 set_target_properties(_engine PROPERTIES C_VISIBILITY_PRESET hidden)
 
 # Both builds of CPython share their headers on Windows. CMake tells them apart only from 3.30.3.
