@@ -503,6 +503,7 @@ def test_the_deadline_comes_under_a_frozen_clock(freeze):
     assert (status, lines) == (-signal.SIGTERM, ["1"])
 
 
+@pytest.mark.needs_real_kernel
 def test_process_1_of_a_container_ends_too():
     launcher = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"]
     if subprocess.run(" ".join([*launcher, "true"]), shell=True, capture_output=True).returncode:

@@ -3,13 +3,17 @@
 import ctypes
 import gc
 import os
+import platform
 import shutil
+import sys
 import weakref
 from ctypes import POINTER, c_int, c_void_p
 
 import pytest
 
 from pyworkq import native
+
+IS_MUSL = sys.platform == "linux" and platform.libc_ver()[0] != "glibc"  # it never unloads
 
 
 class Record(ctypes.Structure):
@@ -121,4 +125,4 @@ def test_a_cffi_library_stays_loaded_as_long_as_its_wrapper(kernels_path, tmp_pa
     assert is_loaded(path)
     assert same(7) == 7
     del same
-    assert not is_loaded(path)
+    assert not is_loaded(path) or IS_MUSL

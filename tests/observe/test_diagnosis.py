@@ -154,7 +154,7 @@ def test_a_late_timer_or_processor_is_no_wait_for_the_gil(
 
 
 @needs_proc
-@pytest.mark.needs_vfork
+@pytest.mark.needs_real_kernel
 def test_one_worker_in_uninterruptible_sleep_is_shown_first(tmp_path):
     # No test can make a disk slow. A thread is in the same kernel state until the child that it
     # spawned has called exec, and this child must first open a FIFO.

@@ -29,6 +29,8 @@ FREEZERS = {
 
 @pytest.fixture(params=FREEZERS.values(), ids=FREEZERS)
 def frozen(request):
+    with request.param():  # the first freeze searches every module, which can outlast a gate
+        pass
     return request.param
 
 

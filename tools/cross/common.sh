@@ -43,5 +43,5 @@ build() {
 install_test_packages() {
     uv pip install -q --python python --target "$1" --python-platform "$2" \
         --python-version "$python_version" --only-binary :all: \
-        -r pyproject.toml --extra test cffi cython numpy scipy "${@:3}"
+        -r pyproject.toml --extra test cffi cython "${@:3}"
 }

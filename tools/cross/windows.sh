@@ -7,7 +7,7 @@ compiler=x86_64-w64-mingw32-gcc-posix
 need $compiler:gcc-mingw-w64-x86-64-posix "wine:wine and wine64"
 fetch_python win-64
 site=$prefix/Lib/site-packages
-install_test_packages "$site" x86_64-pc-windows-msvc numba
+install_test_packages "$site" x86_64-pc-windows-msvc numba scipy
 
 # Wine 8 hangs in WMI and lacks CopyFile2. The stdlib can do without both.
 rm -f "$prefix/DLLs/_wmi.pyd"
