@@ -15,7 +15,7 @@ from pyworkq._journal.store import Store
 from pyworkq._observe.journals import tracked
 
 from ..durable_support import closed_gate, occupied, run_program
-from ..support import PATIENCE, throw, wait_until
+from ..support import PATIENCE, needs_proc, throw, wait_until
 from .files import waiting, write_journal
 
 pytestmark = pytest.mark.usefixtures("small_pages")
@@ -143,7 +143,7 @@ def test_a_forked_child_waits_for_no_future_of_the_backlog(path):
 
 
 @pytest.mark.measures_memory
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@needs_proc
 def test_a_recovered_task_takes_little_more_memory_than_its_future(path):
     source = """
         import os, re, sys, threading, pyworkq
