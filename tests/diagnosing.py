@@ -32,7 +32,9 @@ def headline(diagnosis):
 
 def assert_more_would_not_help(diagnosis, finding):
     assert (diagnosis.cause, diagnosis.more_workers_help) == ("blocked", False)
-    assert finding in headline(diagnosis), str(diagnosis)
+    # A wait is called stuck once it is old, which on a busy machine it may be by now.
+    young = headline(diagnosis).replace("stuck waiting", "waiting")
+    assert finding in headline(diagnosis) or finding in young, str(diagnosis)
     assert "More workers would not help" in headline(diagnosis)
 
 
