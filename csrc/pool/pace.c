@@ -5,6 +5,8 @@
 /* A longer task is taken to have blocked, unless it had several turns of its own. */
 #define SHORT_TASK PWQ_MILLISECOND
 #define SHORTEST_TIMING (600 * PWQ_MICROSECOND)
+/* Long enough for the scheduler to spread the workers over the processors. */
+#define CAREFUL_TIMING (6 * PWQ_MILLISECOND)
 #define LONGEST_TIMING (16 * PWQ_MILLISECOND)
 /* A longer gap between tasks says nothing about the pool. */
 #define LONGEST_GAP (5 * PWQ_MILLISECOND)
@@ -13,6 +15,8 @@
 #define MOST_STAKE (100 * PWQ_MILLISECOND)
 #define TIME_ON_FLOOR (3 * PWQ_MILLISECOND)
 enum { TURNS_OF_A_SLEEPER = 2, FEWEST_TIMED = 6, MOST_DOUBLINGS = 8, MOST_STAKES = 6 };
+/* By chance, a series of short system calls gives this many no sooner than its next timing. */
+enum { FREE_LOOKS_FOR_DOUBT = 12 };
 
 /* Letting a worker in leaves the lock idle for a while, so if that is often needed, more workers
  * should stay. `want` rises with each, and drains with time and with each task. */
@@ -76,14 +80,16 @@ static bool is_crowded(pwq_ended_task task, uint64_t running) {
            (task.ran_for < SHORT_TASK || task.switches > TURNS_OF_A_SLEEPER * running);
 }
 
-static void begin_timing(pwq_pace *pace) {
+static void begin_timing(pwq_pace *pace, bool is_second_opinion) {
+    pace->is_second_opinion = is_second_opinion;
     pace->timing = (pwq_timing){0};
     enter(pace, PWQ_MEASURING);
 }
 
 static void measure(pwq_pace *pace, pwq_ended_task task) {
     pwq_timing *timing = &pace->timing;
-    if (timing->length < SHORTEST_TIMING || timing->tasks < FEWEST_TIMED)
+    if (timing->length < (pace->is_second_opinion ? CAREFUL_TIMING : SHORTEST_TIMING) ||
+        timing->tasks < FEWEST_TIMED)
         return;
     if (!task.has_parallelism ||
         (4 * timing->crowded < timing->tasks && timing->crowded * LONGEST_TURN < timing->length)) {
@@ -111,7 +117,14 @@ static void settle(pwq_pace *pace, uint64_t now) {
     uint64_t settling = pace->timing.length - pace->timed_before_trial;
     pace->credit = pace->stake = within(settling / 2, LEAST_STAKE, MOST_STAKE);
     pace->time_again_at = now + doubled(64 * pace->stake, pace->successes);
+    pwq_store_relaxed(&pace->free_looks, 0);
     enter(pace, PWQ_PACED);
+}
+
+/* Only a first timing, and of short tasks: long ones that leave the lock free let workers in. */
+static bool is_in_doubt(pwq_pace *pace, uint64_t cost) {
+    return pwq_load_relaxed(&pace->free_looks) >= FREE_LOOKS_FOR_DOUBT && cost < LONGEST_TURN &&
+           !pace->successes && !pace->is_second_opinion;
 }
 
 static void keep_account(pwq_pace *pace, uint64_t now, uint64_t cost) {
@@ -123,9 +136,11 @@ static void keep_account(pwq_pace *pace, uint64_t now, uint64_t cost) {
         pace->failures = 0;
     if (pace->credit == 0) {
         give_up(pace, now);
+    } else if (is_in_doubt(pace, cost)) {
+        begin_timing(pace, true);
     } else if (now >= pace->time_again_at) {
         pace->successes += pace->successes < 2;
-        begin_timing(pace);
+        begin_timing(pace, false);
     }
 }
 
@@ -169,9 +184,13 @@ bool pwq_pace_task_ended(pwq_pace *pace, pwq_floor *floor, pwq_ended_task task) 
         pace->timing.crowded += crowded;
         phase == PWQ_MEASURING ? measure(pace, task) : settle(pace, task.now);
     } else if (crowded) {
-        begin_timing(pace);
+        begin_timing(pace, false);
     }
     return pwq_pace_holds_back(pace) && running > share_floor(pace, floor, task.now) && crowded;
+}
+
+void pwq_pace_note_look(pwq_pace *pace, bool is_free) {
+    pwq_store_relaxed(&pace->free_looks, is_free ? pwq_load_relaxed(&pace->free_looks) + 1 : 0);
 }
 
 bool pwq_pace_lets_in(pwq_pace *pace, pwq_floor *floor, pwq_sighting seen) {

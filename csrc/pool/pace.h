@@ -11,8 +11,8 @@
  *     PACED      the same, for as long as tasks cost less than they did then
  *
  * A trial that fails is repeated ever more rarely, and so is the timing after one that succeeds.
- * Every field is a hint, so accesses are relaxed. Writers hold the interpreter's lock. Zero is a
- * valid start.
+ * Every field is a hint, so accesses are relaxed. Writers hold the interpreter's lock, but for
+ * pwq_pace_note_look. Zero is a valid start.
  */
 #ifndef PWQ_PACE_H
 #define PWQ_PACE_H
@@ -43,6 +43,7 @@ typedef struct {
     pwq_atomic_u32 saturated; /* since the backlog was last empty, tasks have outnumbered workers */
     pwq_atomic_u64 progress_at; /* a task last ended, or work began. Not kept while calm. */
     pwq_atomic_u64 open_cost;   /* of a task, with nobody held back */
+    pwq_atomic_u32 free_looks;  /* in a row, at the lock, since that was timed */
 
     pwq_timing timing;
     uint32_t unsettled;           /* tasks that are still to end in it */
@@ -50,6 +51,7 @@ typedef struct {
     uint64_t credit;              /* that, and what holding back has saved, within a limit */
     uint64_t want;                /* of more than one worker: see pace.c */
     uint32_t failures, successes; /* trials in a row */
+    bool is_second_opinion;       /* this timing, and its trial, follow a doubt */
     uint64_t timed_before_trial;
     uint64_t retry_at, time_again_at;
 } pwq_pace;
@@ -84,6 +86,10 @@ void pwq_pace_leave(pwq_pace *pace);
 /* Returns whether the task's worker should step back. May be skipped if it saw no switch, while
  * calm. */
 bool pwq_pace_task_ended(pwq_pace *pace, pwq_floor *floor, pwq_ended_task task);
+
+/* For the one worker that watches the lock. If it is nearly always free, the tasks work without it.
+ * That casts doubt on their timing, which their submitter may have slowed, so it is repeated. */
+void pwq_pace_note_look(pwq_pace *pace, bool is_free);
 
 /* Whatever is seen of the lock, this is true once no task has ended for PWQ_LONGEST_STALL. */
 bool pwq_pace_lets_in(pwq_pace *pace, pwq_floor *floor, pwq_sighting seen);

@@ -89,6 +89,7 @@ static bool is_let_in(pwq_pool *pool, watch *self) {
     self->switches = pwq_load_relaxed(self->gauge->switches);
     self->progress_at = progress_at;
     pwq_sighting seen = {.now = pwq_os_now(), .is_free = !is_in_use(self)};
+    pwq_pace_note_look(&pool->pace, seen.is_free);
     if (pwq_pace_lets_in(&pool->pace, pool->gauge.floor, seen))
         return true;
     if (seen.is_free && !self->free_since) {

@@ -164,6 +164,33 @@ SCENARIO(pace_stakes_no_more_after_a_long_pause, .seeds = 1) {
     free(floor);
 }
 
+/* Short tasks that seem to cost 200 us in their first timing, and afterwards `open`, or 50 us if
+ * held back. Returns the share of 20 ms, in hundredths, for which workers were held back. */
+static uint64_t share_after_slow_start(uint64_t open, bool lock_is_free) {
+    pwq_pace *pace = allocate(sizeof *pace);
+    pwq_floor *floor = allocate(sizeof *floor);
+    uint64_t now = 0, held = 0;
+    pwq_pace_join(pace, now, false);
+    while (now < 20 * PWQ_MILLISECOND) {
+        bool holds = pwq_pace_holds_back(pace);
+        uint64_t cost = (holds ? 50 : held ? open : 200) * PWQ_MICROSECOND;
+        now += cost;
+        held += holds * cost;
+        if (holds)
+            pwq_pace_note_look(pace, lock_is_free);
+        pwq_pace_task_ended(pace, floor, (pwq_ended_task){now, cost, 2, true, true, true});
+    }
+    free(pace);
+    free(floor);
+    return 100 * held / now;
+}
+
+SCENARIO(pace_doubts_a_first_timing_once_if_the_lock_stays_free, .seeds = 1) {
+    CHECK(share_after_slow_start(25, true) < 30);
+    CHECK(share_after_slow_start(100, true) > 50);
+    CHECK(share_after_slow_start(100, false) > 90);
+}
+
 SCENARIO(pace_holds_back_only_where_that_pays, .seeds = 1) {
     CHECK(share_held_back(600 * PWQ_MICROSECOND, 300 * PWQ_MICROSECOND, 8) > 90);
     CHECK(share_held_back(300 * PWQ_MICROSECOND, 900 * PWQ_MICROSECOND, 8) < 10);
