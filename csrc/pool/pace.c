@@ -93,6 +93,7 @@ static void measure(pwq_pace *pace, pwq_ended_task task) {
         return;
     if (!task.has_parallelism ||
         (4 * timing->crowded < timing->tasks && timing->crowded * LONGEST_TURN < timing->length)) {
+        pace->successes = 0; /* the next crowd may be of other tasks */
         enter(pace, PWQ_CALM);
     } else if (task.now >= pace->retry_at) {
         pace->unsettled = pwq_load_relaxed(&pace->running);
