@@ -295,6 +295,36 @@ def test_a_blocked_worker_is_refused_when_the_other_waits_for_its_key(make_pool,
     unrelated.cancel()
 
 
+def nest_then_widen(pool, inner):
+    """Two tasks on one worker fill a pool of two, whose other worker is idle."""
+
+    def widen():
+        pool.resize(max_workers=2, core_workers=2, queue_size=0)
+        pool.prestart()
+        return inner()
+
+    return pool.submit(lambda: pool.submit(widen).result())
+
+
+def test_a_blocked_worker_is_refused_when_its_nested_tasks_hold_all_the_room(make_pool):
+    pool = make_pool(1, queue_size=1, policy="block")
+    outer = nest_then_widen(pool, lambda: pool.submit(int))
+    assert outer.exception(PATIENCE).reason == "deadlock"
+    assert pool.stats().pool_size == 2
+
+
+def test_a_blocked_worker_is_not_refused_while_a_nested_task_can_go_on(make_pool, gate):
+    pool, is_wide = make_pool(1, queue_size=1, policy="block"), threading.Event()
+    outer = nest_then_widen(pool, lambda: (is_wide.set(), gate()))
+    assert is_wide.wait(PATIENCE)
+    pool.resize(queue_size=1)
+    blocked = pool.submit(lambda: pool.submit(abs, -1))
+    assert not pyworkq.wait([blocked], timeout=0.3).done
+    gate.open()
+    outer.result(PATIENCE)
+    assert blocked.result(PATIENCE).result(PATIENCE) == 1
+
+
 def test_a_blocked_worker_is_not_refused_when_the_other_waits_for_a_delay(make_pool, gate):
     pool = make_pool(2, queue_size=1, policy="block")
     blocked = pool.submit(lambda: (gate(), pool.submit(abs, -1))[1])

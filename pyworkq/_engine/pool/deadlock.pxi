@@ -27,8 +27,8 @@ cdef bint has_paused_task(Pool pool) noexcept:
 
 
 cdef bint room_cannot_come(Pool pool, uint64_t progress) except -1:
-    """Either the other workers are stalled with nothing to run, or the other tasks need keys that
-    such workers have."""
+    """Either the other workers are stalled with nothing to run, or they are idle because all the
+    room is held by tasks that are nested on such workers, or that need their keys."""
     cdef bint any_at_key = False
     cdef int level
     cdef uint64_t blocked = pwq_pool_count(pool.shared).blocked_workers
@@ -40,7 +40,8 @@ cdef bint room_cannot_come(Pool pool, uint64_t progress) except -1:
     with cython.critical_section(timetable):
         for level in range(PWQ_LEVELS):
             any_at_key |= pool.at_key[level].first != NULL
-    return any_at_key and (
+    cdef uint64_t nested = pwq_load_u32(&pool.shared.nested)
+    return (any_at_key or nested > 0) and (
         pwq_pool_runnable(pool.shared) + pwq_load_u32(&pool.shared.in_user_code)
-        <= blocked + pwq_load_u32(&pool.shared.nested) + count_stuck(pool)
+        <= blocked + nested + count_stuck(pool)
     )
