@@ -22,6 +22,8 @@ thread)
     fi
     flags=-fsanitize=thread
     runtime=libtsan.so
+    # Its own data for a thread lies on that thread's stack, and is larger than these stacks.
+    set -- -k "not a_small_stack" "$@"
     ;;
 *)
     echo "unknown sanitizer '$kind': use address or thread" >&2
