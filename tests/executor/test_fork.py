@@ -210,6 +210,7 @@ def test_multiprocessing_children_can_use_the_pool():
     """) == ["ran", "0"]
 
 
+@pytest.mark.needs_real_kernel  # a child of qemu-user can inherit one of qemu's own mutexes, held
 def test_under_load_every_child_finds_a_working_pool_and_no_pending_future():
     assert output_of("""
         pool, parent = futures.ThreadPoolExecutor(4), os.getpid()
