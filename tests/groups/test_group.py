@@ -325,3 +325,24 @@ def test_a_forked_child_does_not_wait_for_its_parents_group():
             os._exit(7)
         assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
     """)
+
+
+@pytest.mark.parametrize("from_a_member", [False, True])
+def test_a_worker_of_the_overflow_pool_runs_the_members_that_overflow_to_it(
+    make_pool, gate, from_a_member
+):
+    spare = make_pool(1)
+    pool = make_pool(1, queue_size=0, policy=Overflow(spare))
+    ran = []
+
+    def open_group():
+        with pool.group() as group:
+            if from_a_member:
+                group.submit(lambda: (gate(), group.submit(ran.append, 1)))
+            else:
+                pool.submit(gate)
+                group.submit(ran.append, 1)
+            gate.open()
+
+    spare.submit(open_group).result(PATIENCE)
+    assert ran == [1]

@@ -126,7 +126,7 @@ cdef class TaskSet:
     # A critical section guards the rest.
     cdef Py_ssize_t unfinished
     cdef dict shown, failures
-    cdef bint is_open, is_left, has_helper, stopped_for_owner
+    cdef bint is_open, is_left, has_helper, has_adopted, stopped_for_owner
     cdef object wake
     cdef int check_process(self) except -1
     cpdef int count_in(self) except -1

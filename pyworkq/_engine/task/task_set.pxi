@@ -187,16 +187,18 @@ cdef class TaskSet:
             return self.unfinished == 0
 
     cdef int await_end(self, PoolState pool) except -1:
-        """Leave, and wait for the end. A worker of `pool` runs the queued tasks meanwhile."""
+        """Leave, and wait for the end. A worker of `pool` runs the queued tasks meanwhile.
+
+        A worker of another pool can stall too, on tasks that a policy has passed to that pool.
+        """
         cdef list futures
-        cdef bint helps = (
-            this_threads_worker != NULL and (<ThreadState>this_threads_worker).home is pool
-        )
+        cdef PoolState home = this_threads_pool()
+        cdef bint may_stall, helps = home is pool
         self.check_process()
-        with cython.critical_section(self):
-            self.has_helper = helps
         while True:
             pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)
+            with cython.critical_section(self):
+                may_stall = self.has_helper = helps or (home is not None and self.has_adopted)
             if self.leave():
                 return 0
             futures = self.snapshot() if helps else []
@@ -205,8 +207,9 @@ cdef class TaskSet:
             futures = self.snapshot() if this_threads_worker != NULL else []
             awaited = {each for each in futures if isinstance(each, FutureBase)}
             # With none to show, it waits for a submit that is under way.
-            stalls = helps and 0 < len(awaited) == len(futures) and all([
-                is_with_workers_of(each, pool) or (each.done() and not ran_in_caller(each))
+            stalls = may_stall and 0 < len(awaited) == len(futures) and all([
+                is_with_workers_of(each, home)
+                or (helps and each.done() and not ran_in_caller(each))
                 for each in awaited
             ])
             futures = None
@@ -263,6 +266,9 @@ cdef class Overseer:
         self.tasks.check_process()
         with cython.critical_section(self.tasks):
             self.tasks.unfinished += 1
+            is_news, self.tasks.has_adopted = not self.tasks.has_adopted, True
+        if is_news:
+            pwq_task_end(&self.tasks.signal, PWQ_DONE)
         try:
             self.tasks.show(future)
         finally:
