@@ -1,6 +1,7 @@
 """A certain deadlock resolves itself, and nothing else changes."""
 
 import contextvars
+import itertools
 import sys
 import threading
 
@@ -323,6 +324,21 @@ def test_a_blocked_worker_is_not_refused_while_a_nested_task_can_go_on(make_pool
     gate.open()
     outer.result(PATIENCE)
     assert blocked.result(PATIENCE).result(PATIENCE) == 1
+
+
+def test_an_initializer_is_not_refused_while_a_nested_task_can_go_on(make_pool, gate):
+    def initializer():
+        if next(numbers) == 1:
+            submitted.set_result(pool.submit(abs, -1))
+
+    numbers, submitted = itertools.count(), pyworkq.Future()
+    pool = make_pool(1, queue_size=1, policy="block", initializer=initializer)
+    outer = nest_then_widen(pool, gate)
+    wait_until(lambda: pool.stats().pool_size == 2)
+    assert not pyworkq.wait([submitted], timeout=0.3).done
+    gate.open()
+    outer.result(PATIENCE)
+    assert submitted.result(PATIENCE).result(PATIENCE) == 1
 
 
 def test_a_blocked_worker_is_not_refused_when_the_other_waits_for_a_delay(make_pool, gate):

@@ -17,6 +17,14 @@ cdef int count_stuck(Pool pool, uint64_t in_vain_at=PWQ_FOREVER) except -1:
     return stuck
 
 
+cdef int count_starting(Pool pool) except -1:
+    """An initializer can wait for room, and is no task."""
+    cdef int starting = 0
+    for worker in pool.members.copy():
+        starting += (<Worker>worker).first_context is None
+    return starting
+
+
 cdef bint has_paused_task(Pool pool) noexcept:
     cdef int level
     with cython.critical_section(timetable):
@@ -43,5 +51,6 @@ cdef bint room_cannot_come(Pool pool, uint64_t progress) except -1:
     cdef uint64_t nested = pwq_load_u32(&pool.shared.nested)
     return (any_at_key or nested > 0) and (
         pwq_pool_runnable(pool.shared) + pwq_load_u32(&pool.shared.in_user_code)
+        + count_starting(pool)
         <= blocked + nested + count_stuck(pool)
     )

@@ -126,13 +126,15 @@ cdef class TaskSet:
     # A critical section guards the rest.
     cdef Py_ssize_t unfinished
     cdef dict shown, failures
-    cdef bint is_open, is_left, has_helper, has_adopted, stopped_for_owner
+    cdef tuple passed_to  # other pools
+    cdef bint is_open, is_left, has_helper, stopped_for_owner
     cdef object wake
     cdef int check_process(self) except -1
     cpdef int count_in(self) except -1
     cdef int count_again(self, ticket, FutureBase future) except -1
     cpdef int count_out(self, future) except -1
     cpdef int show(self, future) except -1
+    cdef int note_pool_of(self, FutureBase future) except -1
     cdef list snapshot(self)
     cdef bint is_first_to_stop(self) noexcept
     cpdef int stop(self) except -1

@@ -33,7 +33,7 @@ cdef bint comes_of_a_drain(error, dict known, int depth) except -1:
 @cython.final
 cdef class TaskSet:
     def __cinit__(self):
-        self.shown, self.failures = {}, {}
+        self.shown, self.failures, self.passed_to = {}, {}, ()
         self.generation = fork_generation
 
     @property
@@ -129,6 +129,16 @@ cdef class TaskSet:
             pwq_task_end(&self.signal, PWQ_DONE)
         return call_off([future]) if pwq_load_u32(&self.is_stopped) else 0
 
+    cdef int note_pool_of(self, FutureBase future) except -1:
+        with cython.critical_section(future):
+            handle = future.handle
+        with cython.critical_section(self):
+            if handle is None or handle.pool in self.passed_to:
+                return 0
+            self.passed_to = (*self.passed_to, handle.pool)
+        pwq_task_end(&self.signal, PWQ_DONE)  # one of its workers may be waiting already
+        return 0
+
     cdef list snapshot(self):
         """The tasks that have been shown, oldest first."""
         cdef list futures = []
@@ -187,18 +197,16 @@ cdef class TaskSet:
             return self.unfinished == 0
 
     cdef int await_end(self, PoolState pool) except -1:
-        """Leave, and wait for the end. A worker of `pool` runs the queued tasks meanwhile.
-
-        A worker of another pool can stall too, on tasks that a policy has passed to that pool.
-        """
+        """Leave, and wait for the end. A worker of `pool`, or of one that a policy has passed tasks
+        to, meanwhile runs those that are queued in its own."""
         cdef list futures
         cdef PoolState home = this_threads_pool()
-        cdef bint may_stall, helps = home is pool
+        cdef bint helps
         self.check_process()
         while True:
             pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)
             with cython.critical_section(self):
-                may_stall = self.has_helper = helps or (home is not None and self.has_adopted)
+                helps = self.has_helper = home is pool or home in self.passed_to
             if self.leave():
                 return 0
             futures = self.snapshot() if helps else []
@@ -207,9 +215,8 @@ cdef class TaskSet:
             futures = self.snapshot() if this_threads_worker != NULL else []
             awaited = {each for each in futures if isinstance(each, FutureBase)}
             # With none to show, it waits for a submit that is under way.
-            stalls = may_stall and 0 < len(awaited) == len(futures) and all([
-                is_with_workers_of(each, home)
-                or (helps and each.done() and not ran_in_caller(each))
+            stalls = helps and 0 < len(awaited) == len(futures) and all([
+                is_with_workers_of(each, home) or (each.done() and not ran_in_caller(each))
                 for each in awaited
             ])
             futures = None
@@ -266,10 +273,9 @@ cdef class Overseer:
         self.tasks.check_process()
         with cython.critical_section(self.tasks):
             self.tasks.unfinished += 1
-            is_news, self.tasks.has_adopted = not self.tasks.has_adopted, True
-        if is_news:
-            pwq_task_end(&self.tasks.signal, PWQ_DONE)
         try:
+            if isinstance(future, FutureBase):
+                self.tasks.note_pool_of(<FutureBase>future)
             self.tasks.show(future)
         finally:
             future.add_done_callback(self)
