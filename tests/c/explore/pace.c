@@ -116,7 +116,7 @@ SCENARIO(pace_races_with_cancel_shrinking_and_close, .seeds = 20000) {
 }
 
 /* The lock seems busy, so the second task is held for longer than it may wait. */
-SCENARIO(pace_expires_no_task_for_the_time_that_it_was_held, .seeds = 1) {
+SCENARIO(pace_expires_no_task_for_the_time_that_it_was_held, .seeds = 200) {
     open_pool(2, 300 * PWQ_MICROSECOND);
     meet_at_gate(0, 2);
     pwq_store(&home->seems_locked, 1);
