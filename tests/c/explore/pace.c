@@ -131,23 +131,36 @@ SCENARIO(pace_expires_no_task_for_the_time_that_it_was_held, .seeds = 200) {
     await_all_and_close();
 }
 
-/* The rule alone, on made-up tasks that cost `open` each with nobody held back, or else `paced`.
- * Returns the share of the time, in hundredths, for which it held workers back. */
-static uint64_t share_held_back(uint64_t open, uint64_t paced, uint32_t switches) {
+/* A task costs `first` until workers are first held back, and then `paced` or else `open`. */
+typedef struct {
+    uint64_t first, open, paced;
+    uint32_t switches;
+    bool lock_is_free;
+} made_up_tasks;
+
+/* The rule alone. Returns the share of the time, in hundredths, for which it held workers back. */
+static uint64_t play_rule(made_up_tasks each, uint64_t duration) {
     pwq_pace *pace = allocate(sizeof *pace);
     pwq_floor *floor = allocate(sizeof *floor);
     uint64_t now = 0, held = 0;
     pwq_pace_join(pace, now, false);
-    while (now < 150 * PWQ_MILLISECOND) {
+    while (now < duration) {
         bool holds = pwq_pace_holds_back(pace);
-        uint64_t cost = holds ? paced : open;
+        uint64_t cost = holds ? each.paced : held ? each.open : each.first;
         now += cost;
         held += holds * cost;
-        pwq_pace_task_ended(pace, floor, (pwq_ended_task){now, cost, switches, true, true, true});
+        if (holds)
+            pwq_pace_note_look(pace, each.lock_is_free);
+        pwq_pace_task_ended(pace, floor,
+                            (pwq_ended_task){now, cost, each.switches, true, true, true});
     }
     free(pace);
     free(floor);
     return 100 * held / now;
+}
+
+static uint64_t share_held_back(uint64_t open, uint64_t paced, uint32_t switches) {
+    return play_rule((made_up_tasks){open, open, paced, switches, false}, 150 * PWQ_MILLISECOND);
 }
 
 SCENARIO(pace_stakes_no_more_after_a_long_pause, .seeds = 1) {
@@ -164,25 +177,10 @@ SCENARIO(pace_stakes_no_more_after_a_long_pause, .seeds = 1) {
     free(floor);
 }
 
-/* Short tasks that seem to cost 200 us in their first timing, and afterwards `open`, or 50 us if
- * held back. Returns the share of 20 ms, in hundredths, for which workers were held back. */
-static uint64_t share_after_slow_start(uint64_t open, bool lock_is_free) {
-    pwq_pace *pace = allocate(sizeof *pace);
-    pwq_floor *floor = allocate(sizeof *floor);
-    uint64_t now = 0, held = 0;
-    pwq_pace_join(pace, now, false);
-    while (now < 20 * PWQ_MILLISECOND) {
-        bool holds = pwq_pace_holds_back(pace);
-        uint64_t cost = (holds ? 50 : held ? open : 200) * PWQ_MICROSECOND;
-        now += cost;
-        held += holds * cost;
-        if (holds)
-            pwq_pace_note_look(pace, lock_is_free);
-        pwq_pace_task_ended(pace, floor, (pwq_ended_task){now, cost, 2, true, true, true});
-    }
-    free(pace);
-    free(floor);
-    return 100 * held / now;
+static uint64_t share_after_slow_start(uint64_t open_us, bool lock_is_free) {
+    made_up_tasks each = {200 * PWQ_MICROSECOND, open_us * PWQ_MICROSECOND, 50 * PWQ_MICROSECOND, 2,
+                          lock_is_free};
+    return play_rule(each, 20 * PWQ_MILLISECOND);
 }
 
 SCENARIO(pace_doubts_a_first_timing_once_if_the_lock_stays_free, .seeds = 1) {
