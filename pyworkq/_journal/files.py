@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from pyworkq._engine import monotonic
+from pyworkq._journal.foreign import check_safe_to_open
 from pyworkq._util.after_fork import repair_in_forked_child
 
 if sys.platform == "win32":
@@ -63,6 +64,7 @@ class Files:
     """Owned from construction to `release`. Raises BlockingIOError if there is an owner."""
 
     def __init__(self, path: str) -> None:
+        check_safe_to_open(path)
         self._path = path
         self._folder = os.path.dirname(path)
         self._descriptors: dict[str, int] = {}  # by the suffix of the file's name

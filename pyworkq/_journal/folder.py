@@ -10,7 +10,6 @@ So wherever a process is killed, each task belongs to exactly one file. No name 
 """
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -20,6 +19,7 @@ from typing import Any
 from pyworkq._journal import layout
 from pyworkq._journal.backlog import PAGE
 from pyworkq._journal.files import Files, is_inherited, sync_folder_of
+from pyworkq._journal.foreign import GENERATED_NAME
 from pyworkq._journal.layout import ADOPTING, SELECT, Translating
 from pyworkq._journal.store import Store
 from pyworkq._journal.task import JournalError, Row
@@ -28,7 +28,6 @@ from pyworkq._journal.times import times_of
 # Calls a function of the heir's store, in its turn.
 Lend = Callable[[Callable[[Store], Any]], Any]
 
-_OURS = re.compile(r"(\d+-\d+-[0-9a-f]{8}\.db)(-lock|-wal|-shm|-journal)?")
 _TRIES = 10
 
 
@@ -58,7 +57,7 @@ def journals_in(folder: str) -> list[str]:
     with Translating("read", folder), os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name.removesuffix(ADOPTING)
-            if ours := _OURS.fullmatch(name):
+            if ours := GENERATED_NAME.fullmatch(name):
                 names.add(ours[1])
             elif name.endswith(".db") and entry.is_file(follow_symlinks=False):
                 names.add(name)
@@ -109,7 +108,7 @@ def take_over(heir: str, lend: Lend) -> Iterator[list[Row]]:
 
 def _sweep(path: str) -> None:
     """Delete what a process left that was killed as it made or deleted its file."""
-    if _OURS.fullmatch(os.path.basename(path)) and not _size(path + "-wal"):
+    if GENERATED_NAME.fullmatch(os.path.basename(path)) and not _size(path + "-wal"):
         with Translating("delete", path):
             files = Files(path)
             try:

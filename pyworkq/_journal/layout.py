@@ -119,7 +119,7 @@ class Translating:
             return
         if is_in_use(error):
             raise JournalError(
-                f"the journal {self._path!r} is in use: another process or Journal has it open"
+                f"the journal {self._path!r} is in use: this process or another has it open"
             ) from error
         if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise _corrupt(self._path, error) from error
