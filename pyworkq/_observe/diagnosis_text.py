@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pyworkq._observe.evidence import Evidence, WorkerReport
-from pyworkq._observe.stacks import Frame, is_plumbing
+from pyworkq._observe.stacks import Frame, is_library_frame
 from pyworkq._observe.text import count, duration, printable, size, table
 from pyworkq._observe.verdict import Verdict
-from pyworkq._observe.waits import HELD, describe_wait
+from pyworkq._observe.waits import LOCK_LIKE, describe_wait
 from pyworkq._observe.worker_time import is_timed, worker_time
 
 _MOST_GROUPS = 10
@@ -24,7 +24,7 @@ _ANSWERS = {
 
 
 def describe(evidence: Evidence, verdict: Verdict) -> str:
-    stuck = {each.worker for each in evidence.standstills if each.wait.kind in HELD}
+    stuck = {each.worker for each in evidence.continuous_waits if each.wait.kind in LOCK_LIKE}
     return "\n".join(
         [
             f"Pool {evidence.stats.name!r}: {verdict.cause}: {verdict.finding}.",
@@ -127,7 +127,7 @@ def _headline(group: list[WorkerReport]) -> str:
     task, stack = group[0].task, group[0].stack
     place = f"`{task}`"
     if stack:
-        frame = next((frame for frame in stack if not is_plumbing(frame)), stack[0])
+        frame = next((frame for frame in stack if not is_library_frame(frame)), stack[0])
         place = (
             f"`{frame.function.rpartition('.')[2]}` at {os.path.basename(frame.file)}:{frame.line}"
         )

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from pyworkq._engine import CollectorTimer, monotonic, nap_and_time_gil
 from pyworkq._observe.deadlock import find_deadlock
-from pyworkq._observe.looks import Looks
+from pyworkq._observe.snapshot import WorkerSample
 from pyworkq._observe.stacks import Frame, started_workers
-from pyworkq._observe.survey import Sighting
 from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
+from pyworkq._observe.wait_sampler import WaitSampler
 from pyworkq._observe.waits import Wait
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
@@ -21,10 +21,10 @@ from pyworkq._util.processors import processor_capacity
 
 _NAPS = 16
 _FEWEST_NAPS = 3
-_NAPS_PER_SAMPLE = 2
-_SAMPLES_PER_LOOK = 2
-# Taking more stacks would disturb the watch, and so many workers make one look a fair sample.
-_MOST_WORKERS_FOR_LOOKS = 32
+_NAPS_PER_POLL = 2
+_POLLS_PER_SAMPLE = 2
+# Taking more stacks would disturb the watch, and so many workers make one sample a fair sample.
+_MOST_WORKERS_TO_SAMPLE = 32
 # Well above the delay in waking from a sleep, well below the default switch interval of 5 ms.
 _NOTICEABLE_GIL_DELAY = 0.001
 
@@ -56,7 +56,7 @@ class WorkerReport:
     """In uninterruptible sleep, which is nearly always a wait for storage."""
 
 
-class Standstill(NamedTuple):
+class ContinuousWait(NamedTuple):
     """A worker that stayed in one wait while it was watched."""
 
     worker: WorkerReport
@@ -85,7 +85,7 @@ class Evidence:
     rejected: int
     busy: float  # Workers with a task, and tasks that wait for one or for the rate, on average.
     queued: float
-    dormant: int  # Workers that did not run at all in half or more of the gaps between samples.
+    sleeping: int  # Workers that did not run at all in half or more of the gaps between polls.
     at_one_lock: int  # The most workers that wait for a lock on the same line.
     processors: float
     process_cpu: float  # In processors, without the watching thread's own use.
@@ -95,8 +95,8 @@ class Evidence:
     deadlocked: bool
     held_back: int = 0  # Workers that the pool kept from waiting tasks, for most of the time.
     failed: int = 0  # Of those completed.
-    waits: tuple[Wait, ...] = ()  # One for each busy worker, at a typical look.
-    standstills: tuple[Standstill, ...] = ()
+    waits: tuple[Wait, ...] = ()  # One for each busy worker, at a typical sample.
+    continuous_waits: tuple[ContinuousWait, ...] = ()
     deadlocked_workers: tuple[WorkerReport, ...] = ()
     deadlocked_with: tuple[str, ...] = ()  # The names of other pools.
     deferred: float = 0.0  # Tasks that wait for their key, a delay or a retry, on average.
@@ -106,7 +106,7 @@ class Evidence:
 def collect_evidence(pool: Pool, interval: float) -> Evidence:
     timer = CollectorTimer()
     watch = _Watch(pool)
-    busy_at_start = _busy_workers(watch.looks)
+    busy_at_start = _busy_workers(watch.sampler)
     gc.callbacks.append(timer)
     try:
         started, cpu_before = monotonic(), _cpu_of_other_threads()
@@ -117,14 +117,14 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
 
     gil_delay, process_cpu = watch.gil_delay(), max(cpu, 0.0) / elapsed
     contended = _is_contended(gil_delay, process_cpu)
-    survey = watch.looks.take(watch.kernel_functions())
+    snapshot = watch.sampler.take(watch.kernel_functions())
     reports = {
         thread: _report(thread, worker, watch.readings.get(thread, []), contended)
-        for thread, worker in survey.own.items()
+        for thread, worker in snapshot.own.items()
     }
-    deadlock = find_deadlock(survey)
+    deadlock = find_deadlock(snapshot)
     deadlocked = [reports[thread] for thread in reports if deadlock and thread in deadlock.workers]
-    waits, at_one_lock = watch.looks.typical(contended)
+    waits, at_one_lock = watch.sampler.typical(contended)
     first, last = watch.stats[0], watch.stats[-1]
     return Evidence(
         stats=last,
@@ -135,7 +135,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         rejected=last.rejected - first.rejected,
         busy=_mean(watch.busy),
         queued=_mean(watch.queued),
-        dormant=sum(map(_is_dormant, watch.readings.values())),
+        sleeping=sum(map(_is_mostly_sleeping, watch.readings.values())),
         at_one_lock=at_one_lock,
         processors=processor_capacity(),
         process_cpu=process_cpu,
@@ -146,9 +146,9 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         held_back=sorted(watch.held_back)[len(watch.held_back) // 2],
         failed=last.failed - first.failed,
         waits=waits,
-        standstills=tuple(
-            Standstill(reports[thread], wait)
-            for thread, wait in watch.looks.unmoved().items()
+        continuous_waits=tuple(
+            ContinuousWait(reports[thread], wait)
+            for thread, wait in watch.sampler.continuous_waits().items()
             if (reports[thread].cpu_share or 0.0) < 0.01
         ),
         deadlocked_workers=tuple(deadlocked),
@@ -159,7 +159,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
 
 
 class _Watch:
-    """Samples a pool between short naps, and times the wait for the GIL after each."""
+    """Polls a pool between short naps, and times the wait for the GIL after each."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
@@ -169,18 +169,18 @@ class _Watch:
         self.queued: list[int] = []
         self.busy: list[int] = []
         self.readings: dict[threading.Thread, list[ThreadReading]] = {}
-        self.looks = Looks(pool)
+        self.sampler = WaitSampler(pool)
         self._delays: list[float] = []
 
     def run(self, interval: float) -> None:
         deadline = monotonic() + interval
         while len(self._delays) < _FEWEST_NAPS or monotonic() < deadline:
-            if len(self._delays) % _NAPS_PER_SAMPLE == 0:
-                self._sample(last=False)
+            if len(self._delays) % _NAPS_PER_POLL == 0:
+                self._poll(last=False)
             self._nap(interval / _NAPS)
             if self.pool.terminated:
                 break
-        self._sample(last=True)
+        self._poll(last=True)
 
     def gil_delay(self) -> float | None:
         if not getattr(sys, "_is_gil_enabled", lambda: True)():
@@ -199,19 +199,23 @@ class _Watch:
         late = monotonic() - started - seconds - (cpu_wait_seconds(me) - cpu_wait)
         self._delays.append(max(min(taking, late), 0.0))
 
-    def _sample(self, last: bool) -> None:
+    def _poll(self, last: bool) -> None:
         threads = {thread.native_id or 0: thread for thread in started_workers(self.pool)}
-        look = len(self.stats) % _SAMPLES_PER_LOOK == 1 and len(threads) <= _MOST_WORKERS_FOR_LOOKS
+        sample = (
+            len(self.stats) % _POLLS_PER_SAMPLE == 1 and len(threads) <= _MOST_WORKERS_TO_SAMPLE
+        )
         # Few of a thread's readings are full, to disturb a large pool less.
-        full = {key: last or look or thread not in self.readings for key, thread in threads.items()}
+        full = {
+            key: last or sample or thread not in self.readings for key, thread in threads.items()
+        }
         readings = read_threads(full)
         for native_id, reading in readings.items():
             self.readings.setdefault(threads[native_id], []).append(reading)
         self._count()
-        # Without a GIL a look pauses the workers, and those that compute would seem to block.
+        # Without a GIL a sample pauses the workers, and those that compute would seem to block.
         awake = sum(reading.state == b"R" for reading in readings.values())
-        if look and not last and awake < self.stats[-1].active:
-            self.looks.take(self.kernel_functions())
+        if sample and not last and awake < self.stats[-1].active:
+            self.sampler.take(self.kernel_functions())
 
     def _count(self) -> None:
         deferred, stats = self.pool.held, self.pool.stats()
@@ -226,13 +230,16 @@ class _Watch:
         self.held_back.append(self.pool.held_back)
 
 
-def _busy_workers(looks: Looks) -> tuple[WorkerReport, ...]:
-    workers = looks.take({}).own.items()
+def _busy_workers(sampler: WaitSampler) -> tuple[WorkerReport, ...]:
+    workers = sampler.take({}).own.items()
     return tuple(_report(thread, each, [], False) for thread, each in workers if each.view.task)
 
 
 def _report(
-    thread: threading.Thread, worker: Sighting, readings: list[ThreadReading], gil_contended: bool
+    thread: threading.Thread,
+    worker: WorkerSample,
+    readings: list[ThreadReading],
+    gil_contended: bool,
 ) -> WorkerReport:
     return WorkerReport(
         name=thread.name,
@@ -269,7 +276,7 @@ def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, flo
     }
 
 
-def _is_dormant(readings: list[ThreadReading]) -> bool:
+def _is_mostly_sleeping(readings: list[ThreadReading]) -> bool:
     ran = [new.cpu_seconds > old.cpu_seconds for old, new in itertools.pairwise(readings)]
     return 2 * sum(ran) <= len(ran)
 

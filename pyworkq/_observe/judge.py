@@ -158,7 +158,9 @@ def _deadlock(evidence: Evidence) -> Verdict:
 
 
 def _with_long_waits(verdict: Verdict, evidence: Evidence) -> Verdict:
-    ages = [each.worker.running_for for each in evidence.standstills if each.wait.kind != "sleep"]
+    ages = [
+        each.worker.running_for for each in evidence.continuous_waits if each.wait.kind != "sleep"
+    ]
     ages = [age for age in ages if age >= LONG and is_overdue(age, evidence)]
     if not ages:
         return verdict
@@ -171,7 +173,7 @@ def _with_long_waits(verdict: Verdict, evidence: Evidence) -> Verdict:
 def _collector_dominates(evidence: Evidence) -> bool:
     collections = evidence.collections
     # Workers that did not want to run lost nothing by a pause, however long it was.
-    awake = len(evidence.workers) - evidence.dormant
+    awake = len(evidence.workers) - evidence.sleeping
     return (
         collections.seconds >= 0.3 * evidence.elapsed
         # A finalizer that sleeps makes a collection long, but pauses nobody.

@@ -7,7 +7,14 @@ from collections.abc import Collection
 from pyworkq._observe.evidence import Evidence
 from pyworkq._observe.text import count, duration
 from pyworkq._observe.verdict import Verdict
-from pyworkq._observe.waits import HELD, LIMITED, OPAQUE, Kind, Wait, describe_wait
+from pyworkq._observe.waits import (
+    LIMITED_CAPACITY,
+    LOCK_LIKE,
+    UNKNOWN_CAPACITY,
+    Kind,
+    Wait,
+    describe_wait,
+)
 from pyworkq._observe.worker_time import is_timed, worker_time
 
 LONG = 1.0  # Seconds: from this age, a task that does not move is worth a mention.
@@ -69,12 +76,16 @@ def judge_waits(evidence: Evidence, has_headroom: bool) -> Verdict:
     if worker_time(evidence).disk_wait >= 0.2 and _share(evidence, {"process"}) < 0.5:
         return _DISK
     stuck = stuck_workers(evidence)
-    unmoved = sum(each.wait.kind in HELD for each in evidence.standstills)
+    unmoved = sum(each.wait.kind in LOCK_LIKE for each in evidence.continuous_waits)
     if stuck and unmoved >= evidence.busy:
         return stuck
     if evidence.at_one_lock >= max(2, 0.5 * evidence.busy):
         return _ONE_LOCK
-    if stuck and queueing(evidence) and unmoved >= sum(w.kind in LIMITED for w in evidence.waits):
+    if (
+        stuck
+        and queueing(evidence)
+        and unmoved >= sum(w.kind in LIMITED_CAPACITY for w in evidence.waits)
+    ):
         return stuck  # Not a line that moves slowly.
     if verdict := _judge_inner_waits(evidence) or _doubt_about_io(evidence):
         caveat = "" if has_headroom else " Also, the processors or the GIL are used up."
@@ -84,12 +95,12 @@ def judge_waits(evidence: Evidence, has_headroom: bool) -> Verdict:
 
 def queueing(evidence: Evidence) -> bool:
     """Say whether workers stand in line for something, as a further one would."""
-    return _share(evidence, LIMITED) >= 0.25
+    return _share(evidence, LIMITED_CAPACITY) >= 0.25
 
 
 def stuck_workers(evidence: Evidence) -> Verdict | None:
     """The verdict on workers that are kept from a lock or the like, however few they are."""
-    stuck = [each for each in evidence.standstills if each.wait.kind in HELD]
+    stuck = [each for each in evidence.continuous_waits if each.wait.kind in LOCK_LIKE]
     # With no other worker busy, none is about to let go.
     alone = 2 <= len(stuck) == len(evidence.waits)
     least_age = _LONG_FOR_A_PAIR if alone else LONG
@@ -117,22 +128,22 @@ def is_overdue(age: float, evidence: Evidence) -> bool:
 
 def _judge_inner_waits(evidence: Evidence) -> Verdict | None:
     """Waits for something in this process, or for its children."""
-    opaque = set(OPAQUE)
+    unknown = set(UNKNOWN_CAPACITY)
     if evidence.completed and _share(evidence, {"timed event"}) == 1:
-        opaque.remove("timed event")  # No worker holds what they wait for, so it is a sleep.
+        unknown.remove("timed event")  # No worker holds what they wait for, so it is a sleep.
     # The other end of a queue may be a task that has yet to start.
     starved = not evidence.completed and _share(evidence, {"empty queue", "full queue"}) == 1
 
     helps: bool | None = None
     if queueing(evidence):
-        wait = _commonest(evidence, LIMITED)
+        wait = _commonest(evidence, LIMITED_CAPACITY)
         helps, advice = (None, _ONLY_IF_QUEUED) if starved else (False, _ADVICE[wait.kind])
-    elif _share(evidence, opaque) >= 0.25:
-        wait = _commonest(evidence, opaque)
+    elif _share(evidence, unknown) >= 0.25:
+        wait = _commonest(evidence, unknown)
         advice = _TRY_IT if evidence.completed else _ONLY_IF_QUEUED
         advice = _ADVICE.get(wait.kind, advice)
-    elif _share(evidence, LIMITED | opaque) >= 0.1:
-        wait = _commonest(evidence, LIMITED | opaque)
+    elif _share(evidence, LIMITED_CAPACITY | unknown) >= 0.1:
+        wait = _commonest(evidence, LIMITED_CAPACITY | unknown)
         advice = f"If all tasks need that, it is close to its limit. {_TRY_IT}"
     else:
         return None
@@ -153,7 +164,7 @@ def _doubt_about_io(evidence: Evidence) -> Verdict | None:
         return _ONE_AT_A_TIME if takes_turns else None
     if not ages or not is_overdue(ages[0], evidence):
         return None
-    silent = in_io and (evidence.dormant >= 0.75 * evidence.busy or not is_timed(evidence))
+    silent = in_io and (evidence.sleeping >= 0.75 * evidence.busy or not is_timed(evidence))
     # Tasks that poll or retry are not silent, but they too have stopped ending.
     if silent or (stats.completed and ages[0] >= LONG):
         return Verdict(

@@ -65,7 +65,7 @@ def _is_ours(frame: Frame) -> bool:
     return frame.file.startswith(_PACKAGE)
 
 
-def is_plumbing(frame: Frame) -> bool:
+def is_library_frame(frame: Frame) -> bool:
     """Say whether a frame is in pyworkq or the stdlib, so that its caller tells the user more."""
     in_stdlib = frame.file.startswith((_STDLIB, "<frozen ")) and "-packages" not in frame.file
     return in_stdlib or _is_ours(frame)

@@ -5,8 +5,8 @@ from types import CodeType
 from typing import Literal, NamedTuple
 
 from pyworkq._observe.bytecode import Call, call_at
+from pyworkq._observe.snapshot import PoolSnapshot, WorkerSample
 from pyworkq._observe.stacks import THREADING_FILE, Frame
-from pyworkq._observe.survey import Sighting, Survey
 
 Kind = Literal[
     "lock",
@@ -30,13 +30,13 @@ Kind = Literal[
 ]
 
 # One thread holds these, or a few do, and is expected to let go soon.
-HELD: frozenset[Kind] = frozenset(
+LOCK_LIKE: frozenset[Kind] = frozenset(
     {"lock", "logging", "file lock", "database", "semaphore", "connection"}
 )
 # A further worker would wait in the same line.
-LIMITED: frozenset[Kind] = HELD | {"empty queue", "full queue", "pool"}
+LIMITED_CAPACITY: frozenset[Kind] = LOCK_LIKE | {"empty queue", "full queue", "pool"}
 # Nothing shows whether a further worker would.
-OPAQUE: frozenset[Kind] = frozenset(
+UNKNOWN_CAPACITY: frozenset[Kind] = frozenset(
     {"deferred", "future", "event", "timed event", "native", "process"}
 )
 
@@ -106,29 +106,29 @@ class WaitNamer:
         self._calls: dict[tuple[CodeType, int], Call] = {}
 
     def name(
-        self, survey: Survey, thread: threading.Thread, kernel_function: str | None = None
+        self, snapshot: PoolSnapshot, thread: threading.Thread, kernel_function: str | None = None
     ) -> Wait:
         """A worker that waits for a running task waits for whatever that task does."""
-        worker, followed = survey.workers[thread], {thread}
+        worker, followed = snapshot.workers[thread], {thread}
         while worker.awaited:
             future = next(iter(worker.awaited))
-            if survey.is_deferred(future, worker):
+            if snapshot.is_deferred(future, worker):
                 return Wait("deferred")
-            runner = survey.runner_of(future)
-            pool = survey.workers[runner].pool if runner else survey.queue_of(future)
+            runner = snapshot.runner_of(future)
+            pool = snapshot.workers[runner].pool if runner else snapshot.queue_of(future)
             if pool is None or runner in followed:
                 return Wait("future")
-            if pool is not survey.pool:
+            if pool is not snapshot.pool:
                 stats = pool.stats()
                 if runner is None or stats.queued > pool.held or stats.active >= stats.max_workers:
                     return Wait("pool", pool.name)
             if runner is None:
                 return Wait("own pool")
-            worker, kernel_function = survey.workers[runner], None
+            worker, kernel_function = snapshot.workers[runner], None
             followed.add(runner)
         return Wait(kind_of(worker.position.stack, self._call(worker), kernel_function))
 
-    def _call(self, worker: Sighting) -> Call:
+    def _call(self, worker: WorkerSample) -> Call:
         instruction, task = worker.position.instruction, worker.view.task
         if instruction is None:  # The task is itself a C function.
             return Call(task.name.rpartition(".")[2] if task else "")

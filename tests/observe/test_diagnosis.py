@@ -115,7 +115,7 @@ def test_workers_behind_one_lock_are_counted():
         diagnosis = once_asleep(pool)
     if not any(worker.kernel_function for worker in diagnosis.workers):
         pytest.skip("this kernel does not say where a thread sleeps")
-    assert (diagnosis._evidence.at_one_lock, diagnosis._evidence.dormant) == (3, 4)
+    assert (diagnosis._evidence.at_one_lock, diagnosis._evidence.sleeping) == (3, 4)
 
 
 @needs_proc

@@ -8,8 +8,8 @@ import pytest
 import pyworkq
 from pyworkq._observe.evidence import (
     Collections,
+    ContinuousWait,
     Evidence,
-    Standstill,
     WorkerReport,
     _is_contended,
     _shares,
@@ -46,7 +46,7 @@ def watched(busy_workers, max_workers=None, **changes):
         rejected=0,
         busy=len(busy_workers),
         queued=0,
-        dormant=0,
+        sleeping=0,
         at_one_lock=0,
         processors=2,
         process_cpu=sum(worker.cpu_share or 0 for worker in busy_workers),
@@ -82,8 +82,8 @@ SCENES = {
     ),
     "a lone worker holds the GIL": ("gil", False, watched(workers(1, 0.97), **CONTENDED)),
     "I/O starved from outside": ("gil", False, watched(workers(4, 0.01, 0, 0.9), **CONTENDED)),
-    "stuck beside Python code": ("blocked", False, watched(workers(4), dormant=4, **CONTENDED)),
-    "stuck beside collections": ("blocked", True, watched(workers(4), dormant=4, **COLLECTING)),
+    "stuck beside Python code": ("blocked", False, watched(workers(4), sleeping=4, **CONTENDED)),
+    "stuck beside collections": ("blocked", True, watched(workers(4), sleeping=4, **COLLECTING)),
     "collector pauses": ("gc", False, watched(workers(4, 0.25), **COLLECTING)),
     "the watch collects": ("blocked", True, watched(untimed(4), **COLLECTING | {"process_cpu": 0})),
     "a finalizer sleeps": (
@@ -122,8 +122,12 @@ def waiting(ages=None, *, max_workers=None, still=0, usual=0.0, sizes=None, **ch
     asleep = [
         dataclasses.replace(workers(1)[0], running_for=age) for age in ages or [0.5] * len(waits)
     ]
-    standstills = tuple(map(Standstill, asleep[:still], waits))
-    changes = {"dormant": len(asleep), "waits": tuple(waits), "standstills": standstills} | changes
+    continuous_waits = tuple(map(ContinuousWait, asleep[:still], waits))
+    changes = {
+        "sleeping": len(asleep),
+        "waits": tuple(waits),
+        "continuous_waits": continuous_waits,
+    } | changes
     evidence = watched(tuple(asleep), max_workers, **changes)
     history = {"completed": 100, "run_time": Percentiles(usual, usual, usual)} if usual else {}
     stats = dataclasses.replace(evidence.stats, **history, **sizes or {})
@@ -200,7 +204,7 @@ WAITS = {
     "endless retries": (
         UNDECIDED,
         "no task has ended for 9.0s",
-        waiting([9] * 8, sleep=8, usual=0.02, dormant=0),
+        waiting([9] * 8, sleep=8, usual=0.02, sleeping=0),
     ),
     "timeouts": (UNDECIDED, "most tasks fail", waiting(other=8, completed=8, failed=8)),
     "some hang while others flow": (

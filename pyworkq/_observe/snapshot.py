@@ -1,4 +1,4 @@
-"""One look at a pool's workers, and at the tasks of any pool that they wait for."""
+"""A snapshot of a pool's workers, and of the tasks of any pool that they wait for."""
 
 import threading
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from pyworkq._observe.stacks import Position, positions, started_workers
 from pyworkq._pool.pool import Pool
 
 
-class Sighting(NamedTuple):
+class WorkerSample(NamedTuple):
     pool: Pool
     view: WorkerView
     position: Position
@@ -20,16 +20,16 @@ class Sighting(NamedTuple):
         return bool(self.view.task or self.position.stack)
 
 
-class Survey:
+class PoolSnapshot:
     """Holds tasks, and so their arguments: keep it only for a moment."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.own = _sight([pool])
+        self.own = _sample_workers([pool])
         self.pools, self.workers = [pool], self.own
         if any(worker.awaited for worker in self.own.values()):
             others = [other for other in live_pools() if other is not pool]
-            self.pools, self.workers = [pool, *others], self.own | _sight(others)
+            self.pools, self.workers = [pool, *others], self.own | _sample_workers(others)
         self._runners = {
             task.future: thread
             for thread, worker in self.workers.items()
@@ -46,7 +46,7 @@ class Survey:
             return None
         return next((pool for pool in self.pools if pool.holds(future)), None)
 
-    def is_deferred(self, future: Any, waiter: Sighting) -> bool:
+    def is_deferred(self, future: Any, waiter: WorkerSample) -> bool:
         """Say whether the task is kept back by its key, delay or retry, or by the pool's rate."""
         pool = self.queue_of(future)
         if pool is None:
@@ -57,13 +57,13 @@ class Survey:
         return pool is waiter.pool or len(pool.threads) < pool.sizing.max_workers
 
 
-def _sight(pools: list[Pool]) -> dict[threading.Thread, Sighting]:
+def _sample_workers(pools: list[Pool]) -> dict[threading.Thread, WorkerSample]:
     views = {
         thread: (pool, view) for pool in pools for thread, view in started_workers(pool).items()
     }
     where = positions(views) if views else {}
     return {
-        thread: Sighting(pool, view, where[thread], _pending(view, where[thread]))
+        thread: WorkerSample(pool, view, where[thread], _pending(view, where[thread]))
         for thread, (pool, view) in views.items()
     }
 
