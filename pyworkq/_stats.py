@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 State: TypeAlias = Literal["running", "shutting_down", "terminated", "broken"]
 
-# What a pool can gather cheaply: its name, state and sizing, and the engine's counts.
+# A pool's name, state, sizing and counts. It is cheaper to make than a `PoolStats`.
 Snapshot: TypeAlias = tuple[str, State, Any, tuple[Any, ...]]
 
 

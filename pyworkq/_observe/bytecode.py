@@ -5,7 +5,7 @@ from types import CodeType
 from typing import NamedTuple
 
 _CALLS = {"PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX"}  # 3.11 can call from PRECALL.
-# These may carry the callee's position, though they come after it.
+# These instructions may have the callee's source position, although they follow the callee.
 _PREPARATIONS = {"PUSH_NULL", "KW_NAMES", "LOAD_CONST", "EXTENDED_ARG"}
 _LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
 
@@ -16,7 +16,7 @@ class Call(NamedTuple):
 
 
 def call_at(code: CodeType, offset: int) -> Call:
-    """Return the call at an offset. It has no name if there is none, or none can be told."""
+    """Return the call at an offset. Its name is empty if it is no call, or cannot be read."""
     instructions = [each for each in dis.get_instructions(code) if each.offset <= offset]
     if not instructions:
         return Call()

@@ -17,6 +17,8 @@ class Diagnosis:
     It holds names and numbers only: no pool, task or argument.
     """
 
+    __module__ = "pyworkq"
+
     cause: Cause
     """One of "healthy", "blocked", "cpu", "gil", "gc" and "deadlock"."""
     more_workers_help: bool

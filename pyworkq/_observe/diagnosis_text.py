@@ -33,7 +33,7 @@ def describe(evidence: Evidence, verdict: Verdict) -> str:
             f"Watched for {duration(evidence.elapsed)}:",
             *(f"  {label:<10} {text}" for label, text in _measurements(evidence)),
             *_groups(evidence.workers, stuck.union(evidence.deadlocked_workers)),
-            *_passed_burst(evidence),
+            *_ended_burst(evidence),
         ]
     )
 
@@ -89,7 +89,7 @@ def _busy_time(evidence: Evidence) -> str:
     )
 
 
-def _passed_burst(evidence: Evidence) -> Iterator[str]:
+def _ended_burst(evidence: Evidence) -> Iterator[str]:
     if evidence.busy_at_start and not any(worker.task for worker in evidence.workers):
         yield "\nWhen the watching began:"
         yield from _groups(evidence.busy_at_start, set())
@@ -98,7 +98,7 @@ def _passed_burst(evidence: Evidence) -> Iterator[str]:
 def _groups(workers: tuple[WorkerReport, ...], stuck: set[WorkerReport]) -> Iterator[str]:
     by_stack: dict[object, list[WorkerReport]] = {}
     for worker in workers:
-        # With a stack but no task, it is in an initializer or a callback.
+        # A worker with a stack but no task is in an initializer or a callback.
         if worker.task or worker.stack:
             by_stack.setdefault((worker.task, worker.stack), []).append(worker)
     # A worker on the disk goes first, since it may be the one that all the others wait for.

@@ -23,8 +23,8 @@ _NAPS = 16
 _FEWEST_NAPS = 3
 _NAPS_PER_POLL = 2
 _POLLS_PER_SAMPLE = 2
-# Taking more stacks would disturb the watch, and so many workers make one sample a fair sample.
-_MOST_WORKERS_TO_SAMPLE = 32
+# In a larger pool, repeated stack samples would disturb the workers, and one sample is enough.
+_MOST_TO_SAMPLE = 32
 # Well above the delay in waking from a sleep, well below the default switch interval of 5 ms.
 _NOTICEABLE_GIL_DELAY = 0.001
 
@@ -36,6 +36,8 @@ class WorkerReport:
     A share is a part of the watched time, from 0 to 1. It is None outside Linux, and for a worker
     that had only just started.
     """
+
+    __module__ = "pyworkq"
 
     name: str
     native_id: int | None
@@ -72,19 +74,19 @@ class Collections(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """Numbers and names only, so keeping it keeps no pool, task or argument alive.
-
-    A new field needs a default, which is what a stored `Diagnosis` then shows.
-    """
+    """It holds only numbers and names, so it keeps no pool, task or argument alive."""
 
     stats: PoolStats
     workers: tuple[WorkerReport, ...]
-    busy_at_start: tuple[WorkerReport, ...]  # All that is left to show of a short burst.
+    busy_at_start: tuple[WorkerReport, ...]  # Shown if a burst ended during the watch.
     elapsed: float
-    completed: int  # While we watched, like the next.
+    completed: int  # This and the next two count tasks during the watch.
+    failed: int
     rejected: int
-    busy: float  # Workers with a task, and tasks that wait for one or for the rate, on average.
-    queued: float
+    busy: float  # The mean number of workers with a task.
+    queued: float  # The mean number of tasks that wait for a worker or for the rate.
+    deferred: float  # The mean number of tasks that wait for their key, a delay or a retry.
+    rate: float | None
     sleeping: int  # Workers that did not run at all in half or more of the gaps between polls.
     at_one_lock: int  # The most workers that wait for a lock on the same line.
     processors: float
@@ -92,15 +94,11 @@ class Evidence:
     gil_delay: float | None  # The upper quartile of waits for the GIL, if there is one.
     gil_contended: bool
     collections: Collections
-    deadlocked: bool
-    held_back: int = 0  # Workers that the pool kept from waiting tasks, for most of the time.
-    failed: int = 0  # Of those completed.
-    waits: tuple[Wait, ...] = ()  # One for each busy worker, at a typical sample.
-    continuous_waits: tuple[ContinuousWait, ...] = ()
-    deadlocked_workers: tuple[WorkerReport, ...] = ()
-    deadlocked_with: tuple[str, ...] = ()  # The names of other pools.
-    deferred: float = 0.0  # Tasks that wait for their key, a delay or a retry, on average.
-    rate: float | None = None
+    held_back: int  # Workers that the pool kept from waiting tasks, for most of the time.
+    waits: tuple[Wait, ...]  # One for each busy worker, in a typical sample.
+    continuous_waits: tuple[ContinuousWait, ...]
+    deadlocked_workers: tuple[WorkerReport, ...]
+    deadlocked_with: tuple[str, ...]  # The names of other pools.
 
 
 def collect_evidence(pool: Pool, interval: float) -> Evidence:
@@ -142,7 +140,6 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         gil_delay=gil_delay,
         gil_contended=contended,
         collections=Collections(timer.collections, timer.seconds, timer.cpu_seconds, timer.longest),
-        deadlocked=bool(deadlock),
         held_back=sorted(watch.held_back)[len(watch.held_back) // 2],
         failed=last.failed - first.failed,
         waits=waits,
@@ -192,7 +189,7 @@ class _Watch:
         return {thread: readings[-1].kernel_function for thread, readings in self.readings.items()}
 
     def _nap(self, seconds: float) -> None:
-        """The wait may include one for a processor, which Linux reports for the whole nap."""
+        """Record the wait for the GIL after a nap, less any time spent waiting for a processor."""
         me = threading.get_native_id()
         cpu_wait, started = cpu_wait_seconds(me), monotonic()
         taking = nap_and_time_gil(seconds)
@@ -201,13 +198,9 @@ class _Watch:
 
     def _poll(self, last: bool) -> None:
         threads = {thread.native_id or 0: thread for thread in started_workers(self.pool)}
-        sample = (
-            len(self.stats) % _POLLS_PER_SAMPLE == 1 and len(threads) <= _MOST_WORKERS_TO_SAMPLE
-        )
-        # Few of a thread's readings are full, to disturb a large pool less.
-        full = {
-            key: last or sample or thread not in self.readings for key, thread in threads.items()
-        }
+        sample = len(self.stats) % _POLLS_PER_SAMPLE == 1 and len(threads) <= _MOST_TO_SAMPLE
+        # Most readings are brief, because full ones would disturb a large pool.
+        full = {key: last or sample or each not in self.readings for key, each in threads.items()}
         readings = read_threads(full)
         for native_id, reading in readings.items():
             self.readings.setdefault(threads[native_id], []).append(reading)
@@ -225,8 +218,8 @@ class _Watch:
         self.deferred.append(deferred)
         self.queued.append(queued)
         # A worker between two tasks of a backlog is not idle, unless it waits for the rate.
-        is_pressed = queued and self.pool.sizing.rate is None
-        self.busy.append(stats.pool_size if is_pressed else stats.active)
+        has_backlog = queued and self.pool.sizing.rate is None
+        self.busy.append(stats.pool_size if has_backlog else stats.active)
         self.held_back.append(self.pool.held_back)
 
 
@@ -269,7 +262,7 @@ def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, flo
     gil_wait = min(asking, 1 - cpu)
     return {
         "cpu_share": cpu,
-        # On a crowded machine the two waits overlap, as each waking to ask needs a processor.
+        # On a busy machine the two waits overlap, since asking for the GIL needs a processor.
         "cpu_wait_share": min(cpu_wait, 1 - cpu - gil_wait),
         "gil_wait_share": gil_wait,
         "disk_wait_share": _mean([reading.state == b"D" for reading in readings]),
@@ -284,7 +277,7 @@ def _is_mostly_sleeping(readings: list[ThreadReading]) -> bool:
 def _is_contended(gil_delay: float | None, process_cpu: float) -> bool:
     if gil_delay is None or gil_delay < _NOTICEABLE_GIL_DELAY:
         return False
-    # Either a holder had to be asked to let go, or many short turns add up to a busy processor.
+    # Either a thread kept the GIL until asked to release it, or many threads kept it busy in turn.
     return gil_delay >= 0.6 * sys.getswitchinterval() or process_cpu >= 0.6
 
 

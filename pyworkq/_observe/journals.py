@@ -1,4 +1,4 @@
-"""The open journals, for the exporters, which may not import that feature."""
+"""Lists the open journals, so that the exporters need not import the journal's package."""
 
 import os
 import weakref
@@ -24,7 +24,7 @@ class Tracked(Protocol):
     def stats(self) -> Backlog: ...
 
 
-# By identity, since a subclass may define equality. Each use is one step, so it needs no lock.
+# The key is the id, since a subclass may define equality. Each access is atomic, without a lock.
 _references: dict[int, weakref.ref[Tracked]] = {}
 
 

@@ -1,7 +1,14 @@
 """Names the cause from the evidence. docs/my-pool-is-full.md gives the same rules in words."""
 
 from pyworkq._observe.evidence import Evidence
-from pyworkq._observe.judge_waits import LONG, is_overdue, judge_waits, queueing, stuck_workers
+from pyworkq._observe.judge_waits import (
+    LONG,
+    REMOTE,
+    is_overdue,
+    judge_waits,
+    queueing,
+    stuck_workers,
+)
 from pyworkq._observe.text import count, duration, size
 from pyworkq._observe.verdict import Verdict
 from pyworkq._observe.worker_time import WorkerTime, is_timed, worker_time
@@ -10,13 +17,13 @@ _HEALTHY = Verdict(
     "healthy",
     "the pool has workers to spare",
     False,
-    "Workers are not short now. If it refused a task, a burst has passed: a queue would absorb it.",
+    "If the pool refused a task, then a burst has passed. A queue would absorb the next one.",
 )
 _DEFERRED = Verdict(
     "healthy",
     "tasks wait for their key, a delay or a retry, not for a worker",
     False,
-    "No task is ready for one. Those that wait hold room, so they can fill a bounded pool.",
+    "No task is ready to run. Waiting tasks count as queued, so they can fill a bounded pool.",
 )
 _GC = Verdict(
     "gc",
@@ -34,7 +41,7 @@ _HELD_BACK = Verdict(
     "healthy",
     "workers are held back, because these tasks finish sooner without passing the GIL around",
     False,
-    "This is not a fault: the pool lets more in as soon as its tasks block.",
+    "This is not a fault: the pool uses more workers as soon as its tasks block.",
 )
 _HELD_BACK_AND_FULL = _GIL._replace(finding=f"{_HELD_BACK.finding}, but still more arrive")
 _CPU_SATURATED = Verdict(
@@ -52,14 +59,15 @@ _CPU_SPARE = Verdict(
 
 
 def judge(evidence: Evidence) -> Verdict:
-    if evidence.deadlocked:
+    if evidence.deadlocked_workers:
         return _deadlock(evidence)
     verdict, stuck = _judge_load(evidence), stuck_workers(evidence)
     if verdict.cause == "healthy":
         return stuck or _with_long_waits(verdict, evidence)
+    may_help = verdict.more_workers_help or verdict is REMOTE
     if stuck and (verdict.cause, verdict.more_workers_help) != ("blocked", False):
         verdict = verdict._replace(finding=f"{verdict.finding}. Also, {stuck.finding}")
-    if not verdict.more_workers_help:
+    if not may_help:
         return verdict
     if _are_mostly_deferred(evidence):
         return verdict._replace(more_workers_help=False, advice=f"The queued {_DEFERRED.finding}.")
@@ -75,14 +83,14 @@ def judge(evidence: Evidence) -> Verdict:
 
 def _judge_load(evidence: Evidence) -> Verdict:
     busy, spent = evidence.busy, worker_time(evidence)
-    roomy = busy < 0.75 * size(evidence.stats.max_workers) and evidence.queued < 0.5
-    roomy = roomy and not evidence.rejected
+    has_spare = busy < 0.75 * size(evidence.stats.max_workers) and evidence.queued < 0.5
+    has_spare = has_spare and not evidence.rejected
     processors_used_up = evidence.process_cpu >= 0.85 * evidence.processors
-    # On a crowded machine a task that mostly sleeps also waits long for its few CPU turns.
+    # On a busy machine a task that mostly sleeps also waits long for its few CPU turns.
     computing = spent.computing >= 0.75 * busy or spent.cpu >= busy - spent.computing
     computing = computing or (processors_used_up and not is_timed(evidence))
 
-    spare = _idle_for_a_reason(evidence) or (_HEALTHY if roomy else None)
+    spare = _idle_for_a_reason(evidence) or (_HEALTHY if has_spare else None)
 
     if not busy or not evidence.workers:
         return spare or _HEALTHY
@@ -98,18 +106,18 @@ def _judge_load(evidence: Evidence) -> Verdict:
         return _CPU_SATURATED
     if spare:
         return spare
-    # Half of the workers computing may be one that holds the lock, and one that waits for it.
+    # If only some workers compute, they may hold the lock for which the others wait.
     if computing and (spent.computing >= 0.8 * busy or not queueing(evidence)):
         return _CPU_SPARE if busy + 0.5 <= evidence.processors else _CPU_SATURATED
-    crowded = processors_used_up or spent.cpu_wait >= 2 * evidence.processors
-    return judge_waits(evidence, has_headroom=not (crowded or evidence.gil_contended))
+    saturated = processors_used_up or spent.cpu_wait >= 2 * evidence.processors
+    return judge_waits(evidence, has_headroom=not (saturated or evidence.gil_contended))
 
 
 def _idle_for_a_reason(evidence: Evidence) -> Verdict | None:
-    """Tasks wait, and may fill the pool, but not for a worker."""
+    """Return a verdict if the queued tasks wait for something other than a worker."""
     busy, most, rate = evidence.busy, size(evidence.stats.max_workers), evidence.rate
     if rate is not None and evidence.queued >= 0.5 and busy <= most - 0.5:
-        # Retries use up starts too, so a queue beside idle workers is also enough.
+        # Retries use up the rate without completing a task, so idle workers are evidence too.
         idle = busy <= evidence.stats.pool_size - 0.5 and evidence.process_cpu < 0.25
         if idle or evidence.completed + 1 >= 0.75 * rate * evidence.elapsed:
             return Verdict(
@@ -139,21 +147,20 @@ def _deadlock(evidence: Evidence) -> Verdict:
             f"{who} waiting on a task that cannot end, in a deadlock that spans the pools "
             f"{', '.join(names)} and {last}",
             False,
-            "At best they would put it off. Let tasks wait on other pools in one direction only.",
+            "They would only delay the deadlock. Let tasks wait on other pools in one direction.",
         )
     if is_whole:
         return Verdict(
             "deadlock",
             f"{who} waiting on a task that needs a worker of this same pool",
             False,
-            "At best they would put it off. Submit the inner tasks to another pool, or call them "
-            "directly.",
+            "They would only delay the deadlock. Use another pool for the inner tasks.",
         )
     return Verdict(
         "deadlock",
         f"{who} waiting on running tasks that wait on each other",
         False,
-        "None of those tasks can end first. Break the circle of waits.",
+        "None of those tasks can end first. Break the cycle of waits.",
     )
 
 
@@ -188,9 +195,9 @@ def _collector_dominates(evidence: Evidence) -> bool:
 def _gil_dominates(evidence: Evidence, spent: WorkerTime) -> bool:
     if not evidence.gil_contended:
         return False
-    # Time without a processor is left out, so that a crowded machine does not hide the GIL.
+    # Time without a processor is left out, so that a busy machine does not hide the GIL.
     workers_wait = spent.gil_wait > 0.3 * max(evidence.busy - spent.cpu_wait, spent.cpu)
-    # A lone worker waits for nobody, but a second one would wait for it.
+    # A lone worker does not wait for the GIL, but a second worker would.
     one_worker_holds_it = (
         0.5 * evidence.busy <= spent.computing < 1.25 and spent.cpu >= 0.75 * evidence.process_cpu
     )

@@ -1,6 +1,5 @@
-"""The verdict on workers that wait. More help only if each can have a wait of its own."""
+"""The verdict on blocked workers. More of them help only if they share no limited resource."""
 
-import itertools
 from collections import Counter
 from collections.abc import Collection
 
@@ -15,15 +14,13 @@ from pyworkq._observe.waits import (
     Wait,
     describe_wait,
 )
-from pyworkq._observe.worker_time import is_timed, worker_time
+from pyworkq._observe.worker_time import worker_time
 
-LONG = 1.0  # Seconds: from this age, a task that does not move is worth a mention.
+LONG = 1.0  # Seconds: the report mentions a task of this age that stays in one wait.
 _LONG_FOR_A_PAIR = 0.15
-# Ages come from a coarse clock, whose tick is usually 4 ms.
-_SHORTEST_GAP = 0.008
 
 _SAME_LOCK = "They would queue for the same lock. Shorten what its holder does."
-_ONLY_IF_QUEUED = "They would help only if a queued task is what ends the wait. Find what should."
+_ONLY_IF_QUEUED = "They would help only if a queued task ends the wait. Find what should end it."
 _TRY_IT = "Add a few, and keep them only if more tasks complete each second."
 _ADVICE: dict[Kind, str] = {
     "lock": _SAME_LOCK,
@@ -35,7 +32,7 @@ _ADVICE: dict[Kind, str] = {
     "empty queue": "They would wait on the same queue. If it lends out connections, give it more.",
     "full queue": "They would wait on the same queue. Whatever reads it is too slow.",
     "pool": "Their tasks would wait there too. Diagnose that pool.",
-    "deferred": "They would not make that task start sooner. See what keeps it back.",
+    "deferred": "They would not make that task start sooner. Find what delays it.",
     "process": "They help unless the children fill the processors, or hang on an unread pipe.",
 }
 
@@ -56,18 +53,10 @@ _FAILING = Verdict(
     None,
     "If those are timeouts, more callers only add to the load. Read the errors first.",
 )
-_ONE_AT_A_TIME = Verdict(
-    "blocked",
-    "the workers are blocked on I/O, and their tasks end one by one at an even pace",
-    None,
-    f"That is how a server looks that takes one request at a time. {_TRY_IT}",
+REMOTE = Verdict(
+    "blocked", _IO, None, f"They help only if the other side can serve more callers. {_TRY_IT}"
 )
-_SCALABLE = Verdict(
-    "blocked",
-    _IO,
-    True,
-    f"That holds only if what they wait for can serve more callers at once. {_TRY_IT}",
-)
+_SLEEPING = Verdict("blocked", _IO, True, "Each added worker can wait beside the others.")
 
 
 def judge_waits(evidence: Evidence, has_headroom: bool) -> Verdict:
@@ -76,35 +65,34 @@ def judge_waits(evidence: Evidence, has_headroom: bool) -> Verdict:
     if worker_time(evidence).disk_wait >= 0.2 and _share(evidence, {"process"}) < 0.5:
         return _DISK
     stuck = stuck_workers(evidence)
-    unmoved = sum(each.wait.kind in LOCK_LIKE for each in evidence.continuous_waits)
-    if stuck and unmoved >= evidence.busy:
+    at_locks = sum(each.wait.kind in LOCK_LIKE for each in evidence.continuous_waits)
+    if stuck and at_locks >= evidence.busy:
         return stuck
     if evidence.at_one_lock >= max(2, 0.5 * evidence.busy):
         return _ONE_LOCK
-    if (
-        stuck
-        and queueing(evidence)
-        and unmoved >= sum(w.kind in LIMITED_CAPACITY for w in evidence.waits)
-    ):
-        return stuck  # Not a line that moves slowly.
-    if verdict := _judge_inner_waits(evidence) or _doubt_about_io(evidence):
+    in_line = sum(wait.kind in LIMITED_CAPACITY for wait in evidence.waits)
+    if stuck and queueing(evidence) and at_locks >= in_line:
+        return stuck  # None of the queueing workers has advanced.
+    if verdict := _judge_inner_waits(evidence) or _judge_progress(evidence):
         caveat = "" if has_headroom else " Also, the processors or the GIL are used up."
         return verdict._replace(advice=verdict.advice + caveat)
-    return _SCALABLE if has_headroom else _NO_HEADROOM
+    if not has_headroom:
+        return _NO_HEADROOM
+    return REMOTE if _is_in_io(evidence) else _SLEEPING
 
 
 def queueing(evidence: Evidence) -> bool:
-    """Say whether workers stand in line for something, as a further one would."""
+    """Say whether workers queue for a resource, for which an added worker would queue too."""
     return _share(evidence, LIMITED_CAPACITY) >= 0.25
 
 
 def stuck_workers(evidence: Evidence) -> Verdict | None:
-    """The verdict on workers that are kept from a lock or the like, however few they are."""
+    """Return the verdict on workers that never got a lock or the like, however few they are."""
     stuck = [each for each in evidence.continuous_waits if each.wait.kind in LOCK_LIKE]
-    # With no other worker busy, none is about to let go.
+    # If no other worker is busy, then no worker is about to release the lock.
     alone = 2 <= len(stuck) == len(evidence.waits)
     least_age = _LONG_FOR_A_PAIR if alone else LONG
-    # One with no task is in a callback or an initializer, and has no age.
+    # A worker with no task is in a callback or an initializer, and has no age.
     ages = [each.worker.running_for or evidence.elapsed for each in stuck]
     if not stuck or max(ages) < least_age:
         return None
@@ -122,12 +110,12 @@ def stuck_workers(evidence: Evidence) -> Verdict | None:
 
 
 def is_overdue(age: float, evidence: Evidence) -> bool:
-    """Say whether a task of this age has outlasted the pool's usual ones, if it has had any."""
+    """Say whether a task of this age has run for much longer than the pool's earlier tasks."""
     return age > 2 * evidence.stats.run_time.p99
 
 
 def _judge_inner_waits(evidence: Evidence) -> Verdict | None:
-    """Waits for something in this process, or for its children."""
+    """Return the verdict on waits for something in this process, or for its children."""
     unknown = set(UNKNOWN_CAPACITY)
     if evidence.completed and _share(evidence, {"timed event"}) == 1:
         unknown.remove("timed event")  # No worker holds what they wait for, so it is a sleep.
@@ -144,58 +132,30 @@ def _judge_inner_waits(evidence: Evidence) -> Verdict | None:
         advice = _ADVICE.get(wait.kind, advice)
     elif _share(evidence, LIMITED_CAPACITY | unknown) >= 0.1:
         wait = _commonest(evidence, LIMITED_CAPACITY | unknown)
-        advice = f"If all tasks need that, it is close to its limit. {_TRY_IT}"
+        advice = f"If every task needs that resource, it is close to its limit. {_TRY_IT}"
     else:
         return None
     waiting = count(evidence.waits.count(wait), "worker is", "workers are")
     return Verdict("blocked", f"{waiting} waiting for {describe_wait(wait)}", helps, advice)
 
 
-def _doubt_about_io(evidence: Evidence) -> Verdict | None:
-    """From outside, a server that scales shows only by answering, and by how it does."""
-    stats = evidence.stats
-    recent = evidence if evidence.completed else stats
+def _judge_progress(evidence: Evidence) -> Verdict | None:
+    """Return a verdict if most tasks fail, or if tasks have stopped ending."""
+    recent = evidence if evidence.completed else evidence.stats
     if recent.failed > 0.5 * recent.completed:
         return _FAILING
-    ages = sorted(worker.running_for for worker in evidence.workers if worker.task)
-    in_io = _share(evidence, {"other"}) >= 0.5
-    if evidence.completed:
-        takes_turns = in_io and evidence.queued >= 0.5 and _take_turns(ages, evidence)
-        return _ONE_AT_A_TIME if takes_turns else None
-    if not ages or not is_overdue(ages[0], evidence):
+    age = min((worker.running_for for worker in evidence.workers if worker.task), default=0.0)
+    if evidence.completed or not is_overdue(age, evidence):
         return None
-    silent = in_io and (evidence.sleeping >= 0.75 * evidence.busy or not is_timed(evidence))
-    # Tasks that poll or retry are not silent, but they too have stopped ending.
-    if silent or (stats.completed and ages[0] >= LONG):
-        return Verdict(
-            "blocked",
-            f"{_IO}, and no task has ended for {duration(ages[0])}",
-            None,
-            "If the other side has stopped answering, they would hang too. Check it, and give the "
-            "calls a timeout.",
-        )
+    # A sleep is suspect only beside shorter tasks: it may then be a loop that polls or retries.
+    if _is_in_io(evidence) or (evidence.stats.completed and age >= LONG):
+        advice = "If the other side has stopped answering, they would hang too. Set a timeout."
+        return Verdict("blocked", f"{_IO}, and no task has ended for {duration(age)}", None, advice)
     return None
 
 
-def _take_turns(ages: list[float], evidence: Evidence) -> bool:
-    """With a backlog each task starts as another ends, so the ages show when tasks ended.
-
-    Calls that are served side by side end in bunches or at random, and seldom evenly.
-    """
-    since_burst = [age for age in ages if age < ages[-1] - _SHORTEST_GAP]
-    if len(since_burst) < len(ages) - 1:  # The oldest started together, when the pool filled.
-        ages = since_burst
-    gaps = [older - younger for younger, older in itertools.pairwise(ages)]
-    if len(gaps) < 3:
-        return False
-    pace = sum(gaps) / len(gaps)
-    return (
-        pace >= _SHORTEST_GAP
-        and all(abs(gap - pace) <= 0.2 * pace + _SHORTEST_GAP / 2 for gap in gaps)
-        # A bunch can be even within, but has a pause before and after it.
-        and ages[0] <= 1.5 * pace
-        and abs(evidence.completed - evidence.elapsed / pace) <= 1 + 0.2 * evidence.completed
-    )
+def _is_in_io(evidence: Evidence) -> bool:
+    return _share(evidence, {"other"}) >= 0.5
 
 
 def _share(evidence: Evidence, kinds: Collection[Kind]) -> float:

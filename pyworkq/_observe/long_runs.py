@@ -15,7 +15,7 @@ def warn_of_long_runs(pool: Pool, threads: list[threading.Thread]) -> None:
     for thread in threads:
         worker, limit = workers.get(thread), pool.sizing.warn_after
         if worker is None or worker.task is None or limit is None or worker.running_for < limit:
-            continue  # it has just ended
+            continue  # The task has just ended.
         lines = [
             f'\n  File "{printable(frame.file)}", line {frame.line}, in {printable(frame.function)}'
             for frame in reversed(where[thread].stack[:_MOST_FRAMES])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pyworkq._engine import WorkerView, thread_stacks
 from pyworkq._pool.pool import Pool
 
-# As frames name them, which under PyInstaller is not as `__file__` does.
+# These paths come from code objects, because under PyInstaller `__file__` differs from them.
 _PACKAGE = os.path.dirname(os.path.dirname(Pool.join.__code__.co_filename)) + os.sep
 THREADING_FILE = threading.Condition.wait_for.__code__.co_filename
 _STDLIB = os.path.dirname(threading.__file__) + os.sep

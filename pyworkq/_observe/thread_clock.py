@@ -24,7 +24,7 @@ class ThreadReading(NamedTuple):
 
 
 def read_threads(wants_full: dict[int, bool]) -> dict[int, ThreadReading]:
-    """Return a full or a brief reading for each native id, but for threads that have ended."""
+    """Return a full or a brief reading for each native id, except for threads that have ended."""
     if sys.platform != "linux":
         return {}
     wanted = {native_id: _FULL if full else _BRIEF for native_id, full in wants_full.items()}

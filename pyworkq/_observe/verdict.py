@@ -1,4 +1,4 @@
-"""What a diagnosis concludes. Stored diagnoses name this module, and have these four fields."""
+"""What a diagnosis concludes."""
 
 from typing import Literal, NamedTuple
 

@@ -41,14 +41,11 @@ class WaitSampler:
         return snapshot
 
     def typical(self, gil_contended: bool) -> tuple[tuple[Wait, ...], int]:
-        """Return the waits at the median sample, and the most workers then at one line's lock."""
+        """Return the median sample's waits, and the most workers in it at one line's lock."""
         # The first sample came before any reading from the kernel.
         samples = [list(seen.values()) for _, seen in self._samples[1:]]
-        samples.sort(
-            key=lambda sample: sum(
-                each.wait.kind in LIMITED_CAPACITY | UNKNOWN_CAPACITY for each in sample
-            )
-        )
+        in_process = LIMITED_CAPACITY | UNKNOWN_CAPACITY
+        samples.sort(key=lambda sample: sum(each.wait.kind in in_process for each in sample))
         median = samples[(len(samples) - 1) // 2]
         lines = Counter(each.stack[:1] for each in median if each.wait.kind == "lock")
         waits = [each.wait for each in median]
@@ -57,7 +54,7 @@ class WaitSampler:
         return tuple(waits), max(lines.values(), default=0)
 
     def continuous_waits(self) -> dict[threading.Thread, Wait]:
-        """Return the workers that were at one place in one task, with their waits."""
+        """Return the workers that stayed at one line of one task, with their waits."""
         # A task that was submitted just before the first sample may not have reached its wait.
         (since, first), *later = self._samples[1:] if len(self._samples) > 2 else self._samples
         return {

@@ -17,8 +17,8 @@ Kind = Literal[
     "connection",
     "empty queue",
     "full queue",
-    "pool",  # Another one, with no worker to spare.
-    "own pool",  # A task in the queue of its own.
+    "pool",  # A task in another pool, which has no worker to spare.
+    "own pool",  # A task in the queue of the worker's own pool.
     "deferred",  # A task that waits for its key, delay, retry or rate.
     "future",
     "event",
@@ -29,13 +29,13 @@ Kind = Literal[
     "other",  # Mostly the network. A worker that is not waiting at all is also here.
 ]
 
-# One thread holds these, or a few do, and is expected to let go soon.
+# One thread or a few hold each of these, and are expected to release it soon.
 LOCK_LIKE: frozenset[Kind] = frozenset(
     {"lock", "logging", "file lock", "database", "semaphore", "connection"}
 )
-# A further worker would wait in the same line.
+# An added worker would queue for the same resource.
 LIMITED_CAPACITY: frozenset[Kind] = LOCK_LIKE | {"empty queue", "full queue", "pool"}
-# Nothing shows whether a further worker would.
+# Nothing shows whether an added worker would queue for the same resource.
 UNKNOWN_CAPACITY: frozenset[Kind] = frozenset(
     {"deferred", "future", "event", "timed event", "native", "process"}
 )
@@ -71,7 +71,7 @@ def describe_wait(wait: Wait) -> str:
     return f"the pool {wait.pool!r}" if wait.kind == "pool" else _WORDS[wait.kind]
 
 
-# What a wait inside threading.py is for, by the calls around it. The outermost counts.
+# The callers of a wait in threading.py show what it is for. The outermost match counts.
 _THROUGH_THREADING: dict[str, Kind] = {
     "Condition.wait": "event",
     "Thread.join": "event",
@@ -100,7 +100,7 @@ _STATEMENTS = {"execute", "executemany", "executescript", "commit"}
 
 
 class WaitNamer:
-    """Remembers the calls that it has read, since most workers are at the same few."""
+    """Caches the calls that it reads from bytecode, since most workers are in the same few."""
 
     def __init__(self) -> None:
         self._calls: dict[tuple[CodeType, int], Call] = {}

@@ -6,7 +6,7 @@ from pyworkq._observe.evidence import Evidence
 
 
 class WorkerTime(NamedTuple):
-    """In workers: 2.0 is two of them for all the watched time."""
+    """The unit is a worker: 2.0 means two workers for all the watched time."""
 
     cpu: float
     cpu_wait: float
@@ -21,7 +21,7 @@ class WorkerTime(NamedTuple):
 def worker_time(evidence: Evidence) -> WorkerTime:
     workers = evidence.workers
     if not is_timed(evidence):
-        # Without a clock for each thread, all that the process used is put down to the pool.
+        # Without a clock for each thread, the pool is charged with the process's CPU time.
         cpu = min(evidence.process_cpu, evidence.busy)
         contended = evidence.gil_contended and cpu >= 0.05
         return WorkerTime(cpu, 0.0, evidence.busy - cpu if contended else 0.0, 0.0)

@@ -53,7 +53,14 @@ def watched(busy_workers, max_workers=None, **changes):
         gil_delay=0.0001,
         gil_contended=False,
         collections=Collections(0, 0, 0, 0),
-        deadlocked=False,
+        failed=0,
+        deferred=0,
+        rate=None,
+        held_back=0,
+        waits=(),
+        continuous_waits=(),
+        deadlocked_workers=(),
+        deadlocked_with=(),
     )
     return dataclasses.replace(quiet, **changes)
 
@@ -100,7 +107,11 @@ SCENES = {
     "keys and a backlog": ("blocked", True, watched(workers(4), deferred=90, queued=9)),
     "at the rate": ("healthy", False, watched(workers(7), 8, rate=20, queued=9, completed=19)),
     "below the rate": ("blocked", True, watched(workers(8), rate=90, queued=9, completed=19)),
-    "deadlock": ("deadlock", False, watched(workers(4), deadlocked=True, **COLLECTING)),
+    "deadlock": (
+        "deadlock",
+        False,
+        watched(workers(4), deadlocked_workers=workers(4), **COLLECTING),
+    ),
 }
 
 
@@ -137,8 +148,6 @@ def waiting(ages=None, *, max_workers=None, still=0, usual=0.0, sizes=None, **ch
 YES, NO = "More workers would help", "More workers would not help"
 UNDECIDED = "The evidence does not show whether"
 BACKLOG = {"queued": 50, "elapsed": 0.2}
-EVEN = [0.020, 0.072, 0.120, 0.172, 0.224, 0.272, 0.324, 0.376]
-SCATTERED = [0.020, 0.032, 0.120, 0.128, 0.224, 0.300, 0.312, 0.376]
 
 # The answer, words of the finding or the advice, and the evidence.
 WAITS = {
@@ -160,7 +169,7 @@ WAITS = {
     "two stuck among many": (
         YES,
         "Also, 2 workers are stuck",
-        waiting([10] * 2 + [0.1] * 38, lock=2, other=38, still=2, completed=90),
+        waiting([10] * 2 + [0.1] * 38, lock=2, sleep=38, still=2, completed=90),
     ),
     "a semaphore of six": (NO, "semaphore", waiting(semaphore=2, other=6, completed=9)),
     "a semaphore of seven": (UNDECIDED, "its limit", waiting(semaphore=1, other=7, completed=9)),
@@ -179,26 +188,16 @@ WAITS = {
         "child process",
         waiting(process=4, workers=workers(4, disk_wait=0.2), completed=9),
     ),
-    "subtasks in the queue": (YES, "only if", waiting(own_pool=7, sleep=1)),
+    "subtasks in the queue": (YES, "added worker", waiting(own_pool=7, sleep=1)),
     "long sleeps": (YES, "sleep", waiting([5] * 8, sleep=8, still=8)),
-    "a server that scales": (YES, "only if", waiting(SCATTERED, other=8, completed=4, **BACKLOG)),
-    "a server slower than the watch": (YES, "only if", waiting(other=8, usual=0.6)),
-    "a server that answers in bunches": (
-        YES,
-        "only if",
-        waiting([0.3 + 0.02 * n for n in range(8)], other=8, completed=8, **BACKLOG),
+    "a server that answers": (UNDECIDED, "other side", waiting(other=8, completed=4, **BACKLOG)),
+    "a server slower than the watch": (UNDECIDED, "serve more", waiting(other=8, usual=0.6)),
+    "a server, and few keys": (
+        NO,
+        "their key",
+        waiting(other=8, completed=4, deferred=9),
     ),
-    "evenly spaced arrivals": (YES, "only if", waiting(EVEN, other=8, completed=4, elapsed=0.2)),
-    "a server that takes one at a time": (
-        UNDECIDED,
-        "one request at a time",
-        waiting(EVEN, other=8, completed=4, **BACKLOG),
-    ),
-    "the same, just after a burst": (
-        UNDECIDED,
-        "one request at a time",
-        waiting(EVEN[:4] + [0.224] * 4, other=8, completed=4, **BACKLOG),
-    ),
+    "a server, and no processor": (NO, "uses up", waiting(other=8, completed=4, process_cpu=1.9)),
     "a server that has never answered": (UNDECIDED, "no task has ended", waiting(other=8)),
     "a server that has stopped": (UNDECIDED, "no task has ended", waiting(other=8, usual=0.02)),
     "endless retries": (
@@ -208,7 +207,7 @@ WAITS = {
     ),
     "timeouts": (UNDECIDED, "most tasks fail", waiting(other=8, completed=8, failed=8)),
     "some hang while others flow": (
-        YES,
+        UNDECIDED,
         "2 tasks, up to 60.0s old, did not move",
         waiting([60] * 2 + [0.1] * 6, other=8, still=2, usual=0.1, completed=12),
     ),
