@@ -1,26 +1,15 @@
 """Prometheus metrics for every live pool and open journal. Needs the `prometheus` extra."""
 
+import os
 from collections.abc import Iterable, Iterator
+from typing import Any
 
-from pyworkq._observe.metrics import (
-    AGES,
-    COUNTERS,
-    JOURNAL_LEVELS,
-    LEVELS,
-    TIMINGS,
-    Reader,
-    Series,
-    read_journals,
-)
+from pyworkq._observe import metrics
+from pyworkq._observe.journals import read_journals
 
 try:
     from prometheus_client import REGISTRY, CollectorRegistry
-    from prometheus_client.core import (
-        CounterMetricFamily,
-        GaugeMetricFamily,
-        HistogramMetricFamily,
-        Metric,
-    )
+    from prometheus_client.core import Metric
 except ImportError as error:
     raise ImportError(
         "pyworkq.prometheus needs prometheus-client: pip install 'pyworkq[prometheus]'"
@@ -32,14 +21,14 @@ _QUANTILES = {"0.5": "p50", "0.99": "p99", "1.0": "max"}
 
 
 class PoolCollector:
-    """A prometheus_client collector of all live pools, labelled `pool`. It keeps none alive."""
+    """A prometheus_client collector of all pools, by `pool` and `pid`. It keeps no pool alive."""
 
     def __init__(self) -> None:
-        self._reader = Reader()
+        metrics.start_counting()
 
     def collect(self) -> Iterable[Metric]:
         """Return the metrics as they are now."""
-        return [*_of_pools(self._reader.read()), *_of_journals(read_journals())]
+        return [*_of_pools(metrics.read_series()), *_of_journals(read_journals())]
 
     def describe(self) -> Iterable[Metric]:
         """Return the metrics without samples, so that a registry can detect a clash of names."""
@@ -53,48 +42,46 @@ def register(registry: CollectorRegistry = REGISTRY) -> PoolCollector:
     return collector
 
 
-def _of_pools(every: list[Series]) -> Iterator[Metric]:
-    for level in LEVELS:
-        gauge = GaugeMetricFamily(f"pyworkq_{level.prometheus}", level.description, labels=["pool"])
+def _of_pools(every: list[metrics.Series]) -> Iterator[Metric]:
+    for gauge in metrics.GAUGES:
+        metric = _metric(gauge.prometheus, gauge.description, "gauge")
         for series in every:
-            if (value := series.level(level.field)) is not None:
-                gauge.add_metric([series.name], value)
-        yield gauge
+            _add(metric, "", series.gauge(gauge.field), pool=series.name)
+        yield metric
 
-    for field, description in COUNTERS.items():
-        counter = CounterMetricFamily(f"pyworkq_tasks_{field}_total", description, labels=["pool"])
+    for field, description in metrics.COUNTERS.items():
+        metric = _metric(f"tasks_{field}", description, "counter")
         for series in every:
-            counter.add_metric([series.name], series.counter(field))
-        yield counter
+            _add(metric, "_total", series.counter(field), pool=series.name)
+        yield metric
 
-    for timing, description in TIMINGS.items():
-        summary = Metric(f"pyworkq_task_{timing}_seconds", description, "summary", unit="seconds")
+    for timing, description in metrics.TIMINGS.items():
+        summary = _metric(f"task_{timing}_seconds", description, "summary")
+        histogram = _metric(f"task_{timing}_duration_seconds", description, "histogram")
         for series in every:
             for quantile, statistic in _QUANTILES.items():
-                labels = {"pool": series.name, "quantile": quantile}
-                summary.add_sample(summary.name, labels, series.timing(timing, statistic))
-        yield summary
-
-        name = f"pyworkq_task_{timing}_duration_seconds"
-        histogram = HistogramMetricFamily(name, description, labels=["pool"], unit="seconds")
-        for series in every:
-            histogram.add_metric(
-                [series.name], series.buckets(timing), series.timed_seconds(timing)
-            )
-        yield histogram
-
-    for age in AGES:
-        name = f"pyworkq_{age.prometheus}_seconds"
-        gauge = GaugeMetricFamily(name, age.description, labels=["pool"], unit="seconds")
-        for series in every:
-            gauge.add_metric([series.name], series.age(age))
-        yield gauge
+                seconds = series.percentile(timing, statistic)
+                _add(summary, "", seconds, pool=series.name, quantile=quantile)
+            for bound, count in series.buckets(timing):
+                _add(histogram, "_bucket", count, pool=series.name, le=bound)
+            _add(histogram, "_count", series.timed_tasks(timing), pool=series.name)
+            _add(histogram, "_sum", series.timed_seconds(timing), pool=series.name)
+        yield from (summary, histogram)
 
 
-def _of_journals(readings: dict[tuple[str, str], dict[str, float]]) -> Iterator[Metric]:
-    for level in JOURNAL_LEVELS:
-        name = f"pyworkq_journal_{level.prometheus}"
-        gauge = GaugeMetricFamily(name, level.description, labels=["pool", "path"])
-        for labels, levels in readings.items():
-            gauge.add_metric(labels, levels[level.field])
-        yield gauge
+def _of_journals(readings: dict[tuple[str, str], Any]) -> Iterator[Metric]:
+    for gauge in metrics.JOURNAL_GAUGES:
+        metric = _metric(f"journal_{gauge.prometheus}", gauge.description, "gauge")
+        for (pool, path), stats in readings.items():
+            _add(metric, "", getattr(stats, gauge.field), pool=pool, path=path)
+        yield metric
+
+
+def _metric(name: str, description: str, kind: str) -> Metric:
+    return Metric(f"pyworkq_{name}", description, kind, "seconds" if "_seconds" in name else "")
+
+
+def _add(metric: Metric, suffix: str, value: float | None, **labels: str) -> None:
+    # A server's processes answer on one port. Without `pid`, their counters would form one series.
+    if value is not None:
+        metric.add_sample(metric.name + suffix, labels | {"pid": str(os.getpid())}, value)

@@ -2,18 +2,10 @@
 
 import os
 import weakref
-from typing import Protocol
+from typing import Any, Protocol
 
-
-class Backlog(Protocol):
-    @property
-    def waiting(self) -> int: ...
-    @property
-    def running(self) -> int: ...
-    @property
-    def dead(self) -> int: ...
-    @property
-    def oldest_age(self) -> float: ...
+from pyworkq._observe.text import label
+from pyworkq._util.log import Throttle, logger
 
 
 class Tracked(Protocol):
@@ -21,9 +13,10 @@ class Tracked(Protocol):
     def path(self) -> str: ...
     @property
     def pool_name(self) -> str: ...
-    def stats(self) -> Backlog: ...
+    def stats(self) -> Any: ...
 
 
+_throttle = Throttle()
 # The key is the id, since a subclass may define equality. Each access is atomic, without a lock.
 _references: dict[int, weakref.ref[Tracked]] = {}
 
@@ -41,6 +34,18 @@ def untrack(journal: Tracked) -> None:
 def tracked() -> list[Tracked]:
     journals = [reference() for reference in _references.copy().values()]
     return [journal for journal in journals if journal is not None]
+
+
+def read_journals() -> dict[tuple[str, str], Any]:
+    """Return each open journal's `JournalStats`, by its pool's name and its path."""
+    readings = {}
+    for journal in tracked():
+        try:
+            readings[label(journal.pool_name), label(journal.path)] = journal.stats()
+        except Exception as error:  # One journal must not fail the whole export.
+            if journal in tracked() and _throttle.allows("journal"):
+                logger.warning("the journal %r is left out of the metrics: %r", journal.path, error)
+    return readings
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,25 +1,29 @@
-"""The metrics, defined once for Prometheus and OpenTelemetry, and read only when they ask."""
+"""The metrics, defined once for Prometheus and OpenTelemetry, and read only when they ask.
 
+Pools with one name share a series. Each reading of a pool adds what the pool has counted since
+its previous reading to the totals of that series, and a pool is read a last time as it is freed.
+"""
+
+import functools
+import itertools
+import os
+import re
+import sys
 import threading
-import weakref
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from pyworkq._engine import live_pools
-from pyworkq._observe.journals import tracked
-from pyworkq._observe.text import size
-from pyworkq._observe.timings import Histogram, histograms, longest_run, oldest_wait
+from pyworkq._engine import live_pools, timing_counts
+from pyworkq._observe.text import label, size
+from pyworkq._observe.timings import longest_run, oldest_wait
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
-from pyworkq._util.after_fork import repair_in_forked_child
-from pyworkq._util.log import Throttle, logger
-
-_throttle = Throttle()
 
 
-class Level(NamedTuple):
-    """A field of `PoolStats`, or of a journal's `stats()`, that rises and falls."""
+class Gauge(NamedTuple):
+    """A value that rises and falls, with its name in each exporter."""
 
     field: str
     prometheus: str
@@ -28,14 +32,22 @@ class Level(NamedTuple):
     description: str
 
 
-LEVELS = (
-    Level("pool_size", "workers", "worker.count", "{thread}", "Worker threads, busy or idle."),
-    Level("core_workers", "core_workers", "worker.core", "{thread}", "Workers kept when idle."),
-    Level("max_workers", "max_workers", "worker.limit", "{thread}", "Most workers allowed."),
-    Level("largest", "peak_workers", "worker.peak", "{thread}", "Most workers at any one time."),
-    Level("active", "active_tasks", "task.active", "{task}", "Tasks that are running."),
-    Level("queued", "queued_tasks", "queue.usage", "{task}", "Tasks waiting for a worker."),
-    Level("queue_size", "max_queued_tasks", "queue.limit", "{task}", "Most tasks that may wait."),
+GAUGES = (
+    Gauge("pool_size", "workers", "worker.count", "{thread}", "Worker threads, busy or idle."),
+    Gauge("core_workers", "core_workers", "worker.core", "{thread}", "Workers kept when idle."),
+    Gauge("max_workers", "max_workers", "worker.limit", "{thread}", "Most workers allowed."),
+    Gauge("largest", "peak_workers", "worker.peak", "{thread}", "Most workers at any one time."),
+    Gauge("active", "active_tasks", "task.active", "{task}", "Tasks that are running."),
+    Gauge("queued", "queued_tasks", "queue.usage", "{task}", "Tasks waiting for a worker."),
+    Gauge("queue_size", "max_queued_tasks", "queue.limit", "{task}", "Most tasks that may wait."),
+    Gauge("oldest", "oldest_wait_seconds", "task.wait.oldest", "s", "Longest wait in progress."),
+    Gauge("longest", "longest_run_seconds", "task.run.longest", "s", "Longest run in progress."),
+)
+JOURNAL_GAUGES = (
+    Gauge("waiting", "waiting_tasks", "task.waiting", "{task}", "Stored tasks yet to start."),
+    Gauge("running", "running_tasks", "task.running", "{task}", "Stored tasks that are running."),
+    Gauge("dead", "dead_tasks", "task.dead", "{task}", "Stored tasks that were given up on."),
+    Gauge("oldest_age", "oldest_age_seconds", "oldest_age", "s", "Age of the oldest waiting task."),
 )
 COUNTERS = {
     "accepted": "Tasks that got into the pool.",
@@ -49,134 +61,122 @@ COUNTERS = {
 TIMINGS = {"wait": "Time from submit to start.", "run": "Time from start to end."}
 # In seconds. Each must be where one of the engine's buckets begins: see histogram.h.
 BOUNDS = (1e-4, 1e-3, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 600)
+_BUCKET_LABELS = (*(str(float(bound)) for bound in BOUNDS), "+Inf")
+_AGES = {"oldest": oldest_wait, "longest": longest_run}
 
+_DEFAULT_NAME = re.compile(r"ThreadPoolExecutor-[0-9]+")
+# A series never ends, so their number is limited. Freed pools may start only the first few, so
+# that a flood of short-lived names leaves series for the pools that an exporter finds alive.
+_MOST_SERIES = 500
+_MOST_SERIES_FOR_FREED_POOLS = 100
 
-class Age(NamedTuple):
-    """The time so far of a task that no histogram has yet."""
+# A key is a counter's field, a timing for its sum in nanoseconds, or (timing, bucket's index).
+Counts: TypeAlias = Counter[str | tuple[str, int]]
 
-    read: Callable[[Pool], float]
-    prometheus: str
-    opentelemetry: str
-    description: str
-
-
-AGES = (
-    Age(oldest_wait, "oldest_wait", "task.wait.oldest", "Age of the oldest waiting task."),
-    Age(longest_run, "longest_run", "task.run.longest", "Time so far of the longest running task."),
-)
-JOURNAL_LEVELS = (
-    Level("waiting", "waiting_tasks", "task.waiting", "{task}", "Stored tasks yet to start."),
-    Level("running", "running_tasks", "task.running", "{task}", "Stored tasks that are running."),
-    Level("dead", "dead_tasks", "task.dead", "{task}", "Stored tasks that were given up on."),
-    Level("oldest_age", "oldest_age_seconds", "oldest_age", "s", "Age of the oldest waiting task."),
-)
-
-
-def live_stats() -> dict[Pool, PoolStats]:
-    """Ask the pools, since a subclass may give any method of an executor another meaning."""
-    every = {pool: pool.stats() for pool in live_pools()}
-    return {
-        pool: stats
-        for pool, stats in every.items()
-        if pool.executor() is not None or stats.active or stats.queued
-    }
-
-
-class Tally(NamedTuple):
-    """What only ever grows."""
-
-    counters: Counter[str]
-    histograms: dict[str, Histogram]
-
-    def with_increase(self, old: "Tally", new: "Tally") -> "Tally":
-        return Tally(
-            self.counters + (new.counters - old.counters),
-            {
-                timing: histogram + (new.histograms[timing] - old.histograms[timing])
-                for timing, histogram in self.histograms.items()
-            },
-        )
-
-
-_NOTHING = Tally(Counter(), dict.fromkeys(TIMINGS, Histogram()))
+_lock = threading.Lock()  # Guards `_totals`, and each pool's previous reading.
+_totals: dict[str, Counts] = {}
+_freed: deque[Pool] = deque()
 
 
 class Series(NamedTuple):
+    """The pools of one name. Without a live pool, it has totals but no gauge or percentile."""
+
     name: str
     pools: dict[Pool, PoolStats]
-    totals: Tally
+    totals: Counts
+
+    def gauge(self, field: str) -> float | None:
+        """Return the greatest age, or the sum of sizes. An unbounded queue has no size."""
+        if field in _AGES:
+            return max(map(_AGES[field], self.pools), default=None)
+        values = [getattr(stats, field) for stats in self.pools.values()]
+        return None if not values or None in values else size(sum(map(size, values)))
 
     def counter(self, field: str) -> int:
-        return self.totals.counters[field]
+        return self.totals[field]
 
-    def level(self, field: str) -> float | None:
-        """Return None for the size of a queue without bound."""
-        values = [getattr(stats, field) for stats in self.pools.values()]
-        return None if None in values else size(sum(map(size, values)))
-
-    def timing(self, timing: str, statistic: str) -> float:
-        """Percentiles cannot be added, so this is the worst of the namesakes'."""
+    def percentile(self, timing: str, statistic: str) -> float | None:
+        """Percentiles cannot be added, so this is the worst among the pools."""
         times = [getattr(stats, f"{timing}_time") for stats in self.pools.values()]
-        return float(max(getattr(each, statistic) for each in times))
-
-    def age(self, age: Age) -> float:
-        return max(map(age.read, self.pools))
+        return max((getattr(each, statistic) for each in times), default=None)
 
     def buckets(self, timing: str) -> list[tuple[str, int]]:
-        """Return each value of the label `le`, with its count."""
-        histogram = self.totals.histograms[timing]
-        finite = [(str(float(bound)), histogram.up_to(bound)) for bound in BOUNDS]
-        return [*finite, ("+Inf", self.timed_tasks(timing))]
+        """Return each value of the label `le`, with its cumulative count."""
+        counts = (self.totals[timing, index] for index in range(len(_BUCKET_LABELS)))
+        return list(zip(_BUCKET_LABELS, itertools.accumulate(counts), strict=True))
 
     def timed_tasks(self, timing: str) -> int:
-        return self.totals.histograms[timing].counts.total()
+        return self.buckets(timing)[-1][1]
 
     def timed_seconds(self, timing: str) -> float:
-        return self.totals.histograms[timing].nanoseconds / 1e9
+        return self.totals[timing] / 1e9
 
 
-class Reader:
-    """Reads every live pool, by name. A name is one time series, so namesakes are combined."""
-
-    def __init__(self) -> None:
-        self._start_afresh()
-        repair_in_forked_child(self, Reader._start_afresh)  # as the pools' own counts do
-
-    def _start_afresh(self) -> None:
-        self._lock = threading.Lock()
-        self._previous: weakref.WeakKeyDictionary[Pool, Tally] = weakref.WeakKeyDictionary()
-        self._totals: dict[str, Tally] = {}
-
-    def read(self) -> list[Series]:
-        with self._lock:
-            namesakes: dict[str, dict[Pool, PoolStats]] = {}
-            for pool, stats in live_stats().items():
-                name = _label(stats.name)
-                namesakes.setdefault(name, {})[pool] = stats
-                counters = Counter({field: getattr(stats, field) for field in COUNTERS})
-                old, new = self._previous.get(pool, _NOTHING), Tally(counters, histograms(pool))
-                self._previous[pool] = new
-                # Add increases, since a plain sum would fall when one of two namesakes is freed.
-                self._totals[name] = self._totals.get(name, _NOTHING).with_increase(old, new)
-            self._totals = {name: self._totals[name] for name in namesakes}
-            return [Series(name, pools, self._totals[name]) for name, pools in namesakes.items()]
+def is_in_use(pool: Pool, stats: PoolStats) -> bool:
+    return pool.executor() is not None or bool(stats.active or stats.queued)
 
 
-def read_journals() -> dict[tuple[str, str], dict[str, float]]:
-    """Return the fields of `JOURNAL_LEVELS` for each open journal, by its pool's name and path."""
-    readings = {}
-    for journal in tracked():
-        try:
-            stats = journal.stats()
-        except Exception as error:  # it must not take the other metrics with it
-            if journal in tracked() and _throttle.allows("journal"):
-                logger.warning("the journal %r is left out of the metrics: %r", journal.path, error)
-        else:
-            levels = {level.field: getattr(stats, level.field) for level in JOURNAL_LEVELS}
-            readings[_label(journal.pool_name), _label(journal.path)] = levels
-    return readings
+def read_series() -> list[Series]:
+    in_use: dict[str, dict[Pool, PoolStats]] = {}
+    with _lock:
+        for pool in live_pools():
+            stats = pool.stats()
+            name = _add_to_totals(pool, stats, _MOST_SERIES)
+            if is_in_use(pool, stats):
+                in_use.setdefault(name, {})[pool] = stats
+        _add_freed_pools()
+        return [Series(name, in_use.get(name, {}), totals) for name, totals in _totals.items()]
 
 
-def _label(text: str) -> str:
-    """A lone surrogate, as from a file name, would fail the export of every metric."""
-    return text.encode(errors="backslashreplace").decode()
+@functools.cache
+def start_counting() -> None:
+    """Give pools their finalizer only now, so that a program without an exporter pays nothing."""
+    Pool.__del__ = _finalize  # type: ignore[attr-defined]
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_reset)
+
+
+def _finalize(pool: Pool, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+    # At exit, this module's globals may be gone. A pool has no name if its construction failed.
+    if is_finalizing() or not hasattr(pool, "name"):
+        return
+    _freed.append(pool)
+    # This very thread may hold the lock. The next reading or finalizer then adds the pool.
+    if not _lock.locked():
+        with _lock:
+            _add_freed_pools()
+
+
+def _add_freed_pools() -> None:
+    for _ in range(len(_freed)):
+        pool = _freed.popleft()
+        _add_to_totals(pool, pool.stats(), _MOST_SERIES_FOR_FREED_POOLS)
+
+
+def _add_to_totals(pool: Pool, stats: PoolStats, most_series: int) -> str:
+    """Add what the pool has counted since its previous reading, and return its series' name."""
+    name = label(stats.name)
+    if _DEFAULT_NAME.fullmatch(name):
+        name = "(unnamed)"
+    elif name not in _totals and len(_totals) >= most_series:
+        name = "(other)"
+    reading: Counts = Counter({field: getattr(stats, field) for field in COUNTERS})
+    # The pool holds it, because the collector clears weak references before it calls finalizers.
+    previous: Counts = vars(pool).get("previous_reading", Counter())
+    for timing, (counts, nanoseconds) in zip(TIMINGS, timing_counts(pool), strict=True):
+        reading[timing] = previous[timing] + (nanoseconds - previous[timing]) % 2**64  # It wraps.
+        for middle, count in counts.items():
+            reading[timing, bisect_left(BOUNDS, middle / 1e9)] += count
+    totals = _totals.get(name, Counter()) + (reading - previous)
+    vars(pool)["previous_reading"], _totals[name] = reading, totals
+    return name
+
+
+def _reset() -> None:
+    """A forked child counts from zero, as its pools do."""
+    global _lock
+    _freed.clear()
+    _totals.clear()
+    for pool in live_pools():
+        vars(pool).pop("previous_reading", None)
+    _lock = threading.Lock()

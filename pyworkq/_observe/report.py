@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from pyworkq._observe.metrics import live_stats
+from pyworkq._engine import live_pools
+from pyworkq._observe.metrics import is_in_use
 from pyworkq._observe.text import duration, printable, size, table
 from pyworkq._stats import PoolStats
 
@@ -27,7 +28,7 @@ _COLUMNS: dict[str, Callable[[PoolStats], object]] = {
 
 def report() -> str:
     """Return a table of every live pool as text, with one row for each, sorted by name."""
-    every = sorted(live_stats().values(), key=lambda stats: stats.name)
-    listed = [stats for stats in every if stats.state != "terminated"]
+    in_use = [stats for pool in live_pools() if is_in_use(pool, stats := pool.stats())]
+    listed = sorted((s for s in in_use if s.state != "terminated"), key=lambda s: s.name)
     rows = [[str(cell(stats)) for cell in _COLUMNS.values()] for stats in listed]
     return "\n".join(table([list(_COLUMNS), *rows], text_columns=2))

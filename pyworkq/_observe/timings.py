@@ -13,19 +13,9 @@ class Histogram:
     """The difference between two readings is the histogram of the tasks between them."""
 
     counts: Counter[int] = field(default_factory=Counter)  # by a bucket's middle, in nanoseconds
-    nanoseconds: int = 0
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(self.counts + other.counts, self.nanoseconds + other.nanoseconds)
 
     def __sub__(self, earlier: Self) -> Self:
-        # The engine's sum wraps.
-        nanoseconds = (self.nanoseconds - earlier.nanoseconds) % 2**64
-        return type(self)(self.counts - earlier.counts, nanoseconds)
-
-    def up_to(self, seconds: float) -> int:
-        """Count the tasks. It is exact for the round numbers that histogram.h names."""
-        return sum(count for middle, count in self.counts.items() if middle <= seconds * 1e9)
+        return type(self)(self.counts - earlier.counts)
 
     def percentile(self, percent: int) -> float | None:
         """Return seconds, or None if there was no task."""
@@ -38,7 +28,7 @@ class Histogram:
 
 
 def histograms(pool: Pool) -> dict[str, Histogram]:
-    waits, runs = (Histogram(Counter(counts), total) for counts, total in timing_counts(pool))
+    waits, runs = (Histogram(Counter(counts)) for counts, _ in timing_counts(pool))
     return {"wait": waits, "run": runs}
 
 

@@ -1,11 +1,11 @@
 """Histograms, ages and journals in both exporters, and the alert rules of the docs."""
 
+import os
 import re
 import shutil
 import subprocess
 import time
 import weakref
-from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -18,13 +18,15 @@ import pyworkq
 import pyworkq.opentelemetry
 import pyworkq.prometheus
 from pyworkq._observe import journals, metrics
-from pyworkq._observe.timings import Histogram
 from pyworkq._util.log import Throttle
 
 from ..examples import ROOT
 from ..support import PATIENCE, needs_fork, run_python, wait_until, wait_until_freed
 
+pytestmark = pytest.mark.usefixtures("no_series_yet")
+
 COARSE_TICK = 0.016
+PID = {"pid": str(os.getpid())}
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def test_the_count_of_a_sampled_flood_is_within_half_a_stride(registry):
     assert abs(histogram(registry, "wait", "flood")["_count"] - 50_000) <= 30
 
 
-def test_namesakes_share_a_histogram_that_never_falls(registry):
+def test_pools_of_one_name_share_a_histogram_that_never_falls(registry):
     old, new = pyworkq.ThreadPoolExecutor(1, "pair"), pyworkq.ThreadPoolExecutor(1, "pair")
     for pool in (old, old, new):
         pool.submit(int).result()
@@ -100,24 +102,32 @@ def test_namesakes_share_a_histogram_that_never_falls(registry):
         assert histogram(registry, "run", "pair") == both
 
 
-def test_the_sum_survives_the_wrapping_of_the_engines():
-    assert (Histogram(Counter(), 5) - Histogram(Counter(), 2**64 - 2)).nanoseconds == 7
+def test_the_sum_survives_the_wrapping_of_the_engines(registry, make_pool, monkeypatch):
+    make_pool(1, "wraps")
+    for wrapped, whole in ((2**63, 2**63), (2**62, 2**64 + 2**62), (2**63, 2**64 + 2**63)):
+        monkeypatch.setattr(metrics, "timing_counts", lambda pool, ns=wrapped: [({}, ns)] * 2)
+        assert histogram(registry, "wait", "wraps")["_sum"] == whole / 1e9
 
 
 @needs_fork
-def test_a_forked_child_starts_from_zero():
+def test_a_forked_child_counts_from_zero_under_its_own_pid():
     run_python("""
         import os, prometheus_client, pyworkq.prometheus
         pyworkq.prometheus.register()
         pool = pyworkq.ThreadPoolExecutor(1, "a")
         pool.submit(int).result()
-        def read():
-            names = "tasks_completed_total", "task_run_duration_seconds_sum"
+        with pyworkq.ThreadPoolExecutor(1, "freed") as freed:
+            freed.submit(int)
+        del freed
+        def read(pool):
+            names = "tasks_completed_total", "task_run_duration_seconds_count"
+            labels = {"pool": pool, "pid": str(os.getpid())}
             value = prometheus_client.REGISTRY.get_sample_value
-            return [value(f"pyworkq_{name}", {"pool": "a"}) for name in names]
-        assert all(read())
+            return [value(f"pyworkq_{name}", labels) for name in names]
+        assert read("a") == read("freed") == [1, 1]
         if os.fork() == 0:
-            os._exit(any(read()))
+            pool.submit(int).result()
+            os._exit((read("a"), read("freed")) != ([1, 1], [None, None]))
         assert os.wait()[1] == 0
     """)
 
@@ -125,13 +135,13 @@ def test_a_forked_child_starts_from_zero():
 def test_ages_show_a_stuck_pool_that_no_histogram_does(registry, point, make_pool, gate):
     def ages():
         return [
-            registry.get_sample_value("pyworkq_oldest_wait_seconds", {"pool": "stuck"}),
-            registry.get_sample_value("pyworkq_longest_run_seconds", {"pool": "stuck"}),
+            registry.get_sample_value("pyworkq_oldest_wait_seconds", {"pool": "stuck"} | PID),
+            registry.get_sample_value("pyworkq_longest_run_seconds", {"pool": "stuck"} | PID),
             point("pyworkq.task.wait.oldest", "stuck"),
             point("pyworkq.task.run.longest", "stuck"),
         ]
 
-    pool, _idle_namesake = make_pool(1, "stuck"), make_pool(1, "stuck")
+    pool, _idle_twin = make_pool(1, "stuck"), make_pool(1, "stuck")
     assert ages() == [0] * 4
     started = time.monotonic()
     gate.occupy(pool)
@@ -157,15 +167,16 @@ class Journal:
 
 
 def waiting_in(registry, path):
-    labels = {"pool": "stored", "path": path}
+    labels = {"pool": "stored", "path": path} | PID
     return registry.get_sample_value("pyworkq_journal_waiting_tasks", labels)
 
 
 def test_a_journal_has_four_gauges(registry, point):
     journal = Journal("a\udc80.db")
     path = r"a\udc80.db"
+    labels = {"pool": "stored", "path": path} | PID
     assert [
-        registry.get_sample_value(f"pyworkq_journal_{name}", {"pool": "stored", "path": path})
+        registry.get_sample_value(f"pyworkq_journal_{name}", labels)
         for name in ("waiting_tasks", "running_tasks", "dead_tasks", "oldest_age_seconds")
     ] == [3, 2, 1, 4.5]
     assert [
@@ -182,7 +193,7 @@ def test_a_journal_is_not_kept_alive(registry):
 
 
 def test_a_failing_journal_is_logged_and_spares_the_others(registry, caplog, monkeypatch):
-    monkeypatch.setattr(metrics, "_throttle", Throttle())
+    monkeypatch.setattr(journals, "_throttle", Throttle())
     failing, sound = Journal("failing"), Journal("sound")
     failing.stats = lambda: 1 / 0
     assert (waiting_in(registry, "failing"), waiting_in(registry, sound.path)) == (None, 3)
@@ -209,20 +220,35 @@ def test_promtool_sees_each_alert_fire_in_an_incident_after_a_quiet_hour(
         subprocess.run(["promtool", *words], cwd=tmp_path, check=True, timeout=PATIENCE, **options)
 
     buckets = "pyworkq_task_wait_duration_seconds_bucket"
-    series = {
-        'pyworkq_oldest_wait_seconds{pool="a"}': "0+0x60 60+60x10",
-        'pyworkq_longest_run_seconds{pool="a"}': "0+0x60 60+60x10",
-        buckets + '{pool="a",le="1.0"}': "0+1000x60 60000+0x10",
-        buckets + '{pool="a",le="5.0"}': "0+1000x60 60010+10x10",
-        buckets + '{pool="a",le="+Inf"}': "0+1000x60 60010+10x10",
-    }
+    # Two processes share a port, so each answers every other scrape. The first has the incident.
+    minutes = range(72)
+
+    def answers(pid, value_at):
+        return " ".join(str(value_at(n)) if n % 2 == pid % 2 else "stale" for n in minutes)
+
+    def late(n):
+        return max(n - 60, 0)
+
+    series = {}
+    for pid, trouble in ((1, late), (2, lambda n: 0)):
+        labels = f'pool="a",pid="{pid}"'
+        ages = answers(pid, lambda n, trouble=trouble: 60 * trouble(n))
+        every = answers(pid, lambda n: 1000 * n)
+        quick = answers(pid, lambda n, trouble=trouble: 1000 * (n - trouble(n)))
+        series |= {
+            f"pyworkq_oldest_wait_seconds{{{labels}}}": ages,
+            f"pyworkq_longest_run_seconds{{{labels}}}": ages,
+            f'{buckets}{{{labels},le="1.0"}}': quick,
+            f'{buckets}{{{labels},le="5.0"}}': every,
+            f'{buckets}{{{labels},le="+Inf"}}': every,
+        }
     scene = {
         "interval": "1m",
         "input_series": [{"series": name, "values": values} for name, values in series.items()],
         "alert_rule_test": [
             {"alertname": rule["alert"], "eval_time": when, "exp_alerts": firing}
             for rule in yaml.safe_load(alert_rules())["groups"][0]["rules"]
-            for when, firing in (("60m", []), ("71m", [{"exp_labels": {"pool": "a"}}]))
+            for when, firing in (("60m", []), ("70m", [{"exp_labels": {"pool": "a"}}]))
         ],
     }
     (tmp_path / "rules.yml").write_text(alert_rules())

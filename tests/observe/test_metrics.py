@@ -19,8 +19,11 @@ from prometheus_client.openmetrics import parser as strict_parser
 import pyworkq
 import pyworkq.opentelemetry
 import pyworkq.prometheus
+from pyworkq._observe import metrics
 
 from ..support import PATIENCE, Gate
+
+pytestmark = pytest.mark.usefixtures("no_series_yet")
 
 AWKWARD_NAME = 'a"} 1\nb\\ é'
 # See test_incident_metrics.py.
@@ -161,7 +164,13 @@ def test_an_unbounded_queue_has_no_limit_metric(scrape, observe):
         assert scrape("unbounded")["pyworkq_queued_tasks"] == 0
 
 
-def test_a_watched_pool_is_freed_and_its_series_end(scrape, observe):
+def assert_only_counters(samples, points, completed):
+    counts = dict.fromkeys(metrics.COUNTERS, 0) | {"accepted": completed, "completed": completed}
+    assert samples == {f"pyworkq_tasks_{field}_total": n for field, n in counts.items()}
+    assert points == {f"pyworkq.task.{f}": (n, "{task}", "counter") for f, n in counts.items()}
+
+
+def test_a_watched_pool_is_freed_and_only_its_counters_stay(scrape, observe):
     pool = pyworkq.ThreadPoolExecutor(1, "passing")
     pool.submit(int).result()
     assert scrape("passing")
@@ -170,7 +179,7 @@ def test_a_watched_pool_is_freed_and_its_series_end(scrape, observe):
     reference = weakref.ref(pool)
     del pool
     assert reference() is None
-    assert scrape("passing") == observe("passing") == {}
+    assert_only_counters(scrape("passing"), observe("passing"), completed=1)
 
 
 def test_a_pool_is_shown_while_it_has_tasks_although_its_executor_is_gone(scrape, observe):
@@ -188,11 +197,11 @@ def test_a_pool_is_shown_while_it_has_tasks_although_its_executor_is_gone(scrape
     finally:
         gate.open()
     last.result(PATIENCE)
-    assert scrape("orphan") == observe("orphan") == {}
+    assert_only_counters(scrape("orphan"), observe("orphan"), completed=2)
     assert "orphan" not in pyworkq.report()
 
 
-def test_namesakes_share_a_series_whose_counters_never_fall(scrape):
+def test_pools_of_one_name_share_a_series_whose_counters_never_fall(scrape):
     old, new = pyworkq.ThreadPoolExecutor(2, "twin"), pyworkq.ThreadPoolExecutor(3, "twin")
     for pool in (old, old, new):
         pool.submit(int).result()
@@ -285,7 +294,7 @@ def test_a_size_beyond_an_exporter_is_infinite(scrape, observe, gate, caplog, si
     [((2.5, Decimal(2)), 5), ((2.5, 10**400), math.inf), ((2**62, 2**62), math.inf)],
     ids=["fractions", "no float", "no int64"],
 )
-def test_namesakes_add_up_whatever_their_kinds_of_number(scrape, sizes, total):
+def test_pools_of_one_name_add_up_whatever_their_kinds_of_number(scrape, sizes, total):
     first, second = (pyworkq.ThreadPoolExecutor(size, "odd") for size in sizes)
     with first, second:
         assert scrape("odd")["pyworkq_max_workers"] == total
