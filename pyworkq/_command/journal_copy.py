@@ -2,7 +2,7 @@
 
 Even a read-only SQLite connection takes locks, creates files and rewrites the index of a crash's
 log. Copying bytes does none of that. The copy is consistent if the log did not start over
-meanwhile, because it then still has every page that was being folded into the database.
+meanwhile, because it then still has every page that was being checkpointed into the database.
 """
 
 import os

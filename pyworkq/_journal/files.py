@@ -1,12 +1,13 @@
 """Makes one process the owner of a journal's files, and notices if they are taken from it.
 
-On POSIX a process loses SQLite's locks by closing any descriptor of the file, as a backup does. An
-outside reader then takes itself for the last user, and deletes the log. So on Linux we double them
-with locks that belong to our own descriptors. Elsewhere SQLite is told to keep readers out, a lock
-on a second file marks the owner, and `mishap` tells if that was not enough.
+On POSIX, a process loses SQLite's locks when it closes any descriptor of the file, as a backup
+does. An outside reader then believes that it is the last user, and deletes the write-ahead log.
+So on Linux we take the same locks again as open file description locks, which only our own
+descriptors can release. On other systems SQLite keeps readers out, and a lock on a second file
+marks the owner. `find_fault` reports a file that was deleted, moved or overwritten all the same.
 
-On Windows an open file can be neither deleted nor renamed, so each is closed first, and a lock
-keeps others from reading, so ours is on a file with nothing to read.
+On Windows an open file can be neither deleted nor renamed, so we close each file first. A lock
+there also blocks readers, so we lock only the empty `-lock` file.
 """
 
 import errno
@@ -29,7 +30,7 @@ else:
 _DB_IN_USE = (0x4000_0002, 510)
 _INDEX_IN_USE = (128, 1)
 _INDEX_CHECKPOINT = (121, 1)
-_OWNER = (0, 1)  # ours, on both
+_OWNER = (0, 1)  # our own mark of the owner, in both files
 _EVERYTHING = (0, 0)
 # Longer than a tick of the clock that stamps files: two changes within one get the same time.
 _TICK = 0.02
@@ -61,7 +62,7 @@ def sync_folder_of(path: str) -> None:
 
 
 class Files:
-    """Owned from construction to `release`. Raises BlockingIOError if there is an owner."""
+    """Owns a journal's files until `release`. Raises BlockingIOError if they have an owner."""
 
     def __init__(self, path: str) -> None:
         check_safe_to_open(path)
@@ -69,17 +70,17 @@ class Files:
         self._folder = os.path.dirname(path)
         self._descriptors: dict[str, int] = {}  # by the suffix of the file's name
         self._expected: dict[str, os.stat_result] = {}
-        self.admit_readers = False
+        self.allows_readers = False
         self._folder_stamp: tuple[int, int] | None = None
         self._folder_settles_at = 0.0
         self._folder_settled = False
-        repair_in_forked_child(self, Files._disown)
+        repair_in_forked_child(self, Files._after_fork)
         try:
             self._take_lock_file()
             # Created here so that only its owner can read the tasks' arguments.
             self._open("", os.O_CREAT)
-            self.admit_readers = self._lock("", _OWNER, "write")
-            with suppress(FileNotFoundError):  # its owner may live on, with the others deleted
+            self.allows_readers = self._lock("", _OWNER, "write")
+            with suppress(FileNotFoundError):  # a live owner's other files may have been deleted
                 self._claim_index()
         except BaseException:
             self.release()
@@ -89,11 +90,11 @@ class Files:
         with open(self._descriptors[""], "rb", closefd=False) as file:
             return file.read(size)
 
-    def guard(self) -> None:
-        """Once SQLite has its log open, keep other connections from folding or deleting it."""
+    def protect_log(self) -> None:
+        """Once SQLite has its log open, let no other connection checkpoint or delete it."""
         self._open("-wal")
         watched = ["", "-wal"]
-        if self.admit_readers:
+        if self.allows_readers:
             self._claim_index()
             self._lock("", _DB_IN_USE, "read")
             self._lock("-shm", _INDEX_IN_USE, "read")
@@ -116,8 +117,8 @@ class Files:
             if "" in self._expected:
                 self._expected[""] = os.fstat(self._descriptors[""])
 
-    def mishap(self) -> str | None:
-        """Say why the next process would not find what was just committed."""
+    def find_fault(self) -> str | None:
+        """Return why the next process would not find what was just committed, or None."""
         # After a `stat` of the log, Linux stamps its next write exactly, which slows the commit.
         names_unchanged = self._folder_is_unchanged()
         for suffix, expected in self._expected.items():
@@ -137,14 +138,14 @@ class Files:
                 return f"{path!r} was overwritten"
         return None
 
-    def unguard(self) -> None:
-        """Let our own connection fold and delete the log as it closes."""
+    def unprotect_log(self) -> None:
+        """Let our own connection checkpoint and delete the log as it closes."""
         self._lock("", _DB_IN_USE, None)
         self._lock("-shm", _INDEX_IN_USE, None)  # a recent SQLite looks at this one too
         self._lock("-shm", _INDEX_CHECKPOINT, None)
         os.close(self._descriptors.pop("-wal"))
 
-    def vacate(self, new_path: str | None = None) -> None:
+    def rename_or_delete(self, new_path: str | None = None) -> None:
         """Rename or else delete a database that SQLite has closed, and whose log is empty."""
         self._close("-wal", "-shm", "")
         for suffix in "-wal", "-shm", "-journal":
@@ -171,14 +172,15 @@ class Files:
                 self._lock(suffix, _EVERYTHING, None)
                 os.close(self._descriptors.pop(suffix))
 
-    def _disown(self) -> None:
-        """Let go of a forked child's share in the locks, which must not prolong them."""
+    def _after_fork(self) -> None:
+        """Close a forked child's descriptors, which would keep the parent's locks alive."""
         if "" in self._descriptors:
             _inherited.append(os.fstat(self._descriptors[""]))
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
 
     def _folder_is_unchanged(self) -> bool:
+        """Return True only if no name in the folder has changed since the last call."""
         now = monotonic()
         try:
             found = os.stat(self._folder)
@@ -214,7 +216,7 @@ class Files:
                 raise
 
     def _claim_index(self) -> None:
-        if self.admit_readers and not self._is_in_place("-shm"):
+        if self.allows_readers and not self._is_in_place("-shm"):
             self._open("-shm")
             self._lock("-shm", _OWNER, "write")
 

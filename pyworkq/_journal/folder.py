@@ -1,10 +1,10 @@
 """Journals that share a folder, and how one adopts the tasks of a file that has no owner.
 
-1. Own the orphan, and finish any adoption that it had begun.
-2. Note in the heir that nothing is copied yet, and rename the orphan to the heir's name plus
-   `ADOPTING`. From here on, only whoever owns the heir touches it.
-3. Copy its tasks, with the last id copied in the same transaction.
-4. Delete it.
+1. Lock the file that has no owner (the orphan), and finish any adoption that it had begun.
+2. Note in the adopter's file that nothing is copied yet, and rename the orphan to that file's name
+   plus `ADOPTING`. From here on, only the owner of the adopter's file touches the orphan.
+3. Copy the orphan's tasks, and note the last id copied in the same transaction.
+4. Delete the orphan.
 
 So wherever a process is killed, each task belongs to exactly one file. No name is used twice.
 """
@@ -25,8 +25,8 @@ from pyworkq._journal.store import Store
 from pyworkq._journal.task import JournalError, Row
 from pyworkq._journal.times import times_of
 
-# Calls a function of the heir's store, in its turn.
-Lend = Callable[[Callable[[Store], Any]], Any]
+# Calls a function with the adopter's store, while no other thread uses that store.
+WithStore = Callable[[Callable[[Store], Any]], Any]
 
 _TRIES = 10
 
@@ -48,7 +48,7 @@ def _new_store(folder: str) -> Store:
     # The time comes first, so that older files are adopted first.
     path = os.path.join(folder, f"{time.time_ns() // 1000}-{os.getpid()}-{os.urandom(4).hex()}.db")
     # Far apart, so that an id given to the wrong process names no task. Exact as a JSON number.
-    return Store(path, transient=True, first_id=1 + int.from_bytes(os.urandom(6)))
+    return Store(path, in_folder=True, first_id=1 + int.from_bytes(os.urandom(6)))
 
 
 def journals_in(folder: str) -> list[str]:
@@ -64,56 +64,59 @@ def journals_in(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in sorted(names)]
 
 
-def claim(orphan: str, heir: str, lend: Lend) -> bool:
+def claim(orphan: str, adopter: str, with_store: WithStore) -> bool:
     """Take steps 1 and 2, or just delete a file with no tasks. Return whether there are any."""
     if is_inherited(orphan):
         return False
     try:
         if not _size(orphan) and not os.path.exists(orphan + ADOPTING):
-            _sweep(orphan)
+            _delete_leftovers(orphan)
             return False
-        store = Store(orphan, transient=True)
+        store = Store(orphan, in_folder=True)
     except JournalError as error:
         if layout.is_in_use(error.__cause__):
             return False
         raise
     try:
-        for _ in take_over(orphan, lambda function: function(store)):
+        for _ in copy_tasks(orphan, lambda function: function(store)):
             pass
         if has_tasks := not store.is_empty():
-            lend(Store.begin_adoption)
+            with_store(Store.begin_adoption)
     except BaseException:
         store.close()
         raise
-    store.close(move_to=heir + ADOPTING if has_tasks else None)
+    store.close(move_to=adopter + ADOPTING if has_tasks else None)
     return has_tasks
 
 
-def take_over(heir: str, lend: Lend) -> Iterator[list[Row]]:
-    """Take steps 3 and 4 if they are due, and yield each page of tasks as the heir now has it."""
-    path = heir + ADOPTING
+def copy_tasks(adopter: str, with_store: WithStore) -> Iterator[list[Row]]:
+    """Take steps 3 and 4 if they are due, and yield each page of tasks with their new ids."""
+    path = adopter + ADOPTING
     if not os.path.exists(path):
         return
     with Translating("adopt", path):
         sync_folder_of(path)  # or after a power cut its tasks could be in two files
         with closing(layout.connect(path, "mode=ro&immutable=1")) as db:
-            last, query = lend(Store.adopted_up_to), f"{SELECT} WHERE id > ? ORDER BY id LIMIT ?"
+            last, query = (
+                with_store(Store.adopted_up_to),
+                f"{SELECT} WHERE id > ? ORDER BY id LIMIT ?",
+            )
             while rows := [Row(*row) for row in db.execute(query, (last, PAGE))]:
                 times = times_of(db, [row.id for row in rows])
-                yield lend(partial(Store.adopt, rows=rows, times=times))
+                yield with_store(partial(Store.adopt, rows=rows, times=times))
                 last = rows[-1].id
         os.unlink(path)
-        sync_folder_of(path)  # or it could return once the heir has forgotten it
+        sync_folder_of(path)  # or a power cut could bring it back, to be adopted again
 
 
-def _sweep(path: str) -> None:
+def _delete_leftovers(path: str) -> None:
     """Delete what a process left that was killed as it made or deleted its file."""
     if GENERATED_NAME.fullmatch(os.path.basename(path)) and not _size(path + "-wal"):
         with Translating("delete", path):
             files = Files(path)
             try:
                 if not files.header(1):  # asked again, now that nobody can write to it
-                    files.vacate()
+                    files.rename_or_delete()
             finally:
                 files.release()
 

@@ -170,12 +170,12 @@ class Journal:
         Tasks that have not finished after `timeout` seconds stay in the file for `recover`.
         The pool stays open.
         """
-        patience = checks.time_limit("timeout", timeout)
+        seconds = checks.time_limit("timeout", timeout)
         if not self._latest.writer.inherited and self._latest.runner.called_by_task():
             raise RuntimeError("a journal cannot be closed by one of its own tasks")
         self._follows_forks = False
         try:
-            self._latest.close(patience)
+            self._latest.close(seconds)
         finally:
             self._submitters.close()
 

@@ -1,10 +1,10 @@
-"""One process's hold on one journal file: its parts, from opening to release."""
+"""Builds the parts that serve one open journal file, and closes them in order."""
 
 import weakref
 from collections.abc import Callable
 
 from pyworkq._journal.clerks import Clerks
-from pyworkq._journal.folder import take_over
+from pyworkq._journal.folder import copy_tasks
 from pyworkq._journal.recovery import Recovery
 from pyworkq._journal.runner import Retries, Runner
 from pyworkq._journal.store import Store
@@ -25,7 +25,7 @@ class Ownership:
     ) -> None:
         self.store = store = open_store()
         try:
-            for _ in take_over(store.path, lambda function: function(store)):
+            for _ in copy_tasks(store.path, lambda function: function(store)):
                 pass
             self.writer = Writer(store)
         except BaseException:
@@ -51,10 +51,10 @@ class Ownership:
                 made.close(0)
         return self._successor[None]
 
-    def close(self, patience: float) -> None:
+    def close(self, timeout: float) -> None:
         if not self.writer.inherited:
             try:
-                self.recovery.wait(patience)
+                self.recovery.wait(timeout)
             finally:
                 see_through(self._stop)
 
@@ -67,7 +67,7 @@ class Ownership:
             self.runner.stop()  # for what the clerk was loading
         finally:
             # In a folder, another process would adopt a task that is still running here.
-            running = self.runner.unsettled() if self.store.transient else []
+            running = self.runner.unsettled() if self.store.in_folder else []
             for future in running:
                 future.add_done_callback(self._release_if_idle)
             if not running:

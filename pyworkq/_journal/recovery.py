@@ -36,10 +36,10 @@ class Recovery:
         self._resubmitter = resubmitter
         self._backlog = Backlog(writer)
         self._window: set[JournalFuture] = set()
-        self._complaints: set[str] = set()
+        self._warnings: set[str] = set()
 
     def recover(self) -> list[JournalFuture]:
-        if not self._backlog.dormant and not self._store.transient:
+        if not self._backlog.dormant and not self._store.in_folder:
             return []
         return self.clerk.call(self._recover)
 
@@ -63,10 +63,10 @@ class Recovery:
         """Remove a waiting task, wherever it is. Return False if there is none."""
 
         def discard_unloaded() -> bool:
-            if held := self._backlog.holds(task_id):
+            if found := self._backlog.has(task_id):
                 self._writer.write(removal(task_id), sync=True)
                 self._backlog.remove(task_id)
-            return held
+            return found
 
         if self._backlog and not self._runner.has(task_id) and self.clerk.call(discard_unloaded):
             return True
@@ -78,8 +78,8 @@ class Recovery:
         age = max(0.0, time.time() - min(since, unloaded_since))
         return JournalStats(unloaded + loaded, len(self._runner.running), self._store.dead, age)
 
-    def wait(self, patience: float) -> None:
-        self._runner.wait(patience, self._backlog.upcoming)
+    def wait(self, timeout: float) -> None:
+        self._runner.wait(timeout, self._backlog.upcoming)
 
     def stop(self) -> None:
         """Once the runner is closed, cancel the futures of the tasks that are left."""
@@ -91,7 +91,7 @@ class Recovery:
     def _recover(self) -> list[JournalFuture]:
         recovered: list[JournalFuture] = []
         try:
-            if self._store.transient:
+            if self._store.in_folder:
                 self._adopt_orphans()
             names = self._runner.functions.copy()
             for futures, spent in self._backlog.wake(names, self._runner.max_attempts):
@@ -103,7 +103,7 @@ class Recovery:
         finally:
             self._refill()
         if unknown := self._backlog.dormant_names():
-            self._complain(
+            self._warn_once(
                 f"the journal {self.path!r} keeps tasks whose names are not registered: "
                 f"{dict(unknown)!r}"
             )
@@ -111,30 +111,30 @@ class Recovery:
 
     def _adopt_orphans(self) -> None:
         try:
-            self._take_over()  # what a full disk has held up
+            self._copy_tasks()  # what a full disk has held up
             for path in folder.journals_in(os.path.dirname(self.path)):
                 if path != self.path and not self._runner.closing and self._claim(path):
-                    self._take_over()
+                    self._copy_tasks()
         except JournalError as error:
-            self._complain(f"the journal {self.path!r} adopts no more tasks for now: {error}")
+            self._warn_once(f"the journal {self.path!r} adopts no more tasks for now: {error}")
 
     def _claim(self, path: str) -> bool:
         try:
             return folder.claim(path, self.path, self._writer.call)
         except JournalError as error:
-            self._complain(f"the journal {self.path!r} does not adopt {path!r}: {error}")
+            self._warn_once(f"the journal {self.path!r} does not adopt {path!r}: {error}")
             return False
 
-    def _take_over(self) -> None:
-        for rows in folder.take_over(self.path, self._writer.call):
+    def _copy_tasks(self) -> None:
+        for rows in folder.copy_tasks(self.path, self._writer.call):
             self._backlog.add([(row.id, row.name) for row in rows if row.state != "dead"])
             if self._runner.closing:
                 return
 
-    def _complain(self, message: str) -> None:
+    def _warn_once(self, message: str) -> None:
         """Once, since a service may call `recover` every few seconds."""
-        if message not in self._complaints:
-            self._complaints.add(message)
+        if message not in self._warnings:
+            self._warnings.add(message)
             logger.warning("%s", message)
 
     def _has_room(self) -> bool:

@@ -145,8 +145,8 @@ class Runner:
             self._last_suspect = future
 
     def give_up(self, row: Row) -> None:
-        """Bury a task that is on disk and has no attempts left."""
-        self._bury(row._replace(error=_INTERRUPTED) if row.state == "running" else row)
+        """Mark as dead a task that is on disk and has no attempts left."""
+        self._mark_dead(row._replace(error=_INTERRUPTED) if row.state == "running" else row)
 
     def has(self, task_id: int) -> bool:
         return task_id in self._attempts
@@ -182,10 +182,10 @@ class Runner:
         since = min((each.since for each in attempts if each is not None), default=math.inf)
         return len(self._attempts) - sum(each in self._attempts for each in running), since
 
-    def wait(self, patience: float, upcoming: Callable[[], list[JournalFuture]]) -> None:
-        """Refuse new tasks, and wait up to `patience` seconds for these and the `upcoming`."""
+    def wait(self, timeout: float, upcoming: Callable[[], list[JournalFuture]]) -> None:
+        """Refuse new tasks, and wait up to `timeout` seconds for these and the `upcoming`."""
         self.closing = True
-        deadline = monotonic() + patience
+        deadline = monotonic() + timeout
         while unsettled := upcoming() or self.unsettled():
             for future in unsettled:
                 while not future.done():
@@ -295,7 +295,7 @@ class Runner:
         row = row._replace(state="waiting", error=_describe(error))
         if row.attempts >= self.max_attempts:
             try:
-                self._bury(row)
+                self._mark_dead(row)
             finally:
                 _fail(attempt.future, error)
             return
@@ -308,7 +308,7 @@ class Runner:
         self.running.discard(row.id)
         self._schedule(retry, self._retries.backoff.after(row.attempts))
 
-    def _bury(self, row: Row) -> None:
+    def _mark_dead(self, row: Row) -> None:
         self._attempts.pop(row.id, None)  # first, since a dead task may be requeued at once
         self.running.discard(row.id)
         self._record(row, update(row._replace(state="dead")))

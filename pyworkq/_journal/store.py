@@ -20,7 +20,7 @@ from pyworkq._util.log import logger
 
 # Six parameters a change, within the 999 that every SQLite allows.
 LARGEST_BATCH = 128
-# The log is folded into the database at about this size. Measuring it would slow the commits.
+# The log is checkpointed at about this size. We estimate it, because a `stat` slows the commits.
 _LOG_SIZE = 1 << 20
 _LOGGED_PER_COMMIT = 6000
 _IDS_PER_BLOCK = 1000
@@ -61,7 +61,7 @@ def removal(task_id: int) -> Change:
 
 
 def _statement_for(change: Change) -> tuple[str, Sequence[object]]:
-    """A lone change is spared the trigger."""
+    """Return a direct statement for a single change, which is faster than the trigger."""
     task_id, name, _, state, attempts, error = change
     if name is not None:
         return _ADD, change
@@ -76,20 +76,20 @@ def _apply_statement(count: int) -> str:
 
 
 class Store:
-    """For one thread at a time, but for `ids` and `dead`. Every failure is a JournalError.
+    """One thread at a time may call its methods, and any thread may use `ids` and `dead`.
 
-    A `transient` file is deleted if it is closed with no task in it.
+    Every failure is a JournalError. A file `in_folder` is deleted if it is closed with no task.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, transient: bool = False, first_id: int = 1
+        self, path: str | os.PathLike[str], *, in_folder: bool = False, first_id: int = 1
     ) -> None:
         self.path = os.path.realpath(os.fsdecode(path))
-        self.transient = transient
+        self.in_folder = in_folder
         self._reading = Translating("read", self.path)
         self._writing = Translating("write to", self.path)
         self._syncing = True
-        self._mishap: str | None = None
+        self._fault: str | None = None
         self._copy: str | None = None
         self._logged = 0
         self._reserved_id = 0
@@ -97,15 +97,15 @@ class Store:
             self._files = Files(self.path)
             undo.callback(self._files.release)
             layout.check_header(self.path, self._files.header(layout.HEADER_SIZE))
-            # A connection that can write folds a crash's log into the file as it closes, so a
-            # file with such a log has to pass on one that cannot.
+            # A connection that can write checkpoints a crash's log as it closes. A damaged file
+            # must stay as it is, so a read-only connection checks it first.
             crashed = os.path.exists(self.path + "-wal")
             if crashed:
                 with closing(layout.connect(self.path, "mode=ro")) as reader:
                     layout.check_contents(self.path, reader)
             self._db = undo.enter_context(closing(layout.connect(self.path, "mode=rw")))
-            repair_in_forked_child(self, Store._disown)
-            if not self._files.admit_readers:
+            repair_in_forked_child(self, Store._after_fork)
+            if not self._files.allows_readers:
                 self._db.executescript("PRAGMA locking_mode = EXCLUSIVE")
             self._db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
             if layout.is_blank(self._db):
@@ -119,7 +119,7 @@ class Store:
             self._db.commit()
             self.ids = itertools.count(max(self._number(_LAST_ID) + 1, first_id))
             self.dead = self._number("SELECT count(*) FROM tasks WHERE state = 'dead'")
-            self._files.guard()
+            self._files.protect_log()
             undo.pop_all()
 
     def apply(self, changes: Sequence[Change], *, sync: bool) -> None:
@@ -137,7 +137,7 @@ class Store:
             self._commit(changes, sync=sync)
             if dying:
                 self.dead += len(set(dying))
-            self._look_after_files(added, sync=sync)
+            self._after_commit(added, sync=sync)
 
     def change_dead(self, change: Change) -> None:
         """Revive or remove a task that is dead."""
@@ -158,19 +158,19 @@ class Store:
                 layout.note_adoption(self._db, rows[-1].id)
             self.dead += sum(row.state == "dead" for row in rows)
             self._logged += sum(len(row.arguments) + 50 for row in rows)
-            self._look_after_files([], sync=True)
-            self._check_in_place()
+            self._after_commit([], sync=True)
+            self._check_no_fault()
             return adopted
 
     def begin_adoption(self) -> None:
-        """Note that nothing of the next `ADOPTING` file has been taken over."""
+        """Note that no task of the next `ADOPTING` file has been copied yet."""
         with self._writing:
             self._set_syncing(True)
             with self._db:
                 self._db.execute("BEGIN")
                 layout.note_adoption(self._db, layout.BEFORE_ALL_IDS)
-            self._look_after_files([], sync=True)
-            self._check_in_place()
+            self._after_commit([], sync=True)
+            self._check_no_fault()
 
     def adopted_up_to(self) -> int:
         with self._reading:
@@ -178,7 +178,7 @@ class Store:
 
     def reclaim_log(self) -> None:
         """Try to empty the write-ahead log, so that a full disk can reuse its space."""
-        self._checkpoint("RESTART" if self._mishap is None else "TRUNCATE")
+        self._checkpoint("RESTART" if self._fault is None else "TRUNCATE")
 
     def rows(self, *, dead: bool) -> list[Row]:
         """Return the dead tasks or the others, oldest first."""
@@ -212,32 +212,30 @@ class Store:
 
     def close(self, *, move_to: str | None = None) -> None:
         """Release the file, under another name if `move_to` is given."""
+        adopting = os.path.exists(self.path + ADOPTING)
         with Translating("close", self.path), ExitStack() as steps:
             steps.callback(self._files.release)
             with closing(self._db):
-                self._mishap = self._mishap or self._files.mishap()
-                if self._mishap is not None:
-                    self._rescue()
-                spent = self.transient and self._is_spent()
-                # Only a database that holds all of its log can go without it.
-                may_go = (spent or move_to is not None) and self._checkpoint("TRUNCATE")
-                self._files.unguard()
-            if may_go and self._mishap is None:
-                self._files.vacate(move_to)
+                self._fault = self._fault or self._files.find_fault()
+                if self._fault is not None:
+                    self._save_copy()
+                delete = self.in_folder and self.is_empty() and not adopting
+                # The log is deleted below, so all of it must be in the database by then.
+                checkpointed = (delete or move_to is not None) and self._checkpoint("TRUNCATE")
+                self._files.unprotect_log()
+            if checkpointed and self._fault is None:
+                self._files.rename_or_delete(move_to)
             elif move_to is not None:
-                raise OSError(self._mishap or "a reader or a full disk holds up its log")
+                raise OSError(self._fault or "a reader or a full disk holds up its log")
 
-    def _is_spent(self) -> bool:
-        return self.is_empty() and not os.path.exists(self.path + ADOPTING)
-
-    def _disown(self) -> None:
+    def _after_fork(self) -> None:
         # Closing the inherited connection would delete the log that the parent is writing. Only
         # a leaked reference keeps the interpreter from closing it at exit.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._db))
 
     def _prepare_for(self, new_ids: list[int]) -> None:
-        """What this writes reaches the disk with the tasks' own commit."""
-        self._check_in_place()
+        """Reserve the ids and note the time. The tasks' own commit syncs both."""
+        self._check_no_fault()
         if (last := max(new_ids)) > self._reserved_id:
             self._set_syncing(False)
             self._db.execute("UPDATE ids SET reserved = max(reserved, ?)", (last + _IDS_PER_BLOCK,))
@@ -260,33 +258,36 @@ class Store:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._syncing = sync
 
-    def _look_after_files(self, added: list[int], *, sync: bool) -> None:
-        """After a commit, fold a full log. If the files are lost, take back and refuse `added`."""
+    def _after_commit(self, added: list[int], *, sync: bool) -> None:
+        """Checkpoint a full log. After a file fault, remove the tasks just `added`, and raise."""
         log_is_full = self._logged > _LOG_SIZE
-        if self._mishap is not None:
+        if self._fault is not None:
             self.reclaim_log()
-        elif (sync or log_is_full) and (mishap := self._files.mishap()):
-            self._mishap = mishap
+        elif (sync or log_is_full) and (fault := self._files.find_fault()):
+            self._fault = fault
             if added:
                 self._commit([*map(removal, added)], sync=True)
-            self._rescue()
+            self._save_copy()
             if added:
-                raise self._displaced()
+                raise self._fault_error()
         elif log_is_full:
             self._checkpoint("PASSIVE")
 
     def _checkpoint(self, mode: str) -> bool:
-        """Return whether nothing stood in its way."""
+        """Copy the log into the database. Return False if a reader or an error prevented that."""
         self._logged = 0
         with suppress(OSError, sqlite3.Error), self._files.checkpointing():
             return not self._number(f"PRAGMA wal_checkpoint({mode})")
         return False
 
-    def _rescue(self) -> None:
-        """Save the tasks, which our descriptors may be the last to reach."""
+    def _save_copy(self) -> None:
+        """After a file fault, copy the tasks to a new file while our descriptors can read them."""
         try:
             if not self.is_empty():
-                self._copy = self._copy or _new_file(self.path + "-saved-")
+                if self._copy is None:
+                    folder, name = os.path.split(self.path)
+                    descriptor, self._copy = tempfile.mkstemp(prefix=f"{name}-saved-", dir=folder)
+                    os.close(descriptor)
                 with closing(sqlite3.connect(self._copy)) as copy:
                     self._db.backup(copy)
             elif self._copy is not None:
@@ -294,18 +295,18 @@ class Store:
                 os.unlink(emptied)
         except (OSError, sqlite3.Error, JournalError) as error:
             logger.error("cannot save a copy of the journal %r: %r", self.path, error)
-        # Completes a database that was moved, and leaves no log to be applied to another.
+        # This completes a moved database, and keeps its log from being applied to another file.
         self.reclaim_log()
-        logger.error("%s", self._displaced())
+        logger.error("%s", self._fault_error())
 
-    def _check_in_place(self) -> None:
-        if self._mishap is not None:
-            raise self._displaced()
+    def _check_no_fault(self) -> None:
+        if self._fault is not None:
+            raise self._fault_error()
 
-    def _displaced(self) -> JournalError:
+    def _fault_error(self) -> JournalError:
         saved = f"; its unfinished tasks are saved in {self._copy!r}" if self._copy else ""
         return JournalError(
-            f"the journal takes no new tasks, because {self._mishap} while it was open{saved}"
+            f"the journal takes no new tasks, because {self._fault} while it was open{saved}"
         )
 
     def _select(self, clause: str, *parameters: int) -> list[Row]:
@@ -314,10 +315,3 @@ class Store:
 
     def _number(self, query: str) -> int:
         return int(self._db.execute(query).fetchall()[0][0])
-
-
-def _new_file(prefix: str) -> str:
-    folder, name = os.path.split(prefix)
-    descriptor, path = tempfile.mkstemp(prefix=name, dir=folder)
-    os.close(descriptor)
-    return path

@@ -5,7 +5,6 @@ import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from pyworkq._engine import Future
@@ -19,7 +18,6 @@ _SAFE_BITS = 2000
 # JSON reads these two code points back as one.
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_shared = lru_cache(maxsize=16)(int)
 
 
 class JournalError(RuntimeError):
@@ -51,20 +49,10 @@ class JournalStats:
 class JournalFuture(Future[Any]):
     """The future of a journal's task, which is `task_id` in the file."""
 
-    # A recovered task takes little memory but its future, so that owns no other object: it shares
-    # one part of its id with its neighbours, and the other is a small int, which CPython shares.
-    __slots__ = ("_high", "_low")
-    _high: int
-    _low: int
+    __slots__ = ("task_id",)
 
     def __init__(self, task_id: int) -> None:
-        future = self  # 3.14 would also set aside room for each name that is assigned on `self`
-        future._high = _shared(task_id >> 8)
-        future._low = task_id & 0xFF
-
-    @property
-    def task_id(self) -> int:
-        return self._high << 8 | self._low
+        self.task_id = task_id
 
     def cancel(self) -> bool:
         """Change nothing: asyncio cancels futures by itself. `Journal.discard` withdraws a task."""

@@ -87,7 +87,7 @@ def test_a_live_process_keeps_its_tasks_until_it_is_killed(tmp_path, pool):
     assert contents(tmp_path) == {}
 
 
-def test_dead_and_unregistered_tasks_pass_from_heir_to_heir(tmp_path, pool):
+def test_dead_and_unregistered_tasks_pass_from_adopter_to_adopter(tmp_path, pool):
     shutil.copy(VERSION_1, tmp_path / "old.db")
     for _ in range(2):
         with join(tmp_path, pool) as journal:
@@ -215,17 +215,17 @@ def test_a_reader_in_the_way_only_puts_an_adoption_off(tmp_path, pool, monkeypat
 
 
 def test_a_task_that_outlasts_close_is_not_adopted_while_it_runs(tmp_path, pool):
-    with join(tmp_path, pool) as heir:
+    with join(tmp_path, pool) as adopter:
         with closed_gate() as gate:
             journal = join(tmp_path, pool, gate)
             running, queued = journal.submit("note", 1), journal.submit("note", 2)
             gate.await_arrivals()
             journal.close(0)
             assert queued.cancelled()
-            assert heir.recover() == []
+            assert adopter.recover() == []
         assert running.result(PATIENCE) == 1
         pool.submit(int).result(PATIENCE)
-        assert results(heir) == [2]
+        assert results(adopter) == [2]
 
 
 @forks
