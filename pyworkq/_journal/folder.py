@@ -28,27 +28,20 @@ from pyworkq._journal.times import times_of
 # Calls a function with the adopter's store, while no other thread uses that store.
 WithStore = Callable[[Callable[[Store], Any]], Any]
 
-_TRIES = 10
 
-
-def new_store(folder: str) -> Store:
+def new_store(folder: str, tries: int = 10) -> Store:
     """Make a file in `folder` for this process."""
     with Translating("open", folder):
         os.makedirs(folder, 0o700, exist_ok=True)
-    for _ in range(_TRIES - 1):
-        try:
-            return _new_store(folder)
-        except JournalError as error:  # an adopter may take it for an orphan before we lock it
-            if not layout.is_in_use(error.__cause__):
-                raise
-    return _new_store(folder)
-
-
-def _new_store(folder: str) -> Store:
     # The time comes first, so that older files are adopted first.
     path = os.path.join(folder, f"{time.time_ns() // 1000}-{os.getpid()}-{os.urandom(4).hex()}.db")
-    # Far apart, so that an id given to the wrong process names no task. Exact as a JSON number.
-    return Store(path, in_folder=True, first_id=1 + int.from_bytes(os.urandom(6)))
+    try:
+        # Ids lie far apart, so one given to the wrong process names no task. JSON keeps them exact.
+        return Store(path, in_folder=True, first_id=1 + int.from_bytes(os.urandom(6)))
+    except JournalError as error:  # an adopter may take it for an orphan before we lock it
+        if tries == 1 or not layout.is_in_use(error.__cause__):
+            raise
+    return new_store(folder, tries - 1)
 
 
 def journals_in(folder: str) -> list[str]:

@@ -7,7 +7,6 @@ at the program's own SQLite or LMDB database would let other processes destroy i
 import errno
 import os
 import re
-import stat
 import subprocess
 import sys
 from contextlib import suppress
@@ -30,7 +29,7 @@ def check_safe_to_open(path: str) -> None:
             has_one_name = found.st_nlink == 1 and not os.path.islink(path + suffix)
             if has_one_name and GENERATED_NAME.fullmatch(os.path.basename(path)):
                 continue
-            if not suffix and stat.S_ISREG(found.st_mode) and found.st_size:
+            if not suffix and os.path.isfile(path) and found.st_size and os.access(path, os.R_OK):
                 with suppress(OSError, subprocess.SubprocessError):  # the next check stands in
                     _check_header_in_child(path, (found.st_ino, found.st_size, found.st_ctime_ns))
                     is_journal = True

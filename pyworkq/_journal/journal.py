@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
+from pyworkq._engine import options_of_view
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._journal.clerks import Clerks
 from pyworkq._journal.folder import new_store
 from pyworkq._journal.ownership import Ownership
-from pyworkq._journal.runner import Retries
 from pyworkq._journal.store import Store, removal
 from pyworkq._journal.task import JournalFuture, JournalStats, JournalTask, Row, encode_arguments
 from pyworkq._pool.resubmit import Resubmitter
@@ -41,14 +41,20 @@ class Journal:
         attempts = checks.count("max_attempts", max_attempts)
         if attempts == 0:
             raise ValueError("max_attempts must be at least 1")
-        retries = Retries(attempts, Backoff(backoff, max_backoff))
+        pauses = Backoff(backoff, max_backoff)
         resubmitter = Resubmitter(pool, "pyworkq-journal-helper")
+        # The others decide a task's outcome, which the journal would neither see nor record.
+        if refused := sorted(options_of_view(pool).keys() - {"priority", "key", "delay"}):
+            raise TypeError(
+                f"a journal cannot use a view with {' and '.join(refused)}: "
+                "it obeys only priority, key and delay, and retries tasks by its own max_attempts"
+            )
 
         self._functions: dict[str, Callable[..., object]] = {}
         self._submitters = Clerks("pyworkq-journal-submit", _SUBMITTING_THREADS)
         self._follows_forks = isinstance(path, _Folder)
         open_store = partial(new_store if self._follows_forks else Store, os.fsdecode(path))
-        self._open = partial(Ownership, open_store, self._functions, resubmitter, retries)
+        self._open = partial(Ownership, open_store, self._functions, resubmitter, attempts, pauses)
         self._latest = self._open()
 
     @classmethod
@@ -63,8 +69,8 @@ class Journal:
     ) -> Self:
         """Return a journal with a new file in `folder`, which other processes may share.
 
-        Its `recover` also adopts the tasks of files whose owner has gone. In a forked child, it
-        takes another file when it is first used.
+        Its `recover` also adopts the tasks of files whose owner has gone, and from then on the
+        journal adopts such files by itself. In a forked child, it takes another file on first use.
         """
         place = _Folder(os.path.realpath(os.fsdecode(folder)))
         return cls(place, pool, max_attempts, backoff=backoff, max_backoff=max_backoff)

@@ -130,6 +130,11 @@ def is_in_use(cause: BaseException | None) -> bool:
     return isinstance(cause, BlockingIOError) or _code(cause) == sqlite3.SQLITE_BUSY
 
 
+def is_temporary(cause: BaseException | None) -> bool:
+    """Return whether the cause of a JournalError may go away, as a full disk does."""
+    return isinstance(cause, OSError | sqlite3.OperationalError)
+
+
 def _code(error: BaseException | None) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 

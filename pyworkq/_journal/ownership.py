@@ -6,12 +6,13 @@ from collections.abc import Callable
 from pyworkq._journal.clerks import Clerks
 from pyworkq._journal.folder import copy_tasks
 from pyworkq._journal.recovery import Recovery
-from pyworkq._journal.runner import Retries, Runner
+from pyworkq._journal.runner import Runner
 from pyworkq._journal.store import Store
 from pyworkq._journal.writer import Writer
 from pyworkq._observe.journals import track, untrack
 from pyworkq._pool.resubmit import Resubmitter
 from pyworkq._util.after_fork import repair_in_forked_child
+from pyworkq._util.backoff import Backoff
 from pyworkq._util.interruption import see_through
 
 
@@ -21,18 +22,19 @@ class Ownership:
         open_store: Callable[[], Store],
         functions: dict[str, Callable[..., object]],
         resubmitter: Resubmitter,
-        retries: Retries,
+        max_attempts: int,
+        backoff: Backoff,
     ) -> None:
         self.store = store = open_store()
         try:
             for _ in copy_tasks(store.path, lambda function: function(store)):
                 pass
-            self.writer = Writer(store)
+            self.writer = writer = Writer(store)
         except BaseException:
             store.close()
             raise
         try:
-            self.runner = Runner(functions, resubmitter, self.writer, store.path, retries)
+            self.runner = Runner(functions, resubmitter, writer, store.path, max_attempts, backoff)
             self.recovery = Recovery(store, self.writer, self.runner, resubmitter)
         except BaseException:
             self.writer.close()

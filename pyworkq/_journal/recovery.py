@@ -5,9 +5,13 @@ All of it happens on one thread, the clerk, which needs no lock and which no sig
 
 import os
 import time
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
-from pyworkq._journal import folder
+from pyworkq._engine import DelayedCall, is_exiting
+from pyworkq._journal import folder, layout
 from pyworkq._journal.backlog import PAGE, Backlog
 from pyworkq._journal.clerks import Clerks
 from pyworkq._journal.runner import Runner
@@ -19,6 +23,8 @@ from pyworkq._util.log import logger
 
 # The most recovered tasks that are in memory with their arguments, from loading to their end.
 WINDOW = 5000
+# How often a journal in a folder looks for orphans, once `recover` has been called.
+SCAN_SECONDS = 2.0
 
 
 class Recovery:
@@ -37,6 +43,8 @@ class Recovery:
         self._backlog = Backlog(writer)
         self._window: set[JournalFuture] = set()
         self._warnings: set[str] = set()
+        self._unusable: set[tuple[str, int]] = set()  # paths and inodes, which scans skip
+        self._next_scan: DelayedCall | None = None
 
     def recover(self) -> list[JournalFuture]:
         if not self._backlog.dormant and not self._store.in_folder:
@@ -83,16 +91,47 @@ class Recovery:
 
     def stop(self) -> None:
         """Once the runner is closed, cancel the futures of the tasks that are left."""
+        if self._next_scan is not None:
+            self._next_scan.cancel()
         if self.clerk.used:
             self.clerk.call(self._backlog.abandon)
         self.clerk.close()
         self.clerk.join()
 
     def _recover(self) -> list[JournalFuture]:
+        if self._store.in_folder:
+            self._unusable.clear()
+            self._scan_later()
+            self._adopt_orphans()
+        return self._start_dormant()
+
+    def _scan_later(self) -> None:
+        if self._next_scan is not None:
+            self._next_scan.cancel()
+        # A weak reference, so that the timer keeps no dropped journal open.
+        scan = partial(Recovery._scan, weakref.ref(self))
+        with suppress(RuntimeError):  # no thread can start, as at interpreter exit
+            self._next_scan = DelayedCall(SCAN_SECONDS, partial(self.clerk.start, scan))
+
+    @staticmethod
+    def _scan(reference: "weakref.ref[Recovery]") -> None:
+        if (self := reference()) is not None and self._may_adopt():
+            pages = len(self._backlog.dormant)
+            try:
+                self._adopt_orphans()
+                if len(self._backlog.dormant) > pages:
+                    self._start_dormant()
+            except JournalError as error:
+                self._warn_once(f"the journal {self.path!r} cannot start adopted tasks: {error}")
+            finally:
+                self._scan_later()
+
+    def _may_adopt(self) -> bool:
+        return not (self._runner.closing or self._resubmitter.pool_closed or is_exiting())
+
+    def _start_dormant(self) -> list[JournalFuture]:
         recovered: list[JournalFuture] = []
         try:
-            if self._store.in_folder:
-                self._adopt_orphans()
             names = self._runner.functions.copy()
             for futures, spent in self._backlog.wake(names, self._runner.max_attempts):
                 recovered += futures
@@ -113,26 +152,31 @@ class Recovery:
         try:
             self._copy_tasks()  # what a full disk has held up
             for path in folder.journals_in(os.path.dirname(self.path)):
-                if path != self.path and not self._runner.closing and self._claim(path):
+                if path != self.path and self._may_adopt() and self._claim(path):
                     self._copy_tasks()
         except JournalError as error:
             self._warn_once(f"the journal {self.path!r} adopts no more tasks for now: {error}")
 
     def _claim(self, path: str) -> bool:
+        file = path, 0
+        with suppress(OSError):
+            file = path, os.stat(path).st_ino
         try:
-            return folder.claim(path, self.path, self._writer.call)
+            return file not in self._unusable and folder.claim(path, self.path, self._writer.call)
         except JournalError as error:
+            if not layout.is_temporary(error.__cause__):
+                self._unusable.add(file)
             self._warn_once(f"the journal {self.path!r} does not adopt {path!r}: {error}")
             return False
 
     def _copy_tasks(self) -> None:
         for rows in folder.copy_tasks(self.path, self._writer.call):
             self._backlog.add([(row.id, row.name) for row in rows if row.state != "dead"])
-            if self._runner.closing:
+            if not self._may_adopt():
                 return
 
     def _warn_once(self, message: str) -> None:
-        """Once, since a service may call `recover` every few seconds."""
+        """Every scan would repeat the warning otherwise."""
         if message not in self._warnings:
             self._warnings.add(message)
             logger.warning("%s", message)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from types import CoroutineType
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyworkq._engine import DelayedCall, Future, monotonic
 from pyworkq._journal.store import Change, removal, update
@@ -33,13 +33,6 @@ _INTERRUPTED = "the process stopped while the task was running"
 _LONGEST_ERROR = 2000
 # How soon `close` notices that the pool has stopped, so that retries are not worth waiting for.
 _CLOSE_POLL = 0.05
-
-
-class Retries(NamedTuple):
-    """How often a task is started, and how long it waits in between."""
-
-    max_attempts: int
-    backoff: Backoff
 
 
 class Attempt(KeptTask):
@@ -92,15 +85,16 @@ class Runner:
         resubmitter: Resubmitter,
         writer: Writer,
         path: str,
-        retries: Retries,
+        max_attempts: int,
+        backoff: Backoff,
     ) -> None:
         self.functions = functions
-        self.max_attempts = retries.max_attempts
+        self.max_attempts = max_attempts
         self.running: set[int] = set()
         self._resubmitter = resubmitter
         self._writer = writer
         self._path = path
-        self._retries = retries
+        self._backoff = backoff
         self._retrier = Errands("pyworkq-journal-retry")
         self._attempts: dict[int, Attempt] = {}
         self._unsettled: set[JournalFuture] = set()
@@ -292,10 +286,11 @@ class Runner:
         return result
 
     def _failed(self, row: Row, attempt: Attempt, error: BaseException) -> None:
-        row = row._replace(state="waiting", error=_describe(error))
+        summary = _format(traceback.format_exception_only, error)
+        row = row._replace(state="waiting", error=_encodable(summary[:_LONGEST_ERROR]))
         if row.attempts >= self.max_attempts:
             try:
-                self._mark_dead(row)
+                self._mark_dead(row, error)
             finally:
                 _fail(attempt.future, error)
             return
@@ -306,19 +301,24 @@ class Runner:
         self._attempts[row.id] = retry
         self._record(row, update(row))
         self.running.discard(row.id)
-        self._schedule(retry, self._retries.backoff.after(row.attempts))
+        self._schedule(retry, self._backoff.after(row.attempts))
 
-    def _mark_dead(self, row: Row) -> None:
+    def _mark_dead(self, row: Row, error: BaseException | None = None) -> None:
         self._attempts.pop(row.id, None)  # first, since a dead task may be requeued at once
         self.running.discard(row.id)
         self._record(row, update(row._replace(state="dead")))
+        # A handler that cannot encode a traceback would lose the whole record.
+        trace = "" if error is None else _format(traceback.format_exception, error)
+        attach = error is not None and _encodable(trace) == trace
         logger.error(
-            "task %d %r of the journal %r is dead after %d attempts: %r",
+            "task %d %r of the journal %r is dead after %d attempts: %r%s",
             row.id,
             row.name,
             self._path,
             row.attempts,
             row.error,
+            "" if attach or not trace else f"\n{_encodable(trace)}",
+            exc_info=error if attach else None,
         )
 
     def _record(self, row: Row, change: Change, *, sync: bool = False) -> None:
@@ -343,11 +343,15 @@ def _fail(future: JournalFuture, error: BaseException) -> None:
         future.set_exception(error)
 
 
-def _describe(error: BaseException) -> str:
+def _format(formatter: Callable[[BaseException], list[str]], error: BaseException) -> str:
     try:
-        text = "".join(traceback.format_exception_only(error))
+        text = "".join(formatter(error))
     except BaseException:  # its class can make looking at it raise anything
         text = type(error).__qualname__
         with suppress(BaseException):
             text += f": {error}"
-    return text.strip()[:_LONGEST_ERROR].encode(errors="backslashreplace").decode()
+    return text.strip()
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

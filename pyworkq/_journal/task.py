@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from pyworkq._engine import Future
@@ -13,6 +14,8 @@ State = Literal["waiting", "running", "dead"]
 
 # Far below the recursion limit, so that whatever was accepted can be read back.
 _DEEPEST = 100
+# The limit on the JSON of one task's arguments.
+_LARGEST_MIB = 16
 # Below the lowest limit that `sys.set_int_max_str_digits` takes.
 _SAFE_BITS = 2000
 # JSON reads these two code points back as one.
@@ -89,13 +92,17 @@ class Row(NamedTuple):
 
 def encode_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> str:
     """Return `[args, kwargs]` as JSON, or raise if reading it back would change anything."""
+    room = limit = _LARGEST_MIB << 20
+    sizes: dict[tuple[int, int], int] = {}
     for label, value in (*enumerate(args), *kwargs.items()):
         try:
-            _check(label, 0)
-            _check(value, 0)
+            _check(label, 0, room, sizes)
+            room -= _check(value, 0, room, sizes)
         except (TypeError, ValueError) as error:
             raise type(error)(f"argument {label!r} would not survive JSON: {error}") from None
-    return _to_json((args, kwargs))
+    if room < 0 or len(text := _to_json((args, kwargs))) > limit:
+        raise ValueError(f"a task's arguments may take at most {_LARGEST_MIB} MiB as JSON")
+    return text
 
 
 def decode_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
@@ -110,31 +117,42 @@ def decode_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
     raise ValueError("expected [args, kwargs]")
 
 
-def _check(value: Any, depth: int) -> None:
+def _check(value: Any, depth: int, room: int, sizes: dict[tuple[int, int], int]) -> int:
+    """Return a lower bound on the length of the JSON of `value`. Stop once that exceeds `room`.
+
+    `sizes` remembers large containers by identity and depth, so a shared one is walked only once.
+    """
     kind = type(value)
     if kind is bool or value is None:
-        return
+        return 4
     if kind is int:
-        if value.bit_length() > _SAFE_BITS:
+        if (bits := value.bit_length()) > _SAFE_BITS:
             str(value)  # raises if it has more digits than this process may write
-    elif kind is str:
-        if not value.isascii() and _SURROGATE_PAIR.search(value):
+        return int(bits // 4 or 1)
+    if kind is str:
+        if not value.isascii() and _SURROGATE_PAIR.search(value, 0, room):
             raise ValueError("it holds a string with a surrogate pair")
-    elif kind is float:
+        return len(value) + 2
+    if kind is float:
         if not math.isfinite(value):
             raise ValueError(f"it holds {value}")
-    elif kind is not list and kind is not dict:
+        return 3
+    if kind is not list and kind is not dict:
         raise TypeError(
             f"it holds a {kind.__qualname__}; use None, bool, int, float, str, list and dict"
         )
-    elif depth == _DEEPEST:
+    if depth == _DEEPEST:
         raise ValueError(f"it holds itself, or is nested more than {_DEEPEST} deep")
-    elif kind is list:
-        for item in value:
-            _check(item, depth + 1)
-    else:
-        for key, item in value.items():
-            if type(key) is not str:
-                raise TypeError(f"it holds a dict with a key of type {type(key).__qualname__}")
-            _check(key, depth + 1)
-            _check(item, depth + 1)
+    if (id(value), depth) in sizes:
+        return sizes[id(value), depth]
+    for key in value if kind is dict else ():
+        if type(key) is not str:
+            raise TypeError(f"it holds a dict with a key of type {type(key).__qualname__}")
+    size = 1 + len(value)  # the brackets and commas
+    for item in chain(value, value.values()) if kind is dict else value:
+        if size > room:
+            break
+        size += _check(item, depth + 1, room - size, sizes)
+    if size > 100:  # remembering a smaller one costs more than walking it again
+        sizes[id(value), depth] = size
+    return size

@@ -1,4 +1,4 @@
-"""Four gunicorn workers share a folder of journals, and are killed at random.
+"""The workers of real servers share a folder of journals, and are killed or reloaded.
 
 JOURNAL_KILLS=100 makes a long run of it.
 """
@@ -81,3 +81,36 @@ def test_no_acknowledged_task_is_lost_and_none_is_run_by_two_live_workers(tmp_pa
             runner[key] = pid
     adopted = sum(int(count) for count, _ in events("recovered"))
     print(f"{KILLS} kills: {len(acknowledged)} acknowledged, {adopted} adopted, {again} run again")
+
+
+RELOADED_APP = """
+import os, pathlib, threading, pyworkq
+
+is_old = not os.path.exists("reloading")
+journal = pyworkq.Journal.in_folder("tasks", pyworkq.ThreadPoolExecutor(1))
+journal.register("work", lambda key: threading.Event().wait() if is_old else open(key, "x").close())
+pyworkq.drain_on_signal(1)  # so an old worker ends after its replacement has called recover()
+journal.recover()
+if is_old:
+    for number in range(3):
+        journal.submit("work", f"done-{os.getpid()}-{number}")
+    pathlib.Path(f"old-{os.getpid()}").touch()
+
+
+async def app(scope, receive, send):
+    pass  # no request is made
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [f"{GUNICORN} reloaded:app", "uvicorn reloaded:app --lifespan off --fd {fd}"],
+    ids=["gunicorn", "uvicorn"],
+)
+def test_new_workers_run_what_old_workers_leave_in_a_graceful_reload(tmp_path, command):
+    (tmp_path / "reloaded.py").write_text(RELOADED_APP)
+    with serving(f"{command} --workers 2", "", 0, tmp_path) as server:
+        wait_until(lambda: len([*tmp_path.glob("old-*")]) == 2)
+        (tmp_path / "reloading").touch()
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: len([*tmp_path.glob("done-*")]) == 6)

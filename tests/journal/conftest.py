@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from pyworkq import ThreadPoolExecutor
@@ -12,6 +14,12 @@ def path(tmp_path):
 def pool():
     with ThreadPoolExecutor(1, "worker") as pool:
         yield pool
+
+
+@pytest.fixture(autouse=True)
+def no_scans(monkeypatch):
+    """So that on a slow machine no scan adopts what a test expects from `recover`."""
+    monkeypatch.setattr("pyworkq._journal.recovery.SCAN_SECONDS", math.inf)
 
 
 @pytest.fixture

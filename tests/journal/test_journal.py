@@ -23,6 +23,7 @@ from pyworkq._journal.task import decode_arguments, encode_arguments
 
 from ..durable_support import closed_gate, occupied
 from ..support import PATIENCE, throw, wait_until
+from .files import waiting, write_journal
 
 
 @pytest.fixture
@@ -130,6 +131,80 @@ def test_arguments_that_json_would_change_are_refused(journal, value, error, cau
     with pytest.raises(error, match=f"argument 'body' .*{cause}"):
         journal.submit("echo", body=value)
     assert journal.pending() == []
+
+
+def doubled(depth):
+    value = []
+    for _ in range(depth):
+        value = [value, value]
+    return value
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [doubled(60)],
+        lambda: [{"key": ["é" * 2**20] * 2**20}],
+        lambda: ["x" * 2**23] * 2,
+        lambda: ["\0" * 2**22],  # each takes six characters
+    ],
+    ids=["shared lists", "a shared string", "two arguments", "escapes"],
+)
+def test_arguments_past_the_size_limit_are_refused(journal, make):
+    with pytest.raises(ValueError, match="at most 16 MiB"):
+        journal.submit("echo", *make())
+    assert journal.pending() == []
+
+
+def test_the_size_limit_is_exact_and_admits_shared_lists():
+    shared = [doubled(10), [*range(1000)], {"": [0.0, True, None, "", {}]}]
+    room = 2**24 - len(encode_arguments((shared, ""), {}))
+    assert len(encode_arguments((shared, "x" * room), {})) == 2**24
+    with pytest.raises(ValueError, match="at most 16 MiB"):
+        encode_arguments((shared, "x" * (room + 1)), {})
+
+
+@pytest.mark.parametrize("option", [{"timeout": 1}, {"retry": pyworkq.Retry(2)}], ids=str)
+def test_a_view_that_the_journal_cannot_obey_is_refused_by_name(path, pool, option):
+    with pytest.raises(TypeError, match=f"a view with {next(iter(option))}:"):
+        Journal(path, pool.options(key="a", **option))
+    assert not path.exists()
+
+
+def test_a_views_priority_applies_to_new_and_recovered_tasks(path, pool):
+    order = []
+    write_journal(path, waiting(["recovered"]))
+    with Journal(path, pool.options(priority="high")) as journal, occupied(pool):
+        journal.register("note", order.append)
+        plain = pool.submit(order.append, "plain")
+        journal.recover()
+        journal.submit("note", "new")
+    plain.result(PATIENCE)
+    assert order == ["recovered", "new", "plain"]
+
+
+@pytest.mark.parametrize("option", [{"key": "taken"}, {"delay": 3600}], ids=str)
+def test_a_views_key_and_delay_hold_back_new_and_recovered_tasks(path, option):
+    write_journal(path, waiting([1]))
+    with ThreadPoolExecutor(2) as pool, occupied(pool.options(key="taken")):
+        journal = Journal(path, pool.options(**option))
+        journal.register("note", abs)
+        futures = [*journal.recover(), journal.submit("note", 2)]
+        pool.submit(int).result(PATIENCE)
+        journal.close(0)
+    assert [future.cancelled() for future in futures] == [True, True]
+
+
+def test_the_log_has_the_traceback_of_a_dead_tasks_last_attempt(journal, caplog):
+    error = journal.submit("broken").exception(PATIENCE)
+    [record] = [each for each in caplog.records if "is dead" in each.message]
+    assert record.exc_info[1] is error
+    assert "in broken\n    raise OSError(message)" in caplog.text
+
+
+def test_a_traceback_that_utf_8_cannot_encode_is_logged_with_escapes(journal, caplog):
+    journal.submit("broken", "\udc80").exception(PATIENCE)
+    assert b"raise OSError(message)\nOSError: \\udc80" in caplog.text.encode()
 
 
 def test_bad_registrations_and_unknown_names_are_refused(journal):
