@@ -1,13 +1,11 @@
 """What each kind of pool, and each pool that has a well-known name, is like by default."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyworkq.pools import CACHED_MAX_WORKERS
 
 
-@dataclass(frozen=True)
-class PoolSettings:
+class PoolSettings(NamedTuple):
     """A call to make: the function `kind` of `pyworkq.pools`, with these keyword arguments."""
 
     kind: str

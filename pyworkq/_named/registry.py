@@ -15,6 +15,7 @@ from pyworkq._named.settings import Settings, parse_settings
 from pyworkq._named.settings_file import read_settings_file
 from pyworkq._named.settings_values import nearest
 from pyworkq._util import checks
+from pyworkq._util.log import logger
 
 # The settings that a live pool can change, and what `resize` calls them.
 _SIZES = {
@@ -49,11 +50,11 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
         copy_context: bool = False,
     ) -> None:
         checks.optional_handler("on_error", on_error)
-        # Never wrapped: a pool must see that a handler is a method, to let its owner be freed.
+        # `on_error` is passed on unwrapped, so that a pool can hold a method's owner weakly.
         self._options: dict[str, Any] = {"on_error": on_error, "copy_context": copy_context}
         self._source: Mapping[str, Any] | Path = {} if settings is None else _as_mapping(settings)
         self._settings = _load(self._source)
-        # Re-entrant, so that a signal handler can reload. Guards every attribute.
+        # The lock guards every attribute. It is re-entrant, so that a signal handler can reload.
         self._lock = threading.RLock()
         self._pools: dict[str, ThreadPoolExecutor] = {}
         self._shut_down = False
@@ -66,7 +67,7 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
         on_error: Callable[[Task, BaseException], object] | None = None,
         copy_context: bool = False,
     ) -> Self:
-        """Read a .toml, .yaml, .yml or .json file of at most 1 MB. YAML needs the `yaml` extra."""
+        """Read a TOML, YAML or JSON file of up to 100,000 characters. YAML needs PyYAML."""
         registry = cls(on_error=on_error, copy_context=copy_context)
         # Absolute, for a reload after chdir(); not resolved, since deploys swap symbolic links.
         registry._apply(Path(path).absolute())
@@ -81,8 +82,7 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
         with self._lock:
             if name not in self._pools:
                 if name not in self:
-                    meant = nearest(str(name), self._settings.pools)
-                    raise KeyError(f"no pool is named {name!r}; did you mean {meant!r}?")
+                    raise KeyError(_why_missing(str(name), self._settings))
                 if self._shut_down:
                     raise RuntimeError(f"cannot start the pool {name!r} after shutdown")
                 return self._pools.setdefault(name, self._build(name))
@@ -138,7 +138,7 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
         return pool
 
     def _stop_making_pools(self) -> list[ThreadPoolExecutor]:
-        """Return those that were made."""
+        """Return the pools that have been made."""
         with self._lock:
             self._shut_down = True
             return list(self._pools.values())
@@ -166,9 +166,25 @@ def _as_mapping(settings: object) -> Mapping[str, Any]:
 
 def _load(source: Mapping[str, Any] | Path) -> Settings:
     try:
-        return parse_settings(read_settings_file(source) if isinstance(source, Path) else source)
+        content = read_settings_file(source) if isinstance(source, Path) else source
+        settings = parse_settings(content)
     except ValueError as error:
         raise ValueError(f"{_label(source)}: {error}") from None
+    if keys := settings.left_out:
+        logger.warning(
+            "%r: these keys were left out, because pyworkq has no such setting or their pool "
+            "has no 'type': %s",
+            _label(source),
+            ", ".join(map(repr, keys[:50])) + (f" and {len(keys) - 50} more" if keys[50:] else ""),
+        )
+    return settings
+
+
+def _why_missing(name: str, settings: Settings) -> str:
+    for key in settings.left_out:
+        if f".{name}." in f"{key}.":
+            return f"{key!r} was left out: a new pool needs a 'type', and a name without a dot"
+    return f"no pool is named {name!r}; did you mean {nearest(name, settings.pools)!r}?"
 
 
 def _label(source: Mapping[str, Any] | Path) -> str:

@@ -1,53 +1,50 @@
 """Reads a TOML, YAML or JSON settings file into nested mappings."""
 
-import io
 import json
 import re
 import tomllib
 from pathlib import Path
 
-from pyworkq._named.settings_limits import MAX_FILE_BYTES, check_punctuated_text
-
+_MAX_CHARACTERS = 100_000  # Every parser reads this much quickly, whatever it holds.
 # Text pasted from a web page has these where its reader saw a space, or nothing.
 _ODD_SPACES = str.maketrans("\xa0\u2002\u2003\u2007\u2009\u202f\u3000", " " * 7, "\u200b\ufeff")
+# tomllib's time and memory grow with the square of the number of parts in a dotted key.
+_LONG_DOTTED_KEY = re.compile(r"""(\.[ \t]*+([\w-]++|"(\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 def read_settings_file(path: Path) -> object:
     """Return the file's content. A `ValueError` says what is wrong; the caller names the file."""
-    parse = {
+    parsers = {
         ".toml": _parse_toml,
         ".yaml": _parse_yaml,
         ".yml": _parse_yaml,
         ".json": _parse_json,
-    }.get(path.suffix.lower())
-    if parse is None:
+    }
+    if (parse := parsers.get(path.suffix.lower())) is None:
         raise ValueError("the name must end in .toml, .yaml, .yml or .json")
-    with path.open("rb") as file:
-        content = file.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise ValueError("the file is over the limit of 1 MB")
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_CHARACTERS + 1)
+        if len(text) > _MAX_CHARACTERS:
+            raise ValueError(f"the file is over the limit of {_MAX_CHARACTERS:,} characters")
+        return parse(text.translate(_ODD_SPACES))
     except UnicodeDecodeError as error:
         line = len(error.object[: error.end].splitlines())
         raise ValueError(f"line {line}: not UTF-8; save the file as UTF-8") from None
-    return parse(text.translate(_ODD_SPACES))
+    except RecursionError:
+        raise ValueError("the settings are nested too deeply") from None
 
 
 def _parse_toml(text: str) -> object:
-    check_punctuated_text(text)
+    if _LONG_DOTTED_KEY.search(text):
+        raise ValueError("the settings are nested too deeply: a key has over 32 parts")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # tomllib gives a duplicate's position but not its key, so quote the line.
-        lines = text.rstrip().split("\n")
-        problem, _, position = str(error).rpartition(" (at ")
-        found = re.match(r"line (\d+)", position)
-        line = min(int(found[1]), len(lines)) if found else len(lines)
-        kind = "duplicate key" if re.search("overwrite|twice", problem) else "not valid TOML"
-        raise ValueError(
-            f"line {line}: {kind}: {problem[:200]}: {lines[line - 1].strip()[:80]!r}"
-        ) from None
+        found = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().split("\n")[-1]
+        raise ValueError(f"not valid TOML: {error!s:.200}: {line.strip()!r:.80}") from None
 
 
 def _parse_yaml(text: str) -> object:
@@ -55,28 +52,21 @@ def _parse_yaml(text: str) -> object:
         from pyworkq._named.settings_yaml import parse_yaml
     except ImportError as error:
         raise ImportError("YAML settings need PyYAML: pip install 'pyworkq[yaml]'") from error
-    return parse_yaml(text)
+    return parse_yaml(text, _MAX_CHARACTERS)
 
 
 def _parse_json(text: str) -> object:
-    check_punctuated_text(text)
     try:
         return json.loads(text, object_pairs_hook=_without_duplicates)
     except json.JSONDecodeError as error:
-        # A comma too few or too many is only noticed at the next token.
-        before, line, problem = text[: error.pos].rstrip(), error.lineno, error.msg
-        if before.endswith(",") and text.startswith(("}", "]"), error.pos):
-            line, problem = before.count("\n") + 1, "a comma after the last item"
-        elif "delimiter" in problem:
-            line = before.count("\n") + 1
-        found = text.split("\n")[line - 1].strip()[:80]
-        raise ValueError(f"line {line}: not valid JSON: {problem}: {found!r}") from None
+        near = text[max(error.pos - 30, 0) : error.pos + 30]
+        raise ValueError(f"not valid JSON: {error}, near {near!r}") from None
 
 
 def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
     mapping: dict[str, object] = {}
     for key, value in pairs:
         if key in mapping:
-            raise ValueError(f"duplicate key {key[:200]!r}")
+            raise ValueError(f"duplicate key {key!r:.200}")
         mapping[key] = value
     return mapping

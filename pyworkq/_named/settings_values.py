@@ -7,7 +7,6 @@ import reprlib
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
-from typing import Self
 
 _MAX_COUNT = 1_000_000_000
 _UNIT_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
@@ -15,26 +14,26 @@ _NO_LIMIT = ("-1", "none", "null", "")
 _POLICIES = ("abort", "caller", "caller_runs", "discard", "discard_oldest", "block")
 
 
-class KeyAtLine(str):
-    """A key that knows its line in the file."""
-
-    line: int
-
-    def __new__(cls, text: str, line: int) -> Self:
-        key = super().__new__(cls, text)
-        key.line = line
-        return key
-
-
 def suggest(word: str, valid: Collection[str]) -> str:
     """Return the end of an error message: the spelling nearest to `word`, and all valid ones."""
     return f"did you mean {nearest(word, valid)!r}? Valid: {', '.join(valid)}"
 
 
-def nearest(word: str, valid: Collection[str], likeness: float = 0.0) -> str | None:
-    """Return the valid spelling most like `word`, or None if none reaches `likeness` (0 to 1)."""
-    matches = difflib.get_close_matches(word[:100].lower(), valid, n=1, cutoff=likeness)
-    return matches[0] if matches else None
+def nearest(word: str, valid: Collection[str]) -> str:
+    return difflib.get_close_matches(word[:100].lower(), valid, n=1, cutoff=0)[0]
+
+
+def misspelling_of(word: str, valid: Collection[str]) -> str | None:
+    """Return the valid spelling that `word` was probably meant to be.
+
+    "sise" and "proccesors" are misspellings. "processes", "watcher" and "max_queue_size" are not.
+    """
+    word = word[:100].lower()
+    for match in difflib.get_close_matches(word, valid, n=1):
+        likeness = difflib.SequenceMatcher(None, match, word).ratio()
+        if likeness >= 0.85 or round((1 - likeness) * len(word + match)) <= 2:  # one slip of a key
+            return match
+    return None
 
 
 def read_choice(value: object, what: str, choices: Collection[str]) -> str:
@@ -76,21 +75,13 @@ def read_duration(value: object) -> float:
     """Return seconds. A bare number is refused: other systems read it as milliseconds."""
     if isinstance(value, timedelta) and value >= timedelta(0):
         return value.total_seconds()
-    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*([a-z]{0,20})", _text(value))
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*(ms|[smhd])", _text(value))
     if not match:
         raise ValueError(
-            f"expected a duration such as 500ms, 30s, 2m or 1h, not {reprlib.repr(value)}"
+            "expected a duration with a unit, such as 500ms, 30s, 2m, 1h or 1d, "
+            f"not {reprlib.repr(value)}"
         )
-    number, unit = match.groups()
-    if unit in _UNIT_MILLISECONDS:
-        return float(number) * _UNIT_MILLISECONDS[unit] / 1000
-    # By its first letters: by likeness, "mins" would be nearest to "ms".
-    meant = "ms" if unit.startswith(("ms", "mil")) else unit[:1]
-    spelling = number + (meant if meant in _UNIT_MILLISECONDS else "s")
-    problem = f"unknown unit in {value!r:.80}" if unit else f"{value!r:.80} needs a unit"
-    raise ValueError(
-        f"{problem}; did you mean {spelling!r}? Valid: {', '.join(_UNIT_MILLISECONDS)}"
-    )
+    return float(match[1]) * _UNIT_MILLISECONDS[match[2]] / 1000
 
 
 def read_queue_timeout(value: object) -> float:

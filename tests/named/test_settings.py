@@ -163,6 +163,49 @@ def test_a_current_node_file_is_read_among_its_other_keys(tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    ("key", "pool"),
+    [
+        ("esql_worker.queue_size", "esql_worker"),
+        ("watcher.size", "watcher"),
+        ("snapshot_upload.max", "snapshot_upload"),
+        ("sql-worker.size", "sql-worker"),
+        ("ml_commons.opensearch_ml_predict.queue_size", "opensearch_ml_predict"),
+        ("search.max_queue_size", None),
+        ("search.min_queue_size", None),
+        ("search.auto_queue_frame_size", None),
+        ("search.target_response_time", None),
+        ("write.ewma_alpha", None),
+        ("estimated_time_interval", None),
+        ("estimated_time_interval.warn_threshold", None),
+        ("scheduler.warn_threshold", None),
+    ],
+)
+def test_a_key_that_only_a_server_knows_is_logged_and_left_out(tmp_path, caplog, key, pool):
+    plain = load(tmp_path, "plain.yml", NODE)
+    assert caplog.messages == []
+    registry = load(tmp_path, "node.yml", f"{NODE}  {key}: 7\n")
+    assert registry._settings.pools == plain._settings.pools
+    [message] = caplog.messages
+    assert "node.yml" in message and message.endswith(f": 'thread_pool.{key}'")
+    if pool:
+        with pytest.raises(KeyError, match=f"'thread_pool.{key}' was left out.*needs a 'type'"):
+            registry[pool]
+
+
+def test_the_log_of_left_out_keys_is_one_short_line(caplog):
+    Registry({"thread_pool": {f"plugin\n{n}": {"size": 1} for n in range(60)}})
+    [message] = caplog.messages
+    assert message.isprintable() and message.endswith("49.size' and 10 more")
+
+
+def test_a_reload_cannot_leave_out_a_pool_that_is_in_use():
+    with Registry({"thread_pool.mail.type": "fixed"}) as registry:
+        registry["mail"]
+        with pytest.raises(ValueError, match="cannot be removed"):
+            registry.reload({"thread_pool.mail.size": 2})
+
+
 def test_a_pool_with_a_type_takes_nothing_from_a_server_pool_of_its_name():
     registry = Registry({"processors": 2, "thread_pool.analyze.type": "fixed"})
     assert arguments(registry, "analyze").items() >= {"size": 10, "queue_size": None}.items()
@@ -184,10 +227,19 @@ MISTAKES = [
     ("node.thread_pool.get.size: 2", "'node.thread_pool.get.size'", "did you mean 'thread_pool'"),
     ("thread.pool.get.size: 2", "'thread.pool.get.size'", "did you mean 'threadpool'"),
     ("Thread-Pool.get.size: 2", "'Thread-Pool.get.size'", "did you mean 'threadpool'"),
-    ("processors: 2\nnode.processors: 2", "'node.processors' at line 2", "duplicate of"),
+    ("processors: 2\nnode.processors: 2", "'node.processors'", "duplicate of"),
     ("node.processors: ${CPUS}", "'node.processors'", "not '${CPUS}'"),
-    ("thread_pool.search.min_queue_size: 5", ".min_queue_size'", "unknown key"),
-    ("thread_pool.estimated_time_interval: 0", ".estimated_time_interval'", "pool settings"),
+    ("thread_pool.a: {type: fixed, max_queue_size: 5}", ".max_queue_size'", "unknown key"),
+    ("thread_pool.write.queuesize: 5", ".queuesize'", "did you mean 'queue_size'"),
+    ("thread_pool.write: {queue_size:2000}", ":2000'", "did you mean 'queue_size'"),
+    ("```yaml\nprocessors: 2\n```", "line 1", "'```yaml'"),
+    ("thread_pool.wirte.size: 5", ".wirte.size'", "did you mean 'write'"),
+    ("thread_pool.gte.size: 5", ".gte.size'", "did you mean 'get'"),
+    ("thread_pool.Search.size: 5", ".Search.size'", "did you mean 'search'"),
+    ("thread_pool.mail.typ: fixed", ".mail.typ'", "did you mean 'type'"),
+    ("thread_pool.mail.kind: fixed", ".mail.kind'", "did you mean 'type'"),
+    ("thread_pool:\n get:\n size: 5", "'thread_pool.size'", "check the indentation"),
+    ("thread_pool.type:", "'thread_pool.type'", "a pool's name before 'type'"),
     ("thread_pool.get: {size: 1, max_workers: 1}", ".max_workers'", "duplicate of"),
     ("thread_pool.get.core_workers: 1", ".core_workers'", "fixed has no such setting"),
     ("thread_pool.get:\n  size:30", "'thread_pool.get'", "a space after the colon"),
@@ -198,23 +250,18 @@ MISTAKES = [
     ("thread_pool.index.SIZE: 2", "'thread_pool.index.SIZE'", "did you mean 'size'"),
     ("thread_pool.index.kind: fixed", "'thread_pool.index.kind'", "did you mean 'type'"),
     ("thread_pool.serach.size: 2", "'thread_pool.serach.size'", "did you mean 'search'"),
-    ("thread_pool.mail.size: 2", "'thread_pool.mail.size'", "needs a 'type'"),
     ("thread_pool.a.type: fixd", "'thread_pool.a.type'", "did you mean 'fixed'"),
     ("thread_pool.get.policy: abrot", "'thread_pool.get.policy'", "did you mean 'abort'"),
-    ("thread_pool.warmer.size: 2", "'thread_pool.warmer.size'", "did you mean 'max'"),
+    ("thread_pool.warmer.size: 2", "'thread_pool.warmer.size'", "it takes core, max"),
     ("thread_pool.warmer.queue: 2", "'thread_pool.warmer.queue'", "scaling has no such setting"),
-    ("thread_pool.warmer.keep_alive: 2mins", ".keep_alive'", "did you mean '2m'"),
-    ("thread_pool.warmer.keep_alive: 5millis", ".keep_alive'", "did you mean '5ms'"),
-    ("thread_pool.warmer.keep_alive: 30", ".keep_alive'", "needs a unit; did you mean '30s'"),
+    ("thread_pool.warmer.keep_alive: 2mins", ".keep_alive'", "such as 500ms, 30s, 2m"),
+    ("thread_pool.warmer.keep_alive: 5millis", ".keep_alive'", "such as 500ms"),
+    ("thread_pool.warmer.keep_alive: 30", ".keep_alive'", "with a unit"),
     ("thread_pool.warmer.keep_alive: -3s", ".keep_alive'", "expected a duration"),
     ("thread_pool.warmer.keep_alive: 1:30", ".keep_alive'", "expected a duration"),
-    ("thread_pool.warmer: {core: 9, max: 2}", ".core' at line 1 (9)", ".max' at line 1 (2)"),
-    ("thread_pool.generic.max: 2", ".max' at line 1 (2)", "the default core (4)"),
-    (
-        "thread_pool.a: {type: blocking, min: 3, size: 2}",
-        ".min' at line 1 (3)",
-        ".size' at line 1 (2)",
-    ),
+    ("thread_pool.warmer: {core: 9, max: 2}", ".warmer.core'", "core (9) is above max (2)"),
+    ("thread_pool.generic.max: 2", ".generic.max'", "core (4) is above max (2)"),
+    ("thread_pool.a: {type: blocking, min: 3, size: 2}", ".a.min'", "min (3) is above size (2)"),
     ("processors: 0", "'processors'", "a number above 0"),
     ("thread_pool.get.size: 0", ".size'", "whole number from 1"),
     ("thread_pool.get.size: 2.5", ".size'", "whole number"),
@@ -225,16 +272,19 @@ MISTAKES = [
     ("thread_pool.get.queue: 1,000", ".queue'", "whole number"),
     ("thread_pool.get.queue:", ".queue'", "whole number"),
     ("thread_pool.get: 5", "'thread_pool.get'", "expected a mapping"),
-    ("thread_pool.a.b.size: 5", "'thread_pool.a.b.size'", "no dot in the pool's name"),
-    ("thread_pool:\n get: {size: 1, size: 2}", "'thread_pool.get.size'", "duplicate key"),
-    ("thread_pool:\n get: {size: 1}\n get: {queue: 2}", "'thread_pool.get'", "line 3"),
+    ("thread_pool.a.b.type: fixed", "'thread_pool.a.b.type'", "no dot in the pool's name"),
+    ("thread_pool:\n get: {size: 1, size: 2}", "line 2", "duplicate key 'size'"),
+    ("thread_pool:\n get: {size: 1}\n get: {queue: 2}", "line 3", "duplicate key 'get'"),
     ("thread_pool.get: {queue: 1, queue_size: 1}", ".queue_size'", "duplicate of"),
     ("thread_pool.get.size: 1\nthreadpool: {get: {size: 1}}", "'threadpool.get.size'", "duplicate"),
     ("processors: !!python/object/apply:os.getpid []", "line 1", "not allowed"),
     ("- processors", "expected a mapping", "['processors']"),
-    ("processors: [", "not valid YAML", "line 1"),
+    ("processors: [}", "not valid YAML", "line 1"),
     ("processors: " + "[" * 600, "nested", "too deeply"),
-    ("thread_pool: &loop {a: *loop}", "line 1", "no anchor 'loop' ends before"),
+    ("thread_pool: &loop {a: *loop}", "nested", "too deeply"),
+    ("a: *missing", "line 1", "undefined alias"),
+    ("a: {<<: 5}", "line 1", "must refer to a mapping"),
+    ("[a]: 1", "line 1", "must be plain text"),
 ]
 
 
@@ -260,16 +310,15 @@ thread_pool:
     size: 12
 """
 SLIPS = [
-    ("cluster.name: ", "cluster.name:", 1, "a space after the colon"),
-    ("thread_pool:", "thread_pool", 2, "a space after the colon"),
-    ("size: 30", "size:30", 4, "a space after the colon"),
-    ("size: 30", "size = 30", 4, "a space after the colon"),
-    ("size: 30", "size\uff1a30", 4, "a space after the colon"),
+    ("cluster.name: ", "cluster.name:", 2, "the line before.*space after a colon"),
+    ("thread_pool:", "thread_pool", 2, "space after a colon"),
+    ("size: 30", "size:30", 6, "the line before.*space after a colon"),
+    ("size: 30", "size = 30", 6, "the line before.*space after a colon"),
+    ("size: 30", "size\uff1a30", 6, "the line before.*space after a colon"),
     ("size: 30", "size: '30", 4, "end of stream"),
     ("size: 30", "size: 30\x1a", 4, "character '.x1a'"),
-    ("size: 30", "size: 3O", 4, "whole number"),
-    ("size: 500", "size:500", 6, "a space after the colon"),
-    ("    queue", "\tqueue", 6, "not tabs"),
+    ("size: 500", "size:500", 6, "space after a colon"),
+    ("    queue", "\tqueue", 6, "tabs"),
     ("    queue", "     queue", 6, "indentation"),
     ("    queue", "   queue", 6, "indentation"),
     ("  search:", "---\nsearch:", 8, "second document"),
@@ -291,38 +340,33 @@ def numbered(line, count):
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 BAD_FILES = {
-    "twice.toml": ("[thread_pool.get]\nsize = 1\nsize = 2\n", "duplicate key.*'size = 2'"),
-    "twice-at-end.toml": ("[thread_pool.get]\nsize = 1\nsize = 2", "duplicate key.*'size = 2'"),
-    "table-twice.toml": (
-        "[thread_pool.get]\n[thread_pool.get]\n",
-        "duplicate key.*thread_pool.get",
-    ),
+    "twice.toml": ("[thread_pool.get]\nsize = 1\nsize = 2\n", "overwrite.*line 3.*'size = 2'"),
+    "twice-at-end.toml": ("[thread_pool.get]\nsize = 1\nsize = 2", "overwrite.*'size = 2'"),
+    "table-twice.toml": ("[thread_pool.get]\n[thread_pool.get]\n", "twice.*thread_pool.get"),
     "unquoted.toml": ("thread_pool.warmer.keep_alive = 2m\n", "not valid TOML.*keep_alive"),
-    "deep.toml": ("a." * 400_000 + "a = 1", "nested too deeply"),
+    # These would be slow to parse. The "?" at the end shows that they are refused before that.
+    "dotted.toml": ("a." * 49_000 + "?", "nested too deeply"),
+    "quoted-parts.toml": ("""'a' . "\\"" . """ * 5000 + "?", "nested too deeply"),
+    "behind-a-string.toml": ("a = ['''\n#''', {" + "a." * 9000 + "?", "nested too deeply"),
+    "deep.toml": ("a = " + "[" * 99_000, "nested too deeply"),
+    "deep.json": ("[" * 99_000, "nested too deeply"),
+    "deep.yaml": ("- " * 49_000, "line 1: .*nested too deeply"),
+    "number.toml": ("processors = " + "9" * 99_000, "99000 digits"),
+    "number.json": ('{"processors": ' + "9" * 99_000 + "}", "99000 digits"),
     "laughs.yaml": (LAUGHS, "aliases expand"),
-    # Each of these would be slow or large to parse. Its end shows that it is refused before that.
-    "dotted.toml": (numbered("k{}" + ".a" * 190 + "=1\n", 2500) + "?", "line 1: .*too deeply"),
-    "tables.toml": (numbered("[k{}.a.a.a]\n", 50_000) + "?", "line 4001: .*20,000 keys"),
-    "behind-a-string.toml": ("a = ['''\n#''', {" + "a." * 9000 + "?", "line 2: .*too deeply"),
-    "number.toml": ("\na = 0x" + "f" * 900_000 + "?", "line 2: .*longer than 500"),
-    "number.json": ('{"a":\n' + "9" * 900_000 + "?", "line 2: .*longer than 500"),
-    "deep.json": ("[" * 900_000, "line 1: .*too deeply"),
-    "many.json": ("[" + "{}," * 300_000 + "?", "20,000 keys"),
-    "many.yaml": ("- a\n" * 200_000 + "]", "line 20000: .*20,000 keys"),
-    "long-alias.yaml": (f"a: &a {'x' * 900_000}\nb: [*a, *a]\n]", "line 2: .*aliases expand"),
+    "long-alias.yaml": (f"a: &a {'x' * 40_000}\nb: [*a, *a]", "aliases expand"),
     "merges.yaml": (
-        "a: &a\n" + numbered(" k{}: 1\n", 5000) + "b: {<<: [*a, *a]}\n]",
-        "line 5002: .*aliases expand",
+        "a: &a\n" + numbered(" k{}: 1\n", 5000) + "b: {<<: [*a, *a, *a]}",
+        "aliases expand",
     ),
-    "directives.yaml": (numbered("%TAG !{}! a\n", 50_000), "100 '%' directives"),
     "twice.json": ('{"processors": 1, "processors": 2}', "duplicate key 'processors'"),
-    "comment.json": ("{\n// none\n}", "line 2: not valid JSON"),
-    "extra-comma.json": ('{\n"a": 1,\n\n}', "line 2: .*comma"),
-    "no-comma.json": ('{\n"a": 1\n"b": 2}', "line 2: .*',' delimiter"),
+    "comment.json": ("{\n// none\n}", "not valid JSON.*line 2"),
+    "extra-comma.json": ('{\n"a": 1,\n\n}', 'not valid JSON.*near .*"a": 1'),
+    "no-comma.json": ('{\n"a": 1\n"b": 2}', "',' delimiter: line 3.*\"a\": 1"),
     "latin1.toml": (b"processors = 1\r\n# caf\xe9\r\n", "line 2: .*UTF-8"),
     "utf16.yaml": (YAML.encode("utf-16"), "UTF-8"),
     "pools.ini": ("", r"\.toml, \.yaml, \.yml or \.json"),
-    "large.toml": ("#" * 1_000_001, "1 MB"),
+    "large.toml": ("#" * 100_001, "100,000 characters"),
 }
 
 
@@ -333,8 +377,8 @@ def test_a_bad_file_is_refused_by_name(tmp_path, name):
         load(tmp_path, name, content)
 
 
-def test_a_file_of_exactly_one_megabyte_is_read(tmp_path):
-    assert load(tmp_path, "a.toml", "processors = 3\n".ljust(1_000_000, "#")).processors == 3
+def test_a_file_of_exactly_the_limit_is_read(tmp_path):
+    assert load(tmp_path, "a.toml", "processors = 3\n".ljust(100_000, "#")).processors == 3
 
 
 @pytest.mark.parametrize("value", [True, 2.0, None, float("nan"), 10**5000], ids=type)
