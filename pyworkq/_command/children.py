@@ -6,7 +6,7 @@ from typing import Any
 from pyworkq._install import install
 from pyworkq._install.imports import when_imported
 
-# As text, because `set_executable` can name an interpreter that has no pyworkq.
+# This is source text, because `set_executable` can name an interpreter that has no pyworkq.
 _IN_CHILD = """
 try:
     from pyworkq._command.children import install_with_children

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 _LONGEST_WAIT = 86400
 
@@ -35,7 +36,7 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    # Not at the top, because `pyworkq run` would load them into the user's program.
+    # These imports are not at the top, because `pyworkq run` would load them too.
     from pyworkq._command import diagnose, top
     from pyworkq._command.asking import CannotAsk
     from pyworkq._inspect.address import check_platform
@@ -72,11 +73,9 @@ def _pid(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < float(text) <= _LONGEST_WAIT:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(
         f"must be seconds, above 0 and at most {_LONGEST_WAIT}, not {text!r}"
     )

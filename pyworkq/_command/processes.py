@@ -23,7 +23,7 @@ def family_of(pid: int) -> list[Process]:
             family.append(process)
         elif process.pid != os.getpid():
             children.setdefault(process.parent, []).append(process)
-    for process in family:  # it grows
+    for process in family:  # The list grows as it is read.
         family += children.pop(process.pid, [])
     return family
 

@@ -1,5 +1,6 @@
 """`pyworkq top`: levels as they are, and rates and percentiles between two readings."""
 
+import itertools
 import json
 import math
 import os
@@ -7,79 +8,80 @@ import shutil
 import sys
 import textwrap
 import time
-from collections import deque
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from collections import Counter, deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from pyworkq._command.asking import CannotAsk, Line, NoSuchProcess, Reading, no_pool, survey
+from pyworkq._command.asking import CannotAsk, NoSuchProcess, ask_family, no_pool
+from pyworkq._inspect.answers import POOLS_QUESTION
 from pyworkq._observe.metrics import COUNTERS, TIMINGS
 from pyworkq._observe.text import duration, printable, table
+from pyworkq._observe.timings import Histogram
 
 Row: TypeAlias = dict[str, Any]  # as --json prints it
 
 _WINDOW_SECONDS = 5.0
+_RATES = {
+    "in/s": ["accepted"],
+    "done/s": ["completed"],
+    "failed/s": ["failed"],
+    "refused/s": ["rejected", "dropped"],
+}
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
+
+
+class Reading(NamedTuple):
+    key: tuple[int, int]  # the pid, and the pool's number in that process
+    taken_at: float  # on that process's clock
+    histograms: dict[str, Histogram]
+    fields: Row
 
 
 def once(pid: int, interval: float, timeout: float, as_json: bool) -> list[str]:
     """Print one table, and return the problems with processes that are missing from it."""
-    window = Window(2)
-    readings, problems = survey(pid, timeout, Line.pools)
-    if readings:
-        window.rows(readings)
+    readings, problems = ask_family(pid, POOLS_QUESTION, timeout, _read)
+    if earlier := readings:
         time.sleep(interval)
-        readings, problems = survey(pid, timeout, Line.pools)
+        readings, problems = ask_family(pid, POOLS_QUESTION, timeout, _read)
     if readings or not problems:
-        rows = window.rows(readings)
+        rows = _rows([earlier, readings])
         print(json.dumps(rows, indent=2) if as_json else "\n".join(_lines(pid, rows)))
     return problems
 
 
 def watch(pid: int, interval: float, timeout: float) -> NoReturn:
-    window = Window(math.ceil(min(_WINDOW_SECONDS / interval, 100)) + 1)
-    readings, problems = survey(pid, timeout, Line.pools)
+    readings, problems = ask_family(pid, POOLS_QUESTION, timeout, _read)
+    window = deque([readings], maxlen=math.ceil(min(_WINDOW_SECONDS / interval, 100)) + 1)
     while True:
-        listing = _lines(pid, window.rows(readings)) if readings or not problems else []
+        listing = _lines(pid, _rows(window)) if readings or not problems else []
         _draw([*map(printable, problems)], listing)
         time.sleep(interval)
         try:
-            readings, problems = survey(pid, timeout, Line.pools)
+            readings, problems = ask_family(pid, POOLS_QUESTION, timeout, _read)
         except NoSuchProcess:
             raise CannotAsk(f"process {pid} has ended") from None
         except CannotAsk as error:  # a server may be replacing its workers
             readings, problems = [], [str(error)]
+        window.append(readings)
 
 
-class Window:
-    """The last few readings of each pool."""
-
-    def __init__(self, length: int) -> None:
-        self._length = length
-        self._history: dict[tuple[int, int], deque[Reading]] = {}
-
-    def rows(self, readings: list[Reading]) -> list[Row]:
-        former, self._history = self._history, {}
-        rows = []
-        for new in readings:
-            key = new.pid, new.number
-            history = former.get(key)
-            if history is None or not _continues(history[-1], new):
-                history = deque(maxlen=self._length)
-            history.append(new)
-            recent = None if history[0] is new else _between(history[0], new)
-            self._history[key] = history
-            rows.append({**new.fields, "pid": new.pid, "recent": recent})
-        return rows
+def _read(pid: int, pool: Row) -> Reading:
+    histograms = {
+        timing: Histogram(Counter({int(middle): count for middle, count in counts.items()}))
+        for timing, counts in pool.pop("counts").items()
+    }
+    return Reading((pid, pool.pop("number")), pool.pop("taken_at"), histograms, pool | {"pid": pid})
 
 
-def _continues(old: Reading, new: Reading) -> bool:
-    """Not if another process has taken the pid."""
-    grew = all(new.fields[counter] >= old.fields[counter] for counter in COUNTERS)
-    return grew and new.name == old.name and new.taken_at > old.taken_at
+def _rows(window: Sequence[list[Reading]]) -> list[Row]:
+    """Compare each pool's latest reading with its oldest one in the window."""
+    oldest = {reading.key: reading for readings in reversed(window) for reading in readings}
+    return [new.fields | {"recent": _between(oldest[new.key], new)} for new in window[-1]]
 
 
-def _between(old: Reading, new: Reading) -> dict[str, Any]:
-    seconds = new.taken_at - old.taken_at
+def _between(old: Reading, new: Reading) -> dict[str, Any] | None:
+    if (seconds := new.taken_at - old.taken_at) <= 0:
+        return None
     recent: dict[str, Any] = {"seconds": seconds}
     for counter in COUNTERS:
         recent[f"{counter}_per_second"] = (new.fields[counter] - old.fields[counter]) / seconds
@@ -89,55 +91,36 @@ def _between(old: Reading, new: Reading) -> dict[str, Any]:
     return recent
 
 
-def _rate(*counters: str) -> Callable[[Row], str]:
-    def cell(row: Row) -> str:
-        if row["recent"] is None:
-            return "-"
-        rate = sum(row["recent"][f"{counter}_per_second"] for counter in counters)
-        return f"{rate:.1f}" if 0 < rate < 10 else f"{rate:.0f}"
-
-    return cell
-
-
-def _percentile(timing: str, statistic: str) -> Callable[[Row], str]:
-    return lambda row: _time(row["recent"] and row["recent"][f"{timing}_time"][statistic])
+def _cells(row: Row) -> dict[str, str]:
+    """What shows a stuck pool comes first, since a narrow terminal cuts off the rest."""
+    name, recent = printable(row["name"]), row["recent"]
+    cells = {
+        "pid": str(row["pid"]),
+        "name": name if row["state"] == "running" else f"{name} ({row['state']})",
+        "active": _out_of(row["active"], row["max_workers"]),
+        "queued": _out_of(row["queued"], row["queue_size"]),
+        "oldest": _time(row["oldest_wait"]),
+        "longest": _time(row["longest_run"]),
+    }
+    for title, counters in _RATES.items():
+        rate = sum(recent[f"{counter}_per_second"] for counter in counters) if recent else 0
+        cells[title] = format(rate, ".1f" if 0 < rate < 10 else ".0f") if recent else "-"
+    for timing, percentile in itertools.product(TIMINGS, ("p50", "p99")):
+        cells[f"{timing}_{percentile}"] = _time(recent and recent[f"{timing}_time"][percentile])
+    return cells
 
 
 def _time(seconds: float | None) -> str:
     return duration(seconds) if seconds else "-"
 
 
-def _name(row: Row) -> str:
-    name = printable(row["name"])
-    return name if row["state"] == "running" else f"{name} ({row['state']})"
-
-
 def _out_of(used: int, limit: int | None) -> str:
     return str(used) if limit is None else f"{used}/{limit}"
 
 
-# What shows a stuck pool comes first, since a narrow terminal cuts off the rest.
-_COLUMNS: dict[str, Callable[[Row], object]] = {
-    "pid": lambda row: row["pid"],
-    "name": _name,
-    "active": lambda row: _out_of(row["active"], row["max_workers"]),
-    "queued": lambda row: _out_of(row["queued"], row["queue_size"]),
-    "oldest": lambda row: _time(row["oldest_wait"]),
-    "longest": lambda row: _time(row["longest_run"]),
-    "in/s": _rate("accepted"),
-    "done/s": _rate("completed"),
-    "failed/s": _rate("failed"),
-    "refused/s": _rate("rejected", "dropped"),
-    "wait_p50": _percentile("wait", "p50"),
-    "wait_p99": _percentile("wait", "p99"),
-    "run_p50": _percentile("run", "p50"),
-    "run_p99": _percentile("run", "p99"),
-}
-
-
 def _lines(pid: int, rows: list[Row]) -> list[str]:
-    cells = [[printable(str(cell(row))) for cell in _COLUMNS.values()] for row in rows]
-    return table([list(_COLUMNS), *cells], text_columns=2) if rows else [no_pool(pid)]
+    cells = [[*map(printable, _cells(row).values())] for row in rows]
+    return table([[*_cells(rows[0])], *cells], text_columns=2) if rows else [no_pool(pid)]
 
 
 def _draw(problems: list[str], listing: list[str]) -> None:

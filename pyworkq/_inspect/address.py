@@ -7,7 +7,6 @@ import sys
 from typing import NamedTuple
 
 FOLDER_VARIABLE = "PYWORKQ_INSPECT_DIR"
-_SUFFIX = ".sock"
 
 
 class Peer(NamedTuple):
@@ -25,21 +24,27 @@ def check_platform() -> None:
 
 
 def base_folder() -> str:
-    """Not TMPDIR or XDG_RUNTIME_DIR, which differ between a service and a login shell."""
+    """Ignore TMPDIR and XDG_RUNTIME_DIR, which differ between a service and a login shell."""
     return os.path.abspath(os.environ.get(FOLDER_VARIABLE) or "/tmp")
 
 
 def socket_path(base: str, uid: int, pid: int) -> str:
-    return os.path.join(base, f"pyworkq-{uid}", f"{pid}{_SUFFIX}")
+    return os.path.join(base, f"pyworkq-{uid}", f"{pid}.sock")
 
 
-def pid_in(file_name: str) -> int | None:
-    number = file_name.removesuffix(_SUFFIX)
-    return int(number) if number != file_name and number.isdecimal() else None
+def uid_seen_by(pid: int | str, uid: int) -> int:
+    """Translate a user's id from outside a process's user namespace to inside it."""
+    try:
+        with open(f"/proc/{pid}/uid_map", "rb") as file:
+            ranges = [map(int, line.split()) for line in file]
+    except OSError:
+        return uid
+    found = (inner + uid - outer for inner, outer, count in ranges if 0 <= uid - outer < count)
+    return next(found, 65534)  # Linux shows every unmapped user as this one.
 
 
 def peer_of(connection: socket.socket) -> Peer:
-    """As the kernel knows it, so it cannot be forged."""
+    """Ask the kernel who is at the other end, so that the answer cannot be forged."""
     if sys.platform == "linux":
         ucred = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         return Peer(*struct.unpack_from("iI", ucred))

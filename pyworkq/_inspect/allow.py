@@ -4,6 +4,7 @@ import _thread
 import atexit
 import os
 import signal
+import sys
 import threading
 
 from pyworkq._engine import threads_are_green
@@ -29,7 +30,7 @@ def allow_inspection() -> None:
 
 
 def allow_from_environment(value: str) -> None:
-    """An import must not fail for this, so problems go to the log."""
+    """Obey PYWORKQ_INSPECT. Problems go to the log, because an import must not fail for them."""
     if value.lower() in ("1", "true", "yes", "on"):
         try:
             allow_inspection()
@@ -69,8 +70,11 @@ def _after_fork_in_child() -> None:
     _lock, parents, _server = threading.RLock(), _server, None
     if parents is not None:
         parents.close()
+        # `subprocess` runs this hook if it has a `preexec_fn`, but its child is about to exec.
+        if (caller := sys._getframe().f_back) and caller.f_globals.get("__name__") == "subprocess":
+            return
         try:
-            _start(parents.listener.base)
+            _start(parents.base)
         except (OSError, RuntimeError) as error:
             logger.warning("the forked process %d cannot be inspected: %s", os.getpid(), error)
 

@@ -1,80 +1,96 @@
-"""The two questions and their answers, each one line. An answer is JSON: names and numbers only.
+"""The two questions that a process answers: a reading of every pool, and a diagnosis.
 
-    pyworkq/1 pools         a reading of every pool, each with a number
-    pyworkq/1 diagnose N    the diagnosis of the pool with that number, or of none if it has gone
-
-An answer is {"pools": [...]}, or else {"error": "..."}.
+A question is one line. An answer is lines of JSON, {"pools": [...]} or {"error": "..."}, and then
+an empty line. It holds names and numbers only.
 """
 
-import dataclasses
 import itertools
 import json
 import math
-import re
+import time
 import weakref
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 from pyworkq._engine import live_pools, monotonic
 from pyworkq._observe.diagnosis import diagnose
-from pyworkq._observe.text import size
+from pyworkq._observe.text import printable, size
 from pyworkq._observe.timings import histograms, longest_run, oldest_wait
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
 
-PROTOCOL = "pyworkq/1"
-LONGEST_QUESTION = 64
-_QUESTION = re.compile(PROTOCOL.encode() + rb" (?:pools|diagnose ([0-9]+))")
-# Pools are watched one after the other, and a process may have hundreds that do nothing.
-_SECONDS_FOR_IDLE_POOL = 0.02
+PROTOCOL = "pyworkq/2"
+POOLS_QUESTION = f"{PROTOCOL} pools\n".encode()
+LONGEST_QUESTION = 1024
+END = b"\n"
+# Pools are watched one after the other, and a process may have thousands.
+_SECONDS_FOR_BUSY_POOL, _SECONDS_FOR_ALL_BUSY_POOLS = 0.2, 2.0
+_SECONDS_FOR_IDLE_POOL, _MOST_IDLE_POOLS_WATCHED = 0.02, 20
 
 _numbers: weakref.WeakKeyDictionary[Pool, int] = weakref.WeakKeyDictionary()
-_next_number = itertools.count()
+_next_number = itertools.count(time.time_ns())  # A later process with this pid repeats no number.
 
 
-def answer(question: bytes) -> bytes:
-    reply: dict[str, object]
+def diagnose_question(name: str | None) -> bytes:
+    """Ask about the pools of that name, or about all."""
+    return f"{PROTOCOL} diagnose {name!a:.1000}\n".encode()
+
+
+def answer(question: bytes) -> Iterator[bytes]:
     try:
-        if (match := _QUESTION.fullmatch(question)) is None:
-            reply = {"error": f"it speaks {PROTOCOL}: use the command from its own environment"}
-        elif match[1] is None:
-            reply = {"pools": [_reading(number, pool) for number, pool in _pools().items()]}
+        # This includes pools whose executor has been dropped, since their tasks can be stuck too.
+        pools = [pool for pool in live_pools() if pool.state != "terminated"]
+        if question == POOLS_QUESTION:
+            yield _line(pools=[*map(_reading, pools)])
+        elif question.startswith(f"{PROTOCOL} diagnose ".encode()):
+            yield from _diagnoses([pool for pool in pools if _is_about(question, pool)])
         else:
-            pool = _pools().get(int(match[1]))
-            reply = {"pools": [] if pool is None else [_diagnosis(pool)]}
+            yield _line(error=f"it speaks {PROTOCOL}: use the command from its own environment")
     except Exception as error:
-        reply = {"error": f"it raised {type(error).__name__}"}  # the message may quote a value
+        yield _line(error=f"it raised {type(error).__name__}")  # The message may quote a value.
+    yield END
+
+
+def _line(**reply: object) -> bytes:
     return json.dumps(reply).encode() + b"\n"
 
 
-def _pools() -> dict[int, Pool]:
-    """With those whose executor has been dropped, since their tasks can be stuck too."""
-    pools = [pool for pool in live_pools() if pool.state != "terminated"]
-    return {_numbers.setdefault(pool, next(_next_number)): pool for pool in pools}
+def _is_about(question: bytes, pool: Pool) -> bool:
+    # An odd name can also be given as `top` shows it.
+    return question in map(diagnose_question, (None, pool.name, printable(pool.name)))
 
 
-def _reading(number: int, pool: Pool) -> dict[str, object]:
-    return {
-        "number": number,
+def _reading(pool: Pool) -> dict[str, object]:
+    return _fields(pool, pool.stats()) | {
+        "number": _numbers.setdefault(pool, next(_next_number)),
         "taken_at": monotonic(),
-        "fields": _fields(pool, pool.stats()),
         "counts": {timing: each.counts for timing, each in histograms(pool).items()},
     }
 
 
-def _diagnosis(pool: Pool) -> dict[str, object]:
-    stats = pool.stats()
-    found = (
-        diagnose(pool) if stats.active or stats.queued else diagnose(pool, _SECONDS_FOR_IDLE_POOL)
-    )
-    return _fields(pool, found.stats) | {
-        "cause": found.cause,
-        "more_workers_help": found.more_workers_help,
-        "text": str(found),
-    }
+def _diagnoses(pools: list[Pool]) -> Iterator[bytes]:
+    """Yield a line for each watched pool, so that the client's timeout applies to one pool."""
+    stats = {pool: pool.stats() for pool in pools}
+    idle = {pool: each for pool, each in stats.items() if not (each.active or each.queued)}
+    share = _SECONDS_FOR_ALL_BUSY_POOLS / max(len(pools) - len(idle), 1)
+    if len(idle) > _MOST_IDLE_POOLS_WATCHED:
+        yield _line(pools=[_unwatched(pool, each) for pool, each in idle.items()])
+        pools = [pool for pool in pools if pool not in idle]
+    for pool in pools:
+        seconds = _SECONDS_FOR_IDLE_POOL if pool in idle else min(share, _SECONDS_FOR_BUSY_POOL)
+        found = diagnose(pool, seconds)
+        verdict = {"cause": found.cause, "more_workers_help": found.more_workers_help}
+        yield _line(pools=[_fields(pool, found.stats) | verdict | {"text": str(found)}])
+
+
+def _unwatched(pool: Pool, stats: PoolStats) -> dict[str, object]:
+    text = f"Pool {stats.name!r}: healthy. It had no running or queued task, and was not watched."
+    return _fields(pool, stats) | {"cause": "healthy", "more_workers_help": False, "text": text}
 
 
 def _fields(pool: Pool, stats: PoolStats) -> dict[str, Any]:
-    fields = dataclasses.asdict(stats)
+    fields = asdict(stats)
     for name in ("max_workers", "core_workers", "queue_size"):
         limit = math.inf if fields[name] is None else size(fields[name])
         fields[name] = None if limit == math.inf else limit  # JSON has no infinity

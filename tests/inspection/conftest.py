@@ -70,9 +70,9 @@ def start(base):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
 
-    def start(source, inspect="1", flags=()):
+    def start(source, inspect="1", flags=(), prefix=()):
         process = subprocess.Popen(
-            [sys.executable, "-P", *flags, "-c", PRELUDE + textwrap.dedent(source)],
+            [*prefix, sys.executable, "-P", *flags, "-c", PRELUDE + textwrap.dedent(source)],
             env=os.environ | {"PYWORKQ_INSPECT": inspect},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

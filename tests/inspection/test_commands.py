@@ -1,19 +1,20 @@
 """What `pyworkq top` and `pyworkq diagnose` print, and how they exit."""
 
 import dataclasses
+import json
 import os
 import signal
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
 
 import pytest
 
 import pyworkq
 from pyworkq._command import top
-from pyworkq._command.asking import Reading
 from pyworkq._command.main import main
+from pyworkq._inspect import answers
 from pyworkq._observe.metrics import COUNTERS
 from pyworkq._observe.timings import Histogram
 
@@ -60,6 +61,51 @@ def test_a_process_whose_every_thread_is_stuck_answers(start, command):
 
     error = command("diagnose", pid, "post", status=1).err
     assert "no pool named 'post'. It has 'idle', 'mail'" in error
+
+
+def test_top_has_these_columns():
+    recent = {f"{counter}_per_second": 0 for counter in COUNTERS} | {
+        "accepted_per_second": 120.4,
+        "rejected_per_second": 1,
+        "dropped_per_second": 0.5,
+        "wait_time": {"p50": 0.002, "p99": 3},
+        "run_time": {"p50": None, "p99": None},
+    }
+    row = {"pid": 7, "name": "a", "state": "running", "active": 1, "max_workers": 2, "queued": 3}
+    row |= {"queue_size": None, "oldest_wait": 1.5, "longest_run": 0}
+    lines = top._lines(7, [row | {"recent": recent}, row | {"recent": None}])
+    assert [" ".join(line.split()) for line in lines] == [
+        "pid name active queued oldest longest in/s done/s failed/s refused/s "
+        "wait_p50 wait_p99 run_p50 run_p99",
+        "7 a 1/2 3 1.5s - 120 0 0 1.5 2.0ms 3.0s - -",
+        "7 a 1/2 3 1.5s - - - - - - - - -",
+    ]
+
+
+def test_a_process_that_reuses_a_pid_cannot_reuse_a_pools_number(start):
+    def number():
+        return start("""
+            pool = pyworkq.ThreadPoolExecutor(1)
+            from pyworkq._inspect import answers
+            say(answers._reading(pool._pyworkq_pool)["number"])
+        """).first
+
+    assert number() != number()
+
+
+def test_many_pools_share_the_time_for_watching(make_pool, gate, monkeypatch):
+    pools = [make_pool(1, "many") for _ in range(1000)]
+    for pool in pools[:40]:
+        pool.submit(gate)
+    watches, diagnose = [], answers.diagnose
+    monkeypatch.setattr(
+        answers, "diagnose", lambda pool, seconds: watches.append(seconds) or diagnose(pool, 0)
+    )
+    *lines, _ = answers.answer(answers.diagnose_question("many"))
+    found = [pool for line in lines for pool in json.loads(line)["pools"]]
+    assert watches == [0.05] * 40
+    assert len(found) == 1000 and len({frozenset(pool) for pool in found}) == 1
+    assert [pool["cause"] for pool in found if not pool["active"]] == ["healthy"] * 960
 
 
 def test_a_name_cannot_steer_the_terminal(start, command):
@@ -126,13 +172,13 @@ def test_a_stopped_worker_is_named_and_the_others_are_shown(start, command):
 
 @pytest.mark.parametrize(
     "reply",
-    [b"\xff\n", b"[]\n", b'{"pools": [{"number": 1}]}\n', b'{"error": "\\u001b[2J"}\n', b"{"],
+    [b"\xff\n", b"[]\n", b'{"pools": [{"name": "a"}]}\n\n', b'{"error": "\\u001b[2J"}\n', b"{"],
 )
 def test_a_reply_that_is_rubbish_is_an_error_and_not_a_traceback(start, command, reply):
     pid = start(
         f"""
-        from pyworkq._inspect.listener import Listener
-        listening = Listener(os.environ["PYWORKQ_INSPECT_DIR"]).socket
+        from pyworkq._inspect.server import Server
+        listening = Server(os.environ["PYWORKQ_INSPECT_DIR"]).listener.socket
         listening.setblocking(True), say("ready")
         with listening.accept()[0] as client:
             client.recv(100), client.sendall({reply!r})
@@ -178,18 +224,19 @@ def test_top_ends_with_its_process(start, command, monkeypatch):
 
 
 def test_rates_and_percentiles_forget_what_came_before_the_window():
-    def recent(second, quick, slow):
+    def recent(second, quick, slow, number=0):
         fields = {"name": "a", **dict.fromkeys(COUNTERS, quick + slow)}
         times = Histogram(Counter({10**6: quick, 10**9: slow}))
-        [row] = window.rows([Reading(1, 0, second, fields, {"wait": times, "run": times})])
+        window.append([top.Reading((1, number), second, {"wait": times, "run": times}, fields)])
+        [row] = top._rows(window)
         return row["recent"] and (row["recent"]["completed_per_second"], row["recent"]["run_time"])
 
-    window = top.Window(3)
+    window = deque(maxlen=3)
     assert recent(0, 10**6, 0) is None
     assert recent(1, 10**6 + 90, 10) == (100, {"p50": 0.001, "p99": 1})
     assert recent(2, 10**6 + 90, 20) == (55, {"p50": 0.001, "p99": 1})
     assert recent(3, 10**6 + 90, 30) == (10, {"p50": 1, "p99": 1})
-    assert recent(4, 5, 0) is None  # another process has the pid
+    assert recent(4, 5, 0, number=1) is None
 
 
 @pytest.mark.parametrize(

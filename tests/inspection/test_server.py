@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 import socket
 import stat
+import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pytest
 
 from pyworkq._inspect import server
 from pyworkq._inspect.address import Peer
+from pyworkq._inspect.answers import POOLS_QUESTION
 
 from ..support import PATIENCE, wait_until
 
@@ -104,37 +107,39 @@ def test_a_folder_that_is_not_private_is_refused(start, base, flaw, cause):
 def test_another_user_gets_no_answer(base, monkeypatch):
     monkeypatch.setattr(server, "peer_of", lambda _: Peer(1, os.geteuid() + 1))
     own = server.Server(str(base))
-    with connect(own.listener.path) as client:
-        client.sendall(b"pyworkq/1 pools\n")
+    with connect(own.path) as client:
+        client.sendall(POOLS_QUESTION)
         own._take_turn()
         assert reply_to(client) == b""
     own.close()
 
 
-def test_bad_clients_delay_nobody_and_cannot_pile_up(start, command):
+def test_a_client_that_is_silent_or_does_not_read_is_dropped(base, make_pool, monkeypatch):
+    monkeypatch.setattr(server, "_SECONDS_FOR_A_CLIENT", 0.01)
+    make_pool(1, "x" * 10**6)  # more than a socket holds
+    own = server.Server(str(base))
+    with connect(own.path) as silent, connect(own.path) as deaf:
+        deaf.sendall(POOLS_QUESTION)
+        own._take_turn(), own._take_turn()
+        assert reply_to(silent) == b""
+        assert len(reply_to(deaf)) < 10**6
+    own.close()
+
+
+def test_bad_clients_do_no_harm(start, command):
     program = start("""
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        pool = pyworkq.ThreadPoolExecutor(1, "x" * 10**6)  # more than a socket holds
+        pool = pyworkq.ThreadPoolExecutor(1, "x" * 10**6)
         say("ready"), input()
     """)
-    with ExitStack() as stack:
-        silent = [stack.enter_context(connect(program.socket)) for _ in range(40)]
-        assert reply_to(silent[0]) == b""
-        slow, deaf, leaving = (stack.enter_context(connect(program.socket)) for _ in range(3))
-        slow.sendall(b"pyworkq/1 po")
-        deaf.sendall(b"pyworkq/1 pools\n")
-        leaving.sendall(b"pyworkq/1 pools\n")
-        leaving.recv(1), leaving.close()
-        for rubbish in (b"\n", b"\xff\0\n", b"pyworkq/1 diagnose -1\n", b"pyworkq/2 pools\n"):
-            with connect(program.socket) as client:
-                client.sendall(rubbish)
-                assert list(json.loads(reply_to(client))) == ["error"]
-        with connect(program.socket) as endless:
-            endless.sendall(b"x" * 1000)
-            assert reply_to(endless) == b""
-        assert len(command.names(program.pid)) == 1
-        slow.sendall(b"ols\n")
-        assert len(json.loads(reply_to(slow))["pools"]) == 1
+    with connect(program.socket) as leaving:
+        leaving.sendall(POOLS_QUESTION), leaving.recv(1)
+    for rubbish in (b"\n", b"\xff\0\n", b"pyworkq/1 pools\n", b"x" * 5000):
+        with connect(program.socket) as client, client.makefile("rb") as file:
+            client.sendall(rubbish)
+            assert list(json.loads(file.readline())) == ["error"]
+    assert len(command.names(program.pid)) == 1
+    assert len(command.json("diagnose", program.pid, "x" * 10**6)) == 1
     assert program.finish() == ""
 
 
@@ -202,6 +207,54 @@ def test_a_child_that_a_thread_forked_ends_with_that_thread(start):
     assert start(CHECKING_OFTEN + source, inspect="").first == "0"
 
 
+def test_a_subprocess_with_a_preexec_fn_gets_no_socket(start):
+    program = start("""
+        import subprocess
+        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, preexec_fn=os.setsid)
+        say("started"), input(), child.communicate()
+    """)
+    assert list(program.socket.parent.iterdir()) == [program.socket]
+
+
+def test_the_socket_of_a_child_that_skips_its_exit_handlers_is_removed(start):
+    source = """
+    pyworkq.allow_inspection()
+    if os.fork() == 0:
+        os._exit(0)
+    os.wait(), say("ended"), input()
+    """
+    program = start(CHECKING_OFTEN + source, inspect="")
+    wait_until(lambda: list(program.socket.parent.iterdir()) == [program.socket])
+
+
+@pytest.mark.parametrize("mapping", [["--map-user=1234"], []], ids=["mapped", "unmapped"])
+def test_a_process_in_a_user_namespace_is_found(start, command, mapping):
+    prefix = ["unshare", "--user", *mapping]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], check=False).returncode:
+        pytest.skip("user namespaces are not available")
+    program = start(ONE_POOL, prefix=prefix)
+    assert command.names(program.pid) == ["one"]
+
+
+@needs_root
+@pytest.mark.skipif(sys.platform != "linux", reason="needs user namespaces")
+def test_root_is_answered_by_a_user_namespace_that_does_not_map_it(start, command, base):
+    base.chmod(0o1777)
+    source = """
+        import ctypes, pathlib
+        allow, libc = pyworkq.allow_inspection, ctypes.CDLL(None)
+        os.setuid(1234), libc.prctl(4, 1, 0, 0, 0)  # PR_SET_DUMPABLE, to own /proc/self again
+        if libc.unshare(0x10000000):  # CLONE_NEWUSER
+            say("unavailable"), sys.exit()
+        pathlib.Path("/proc/self/uid_map").write_text("7 1234 1")
+        pool = pyworkq.ThreadPoolExecutor(1, "one")
+        allow(), say("ready"), input()
+    """
+    if (program := start(source, inspect="")).first == "unavailable":
+        pytest.skip("user namespaces are not available")
+    assert command.names(program.pid) == ["one"]
+
+
 def test_the_socket_of_a_killed_process_is_removed_by_the_next(start, command):
     killed, living = start(ONE_POOL), start(ONE_POOL)
     killed.process.kill(), killed.process.wait()
@@ -239,12 +292,12 @@ def test_a_daemon_that_reuses_the_descriptor_keeps_its_own_clients(base):
     with socket.socket(socket.AF_UNIX) as programs:
         programs.bind(str(base / "program"))
         programs.listen()
-        number = os.dup2(programs.fileno(), own.listener.number)
+        number = os.dup2(programs.fileno(), own.listener.socket.fileno())
     with socket.socket(fileno=number) as programs, connect(base / "program"):
         own._take_turn()
         programs.setblocking(False)
         programs.accept()[0].close()
-    assert listens(own.listener.path)
+    assert listens(own.path)
     own.close()
 
 
