@@ -15,8 +15,8 @@ SOURCES := pyproject.toml CMakeLists.txt \
 	$(shell find csrc pyworkq -type f -not -path '*/__pycache__/*')
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cpp' '*.hpp')
 
-.PHONY: install demo test test-cross test-ecosystem test-like-macos test-native wheels test-c \
-	explore mutants lint format clean
+.PHONY: install dev demo test test-quick test-cross test-ecosystem test-like-macos \
+	test-native wheels test-c explore mutants lint format clean
 
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
@@ -46,6 +46,15 @@ $(VENV)/.extra-%: pyproject.toml | $(VENV)/.created
 	touch $@
 
 install: $(VENV)/.installed
+
+# The quick loop: an unoptimised build, which any other target replaces with an optimised one.
+dev: $(VENV)/.created $(VENV)/.extra-test
+	rm -f $(VENV)/.installed
+	$(BIN)/pip install -q --no-build-isolation --no-deps --force-reinstall \
+		-Cbuild-dir=$(VENV)/build-dev -Ccmake.build-type=None -Cinstall.strip=false .
+
+test-quick: dev
+	$(BIN)/pytest $(PARALLEL) -m "not slow" $(PYTEST_ARGS)
 
 demo: install
 	$(BIN)/pyworkq bench

@@ -6,6 +6,6 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from csrc cimport *
 
 include "_engine/base/base.pxd"
-include "_engine/task/task.pxd"
+include "_engine/future/future.pxd"
 include "_engine/pool/pool.pxd"
 include "_engine/api/api.pxd"

@@ -132,8 +132,9 @@ pwq_status pwq_queue_push(pwq_queue *queue, pwq_hazards *mine, uintptr_t item, p
 static void unlink_head(pwq_queue *queue, pwq_hazards *mine, pwq_segment *drained) {
     pwq_segment *next = segment_at(pwq_or(&drained->next, SEALED));
     advance(&queue->tail, drained, next);
-    uint64_t floor = pwq_load(&queue->floor);
-    while (floor <= drained->base && !pwq_cas(&queue->floor, &floor, drained->base + 1)) {
+    uint64_t time_slice = pwq_load(&queue->time_slice);
+    while (time_slice <= drained->base &&
+           !pwq_cas(&queue->time_slice, &time_slice, drained->base + 1)) {
     }
     if (advance(&queue->head, drained, next)) {
         pwq_hazards_clear(mine);
@@ -186,7 +187,7 @@ static uint64_t sweep(pwq_queue *queue, pwq_hazards *mine) {
 bool pwq_queue_remove(pwq_queue *queue, pwq_hazards *mine, uintptr_t item, const pwq_place *place) {
     /* The sweep cannot have taken the segment: an item leaves an inner one only through here. */
     pwq_store(&mine->slots[HEAD_HAZARD], (uintptr_t)place->segment);
-    if (place->base < pwq_load(&queue->floor) ||
+    if (place->base < pwq_load(&queue->time_slice) ||
         !pwq_ring_remove(&place->segment->ring, place->index, item))
         return false;
 

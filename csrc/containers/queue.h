@@ -6,7 +6,8 @@
  *
  * Invariants. Every segment but the last is closed. `tail` is the last segment or the one before
  * it, and `head` never passes `tail`. A segment's `base` is the number of pushes before its first,
- * so bases rise along the list. No segment at or above `floor` has been retired from the front.
+ * so bases rise along the list. No segment at or above `time_slice` has been retired from the
+ * front.
  *
  * A push takes effect in the ring, or at the CAS that links a new segment; a pop, in the ring. A
  * stalled thread leaves only steps that the others finish for it, and pins two segments, besides
@@ -37,7 +38,7 @@ typedef struct pwq_segment {
 
 /* Where an item was put. */
 typedef struct {
-    pwq_segment *segment; /* may dangle: check `base` against the queue's floor first */
+    pwq_segment *segment; /* may dangle: check `base` against the queue's time_slice first */
     uint64_t base;
     uint32_t index;
 } pwq_place;
@@ -46,7 +47,7 @@ typedef struct {
     pwq_atomic_word head;
     pwq_atomic_word tail;
     char apart[PWQ_CACHE_LINE];
-    pwq_atomic_u64 floor;
+    pwq_atomic_u64 time_slice;
     pwq_atomic_word retired;    /* unlinked segments that wait to be freed */
     pwq_atomic_u32 scan_credit; /* retirements to let pass before the next scan */
     pwq_atomic_u32 sweeping;

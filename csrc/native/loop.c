@@ -9,9 +9,9 @@
  * was handed back instead, of which the loop hears nothing. */
 #define WAIT_FOR_LEADER (100 * PWQ_MILLISECOND)
 
-enum { CHUNKS_PER_THREAD = 32, LEADERS_SEAT = 0 };
+enum { CHUNKS_PER_THREAD = 32, LEADERS_SLOT = 0 };
 
-typedef struct pwq_seat {
+typedef struct pwq_slot {
     pwq_native native; /* first, so that a native task is its helper */
     pwq_task task;
     pwq_loop *loop;
@@ -22,7 +22,7 @@ typedef struct {
     pwq_total total;
 } share;
 
-/* What ends a guest's run of chunks. */
+/* What ends a participant's run of chunks. */
 typedef struct {
     pwq_task *awaited;
     uint64_t deadline;
@@ -34,7 +34,7 @@ struct pwq_loop {
     uint64_t size, chunk;
     uint32_t team;
     pwq_reduction reduction;
-    share *shares; /* one for each seat, after the helpers. NULL without a reduction. */
+    share *shares; /* one for each slot, after the helpers. NULL without a reduction. */
     pwq_watch watch;
     pwq_pool *pool; /* published by `enlisted`, and to each helper by its push */
 
@@ -46,7 +46,7 @@ struct pwq_loop {
     pwq_atomic_u64 unfinished;
     pwq_atomic_u32 references;
     pwq_atomic_u32 enlisted; /* helpers that may still be queued, and may be removed */
-    pwq_atomic_u32 visited;  /* a guest has come for a seat */
+    pwq_atomic_u32 visited;  /* a participant has come for a slot */
     helper helpers[];
 };
 
@@ -123,37 +123,39 @@ static uint64_t claim_rest(pwq_loop *loop) {
     return next < end ? loop->size - next * (loop->chunk ? loop->chunk : 1) : 0;
 }
 
-static bool is_over(const visit *guest) {
-    return pwq_task_done(guest->awaited) ||
-           (guest->deadline != PWQ_FOREVER && pwq_os_now() >= guest->deadline);
+static bool is_over(const visit *participant) {
+    return pwq_task_done(participant->awaited) ||
+           (participant->deadline != PWQ_FOREVER && pwq_os_now() >= participant->deadline);
 }
 
 /* Runs the claimed chunk in `arguments` and any more. Returns how many indices it has dealt with.
  */
-static uint64_t run_share(pwq_loop *loop, size_t seat, const visit *guest, uint64_t *arguments) {
+static uint64_t run_share(pwq_loop *loop, size_t slot, const visit *participant,
+                          uint64_t *arguments) {
     pwq_native *native = loop->watch.native;
     pwq_alarm alarm = native ? loop->watch.begin(native) : NULL;
-    pwq_total *total = loop->shares ? &loop->shares[seat].total : NULL;
+    pwq_total *total = loop->shares ? &loop->shares[slot].total : NULL;
     uint64_t finished = 0;
     do {
         uint64_t returned = pwq_function_call(&loop->function, arguments);
         if (total)
             pwq_total_add(total, loop->reduction, returned);
         finished += arguments[1] - arguments[0];
-    } while (!(native && (*alarm || pwq_native_failed(native))) && !(guest && is_over(guest)) &&
-             claim(loop, &arguments[0], &arguments[1]));
+    } while (!(native && (*alarm || pwq_native_failed(native))) &&
+             !(participant && is_over(participant)) && claim(loop, &arguments[0], &arguments[1]));
     if (!native)
         return finished;
     loop->watch.end(native, alarm);
     return pwq_native_failed(native) ? finished + claim_rest(loop) : finished;
 }
 
-/* `guest` is NULL on a worker. */
-static void run_chunks(pwq_loop *loop, size_t seat, const visit *guest) {
+/* `participant` is NULL on a worker. */
+static void run_chunks(pwq_loop *loop, size_t slot, const visit *participant) {
     uint64_t arguments[PWQ_MAX_ARGUMENTS];
     memcpy(arguments, loop->arguments, sizeof arguments);
-    uint64_t finished =
-        claim(loop, &arguments[0], &arguments[1]) ? run_share(loop, seat, guest, arguments) : 0;
+    uint64_t finished = claim(loop, &arguments[0], &arguments[1])
+                            ? run_share(loop, slot, participant, arguments)
+                            : 0;
     /* This chain of subtractions carries every chunk's writes to the leader. */
     if (pwq_sub(&loop->unfinished, finished) == finished)
         pwq_task_end(&loop->progress, PWQ_FINISHED);
@@ -161,17 +163,17 @@ static void run_chunks(pwq_loop *loop, size_t seat, const visit *guest) {
 
 void pwq_loop_lead(pwq_loop *loop) {
     pwq_task_change(&loop->progress, 0, 0, 0, PWQ_RUNNING);
-    run_chunks(loop, LEADERS_SEAT, NULL);
+    run_chunks(loop, LEADERS_SLOT, NULL);
     pwq_loop_dismiss(loop);
     if (!pwq_spin_until(&ending_spin, pwq_task_done, &loop->progress))
         while (!pwq_task_park(&loop->progress, PWQ_DONE, 0, PWQ_FOREVER)) {
         }
-    for (uint32_t seat = 1; loop->shares && seat < loop->team; seat++)
-        pwq_total_merge(&loop->shares[LEADERS_SEAT].total, &loop->shares[seat].total);
+    for (uint32_t slot = 1; loop->shares && slot < loop->team; slot++)
+        pwq_total_merge(&loop->shares[LEADERS_SLOT].total, &loop->shares[slot].total);
 }
 
 const pwq_total *pwq_loop_total(const pwq_loop *loop) {
-    return &loop->shares[LEADERS_SEAT].total;
+    return &loop->shares[LEADERS_SLOT].total;
 }
 
 static uint32_t phase_of(pwq_loop *loop) {
@@ -193,14 +195,14 @@ static uint32_t await_opening(pwq_loop *loop, uint64_t deadline) {
     return phase_of(loop);
 }
 
-static size_t seat_of(const helper *one) {
+static size_t slot_of(const helper *one) {
     return 1 + (size_t)(one - one->loop->helpers);
 }
 
 static void help(pwq_native *native) {
     helper *one = (helper *)native;
     if (await_opening(one->loop, PWQ_FOREVER) == PWQ_RUNNING)
-        run_chunks(one->loop, seat_of(one), NULL);
+        run_chunks(one->loop, slot_of(one), NULL);
 }
 
 static void release_helper(pwq_task *task) {
@@ -222,7 +224,7 @@ static bool queue_helper(pwq_loop *loop, pwq_hazards *mine, helper *one) {
     pwq_add(&loop->references, 1);
     /* Demand first: if the pool is still open after that, a worker stays to take the helper. */
     pwq_add(&pool->helpers, 1);
-    if (!pwq_pool_closed(pool) && pwq_backlog_push(&pool->backlog, mine, &one->task))
+    if (!pwq_pool_closed(pool) && pwq_run_queue_push(&pool->run_queue, mine, &one->task))
         return true;
     release_helper(&one->task);
     return false;
@@ -240,7 +242,7 @@ void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine) {
 
 /* False if a worker has taken it. */
 static bool withdraw_helper(helper *one, pwq_hazards *mine) {
-    if (!pwq_backlog_remove(&one->loop->pool->backlog, mine, &one->task))
+    if (!pwq_run_queue_remove(&one->loop->pool->run_queue, mine, &one->task))
         return false;
     release_helper(&one->task);
     return true;
@@ -257,21 +259,21 @@ void pwq_loop_dismiss(pwq_loop *loop) {
     pwq_pool_ensure_searcher(loop->pool, mine);
 }
 
-static bool has_had_guest(void *loop) {
+static bool has_had_participant(void *loop) {
     return pwq_load(&((pwq_loop *)loop)->visited) != 0;
 }
 
-void pwq_loop_expect_guest(pwq_loop *loop) {
+void pwq_loop_expect_participant(pwq_loop *loop) {
     if (loop->team > 1)
-        pwq_spin_until(&arrival_spin, has_had_guest, loop);
+        pwq_spin_until(&arrival_spin, has_had_participant, loop);
 }
 
-/* After a resize, or in the pool that it overflowed to, there may be fewer workers than seats. */
+/* After a resize, or in the pool that it overflowed to, there may be fewer workers than slots. */
 static bool team_fits_pool(pwq_loop *loop) {
     return loop->team <= pwq_load(&loop->pool->max_workers);
 }
 
-pwq_seat *pwq_loop_take_seat(pwq_loop *loop, pwq_hazards *mine) {
+pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine) {
     /* The last helper is the last to be popped. Counting it out keeps others from removing it. */
     uint32_t count = pwq_load(&loop->enlisted);
     do {
@@ -279,28 +281,28 @@ pwq_seat *pwq_loop_take_seat(pwq_loop *loop, pwq_hazards *mine) {
             return NULL;
     } while (!pwq_cas(&loop->enlisted, &count, count - 1));
     helper *last = &loop->helpers[count - 1];
-    bool is_seated = withdraw_helper(last, mine);
+    bool has_slot = withdraw_helper(last, mine);
     pwq_store(&loop->visited, 1);
     pwq_pool_ensure_searcher(loop->pool, mine);
-    return is_seated ? last : NULL;
+    return has_slot ? last : NULL;
 }
 
-bool pwq_loop_attend(pwq_seat *seat, pwq_task *awaited, uint64_t deadline) {
-    pwq_loop *loop = seat->loop;
-    const visit guest = {awaited, deadline};
+bool pwq_loop_attend(pwq_slot *slot, pwq_task *awaited, uint64_t deadline) {
+    pwq_loop *loop = slot->loop;
+    const visit participant = {awaited, deadline};
     uint32_t phase;
     while ((phase = await_opening(loop, deadline)) == PWQ_PENDING)
-        if (is_over(&guest))
+        if (is_over(&participant))
             return pwq_task_done(awaited);
     if (phase != PWQ_RUNNING || !team_fits_pool(loop))
         return true;
-    run_chunks(loop, seat_of(seat), &guest);
+    run_chunks(loop, slot_of(slot), &participant);
     return !has_unclaimed(loop) || pwq_task_done(awaited);
 }
 
-bool pwq_loop_leave_seat(pwq_seat *seat, pwq_hazards *mine) {
-    pwq_loop *loop = seat->loop;
-    if (pwq_task_done(&loop->progress) || !has_unclaimed(loop) || !queue_helper(loop, mine, seat))
+bool pwq_loop_leave_slot(pwq_slot *slot, pwq_hazards *mine) {
+    pwq_loop *loop = slot->loop;
+    if (pwq_task_done(&loop->progress) || !has_unclaimed(loop) || !queue_helper(loop, mine, slot))
         return false;
     pwq_pool_ensure_searcher(loop->pool, mine);
     return true;

@@ -6,10 +6,10 @@
  * closed pool keeps its workers. The leader waits only for chunks that are already running, so the
  * loop ends whether or not any helper comes.
  *
- * A thread needs a seat to run chunks, and there are as many as the team: the leader's, and one for
- * each helper. A guest is a thread that waits for the loop's task. It gets its seat by removing a
- * helper from the backlog, and like a helper runs nothing until the leader has opened the loop.
- * Each seat has a total of its own, which the leader reads after the last chunk.
+ * A thread needs a slot to run chunks, and there are as many as the team: the leader's, and one for
+ * each helper. A participant is a thread that waits for the loop's task. It gets its slot by
+ * removing a helper from the run queue, and like a helper runs nothing until the leader has opened
+ * the loop. Each slot has a total of its own, which the leader reads after the last chunk.
  *
  * A chunk is claimed at the update of `next`. A helper may outlive the task, so the loop has a
  * reference count; but it calls the function only for a claimed chunk, while the leader waits.
@@ -22,7 +22,7 @@
 #include "pool/pool.h"
 
 typedef struct pwq_loop pwq_loop;
-typedef struct pwq_seat pwq_seat;
+typedef struct pwq_slot pwq_slot;
 
 /* A word of the calling thread's that is not NULL once the function has failed there. */
 typedef void *const *pwq_alarm;
@@ -55,19 +55,21 @@ void pwq_loop_lead(pwq_loop *loop);
 /* After that, for a loop with a reduction. It lives as long as the loop. */
 const pwq_total *pwq_loop_total(const pwq_loop *loop);
 
-/* For the task's `linger`: polls for a guest, so that no worker is woken for the seat it takes. */
-void pwq_loop_expect_guest(pwq_loop *loop);
+/* For the task's `linger`: polls for a participant, so that no worker is woken for the slot it
+ * takes. */
+void pwq_loop_expect_participant(pwq_loop *loop);
 
-/* NULL if no helper is queued. A guest keeps the loop and its pool alive until it has left. */
-pwq_seat *pwq_loop_take_seat(pwq_loop *loop, pwq_hazards *mine);
+/* NULL if no helper is queued. A participant keeps the loop and its pool alive until it has left.
+ */
+pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine);
 
-/* Waits for the loop to open, and runs chunks. Returns true once none is left for this guest or
- * `awaited` has ended. Returns false, between chunks, at the deadline. May be repeated. */
-bool pwq_loop_attend(pwq_seat *seat, pwq_task *awaited, uint64_t deadline);
+/* Waits for the loop to open, and runs chunks. Returns true once none is left for this participant
+ * or `awaited` has ended. Returns false, between chunks, at the deadline. May be repeated. */
+bool pwq_loop_attend(pwq_slot *slot, pwq_task *awaited, uint64_t deadline);
 
 /* Queues the helper again if chunks are left, and returns whether it did: if so, ask
  * pwq_pool_short_of_workers. */
-bool pwq_loop_leave_seat(pwq_seat *seat, pwq_hazards *mine);
+bool pwq_loop_leave_slot(pwq_slot *slot, pwq_hazards *mine);
 
 /* For a loop that has been led or never will be: sends its helpers away. Its pool must be alive. */
 void pwq_loop_dismiss(pwq_loop *loop);

@@ -17,7 +17,8 @@ pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout) {
     pwq_pool *pool = (pwq_pool *)calloc(1, sizeof *pool);
     if (!pool)
         return NULL;
-    if (!pwq_backlog_init(&pool->backlog, queue_timeout) || !pwq_queue_init(&pool->line)) {
+    if (!pwq_run_queue_init(&pool->run_queue, queue_timeout) ||
+        !pwq_queue_init(&pool->wait_queue)) {
         pwq_pool_destroy(pool);
         return NULL;
     }
@@ -28,15 +29,15 @@ pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout) {
 }
 
 void pwq_pool_destroy(pwq_pool *pool) {
-    pwq_backlog_destroy(&pool->backlog);
-    pwq_queue_destroy(&pool->line);
+    pwq_run_queue_destroy(&pool->run_queue);
+    pwq_queue_destroy(&pool->wait_queue);
     free(pool);
 }
 
 void pwq_pool_resize(pwq_pool *pool, pwq_hazards *mine, const pwq_limits *limits) {
     pwq_mutex_lock(&pool->lock);
     set_limits(pool, limits);
-    pwq_pool_admit_line(pool, mine);
+    pwq_pool_admit_waiting(pool, mine);
     pwq_mutex_unlock(&pool->lock);
     pwq_pool_alert(pool);
 }
@@ -54,7 +55,7 @@ void pwq_pool_break(pwq_pool *pool) {
 bool pwq_pool_terminated(pwq_pool *pool) {
     pwq_mutex_lock(&pool->lock);
     bool terminated =
-        pwq_pool_closed(pool) && pwq_pool_room_taken(pool) == 0 && pwq_load(&pool->workers) == 0;
+        pwq_pool_closed(pool) && pwq_pool_occupancy(pool) == 0 && pwq_load(&pool->workers) == 0;
     pwq_mutex_unlock(&pool->lock);
     return terminated;
 }
@@ -73,8 +74,8 @@ pwq_counts pwq_pool_count(pwq_pool *pool) {
     counts.workers = pwq_load(&pool->workers);
     counts.largest = pool->largest > counts.workers ? pool->largest : counts.workers;
     counts.blocked_workers = pool->blocked_workers;
-    uint64_t tasks = excess(pwq_pool_room_taken(pool), pwq_load(&pool->nested));
-    uint64_t held = pwq_smaller(tasks, pwq_pool_held(pool));
+    uint64_t tasks = excess(pwq_pool_occupancy(pool), pwq_load(&pool->nested));
+    uint64_t held = pwq_smaller(tasks, pwq_pool_deferred(pool));
     tasks -= held;
     uint64_t soon = pool->start_failed ? 0 : pwq_pool_workers_wanted(pool);
     pwq_mutex_unlock(&pool->lock);

@@ -2,10 +2,10 @@
 #ifndef PWQ_POOL_H
 #define PWQ_POOL_H
 
-#include "pool/hold.h"
-#include "pool/room.h"
-#include "pool/staffing.h"
-#include "pool/standby.h"
+#include "pool/admission.h"
+#include "pool/deferral.h"
+#include "pool/growth.h"
+#include "pool/monitor.h"
 
 typedef struct {
     uint32_t max_workers;
@@ -30,7 +30,8 @@ void pwq_pool_destroy(pwq_pool *pool);
 /* Afterwards, ask pwq_pool_reserve_worker. */
 void pwq_pool_resize(pwq_pool *pool, pwq_hazards *mine, const pwq_limits *limits);
 
-/* Stops intake. Workers leave once the queue is empty. Empty the line with pwq_pool_evict_waiting.
+/* Stops intake. Workers leave once the queue is empty. Empty the wait queue with
+ * pwq_pool_evict_waiting.
  */
 void pwq_pool_close(pwq_pool *pool);
 

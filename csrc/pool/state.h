@@ -1,17 +1,17 @@
 /* A pool's shared state. Each other header says what holds of its part.
  *
  * The pool as a whole is not lock-free: waking a parked worker takes the handoff's mutex, and a
- * stalled searcher delays the tasks that it is coming for. `lock` guards the line and changes of
- * size, and may be held while the backlog's is taken.
+ * stalled searcher delays the tasks that it is coming for. `lock` guards the wait queue and changes
+ * of size, and may be held while the run queue's is taken.
  */
 #ifndef PWQ_STATE_H
 #define PWQ_STATE_H
 
 #include "containers/search.h"
 #include "os/spin.h"
-#include "pool/backlog.h"
-#include "pool/pace.h"
+#include "pool/limiter.h"
 #include "pool/rate.h"
+#include "pool/run_queue.h"
 #include "pool/timing.h"
 
 #define PWQ_UNBOUNDED (UINT64_C(1) << 61)
@@ -24,11 +24,11 @@ typedef enum { PWQ_AS_COMPLETED, PWQ_AS_CANCELLED, PWQ_AS_DROPPED, PWQ_EXITS } p
 typedef struct {
     pwq_atomic_u32 *locked;
     pwq_atomic_u32 *switches; /* rises when the lock passes to another thread */
-    pwq_floor *floor;
+    pwq_time_slice *time_slice;
     bool has_parallelism;
 } pwq_gauge;
 
-enum { PWQ_ON_DUTY = 1, PWQ_ROUSED = 2 }; /* in `standby` */
+enum { PWQ_ON_DUTY = 1, PWQ_WOKEN = 2 }; /* in `monitor` */
 
 typedef struct {
     /* Seldom written. The limits and `workers` change under `lock`. */
@@ -36,17 +36,17 @@ typedef struct {
     pwq_atomic_u64 queue_before_growth;
     pwq_atomic_u64 keep_alive;
     pwq_atomic_u32 max_workers, core_workers;
-    pwq_atomic_u32 workers;  /* live or being started */
-    pwq_atomic_u32 lined_up; /* tasks that wait for room */
-    pwq_atomic_u32 alerts;   /* rises when idle workers should look at the limits again */
+    pwq_atomic_u32 workers; /* live or being started */
+    pwq_atomic_u32 waiting; /* tasks that wait for room */
+    pwq_atomic_u32 alerts;  /* rises when idle workers should look at the limits again */
     pwq_atomic_u32 broken;
     pwq_gauge gauge; /* for the owner to set, before the first worker */
-    /* The owner's: why it wants to hear of the next submit, and how it hears that a held task has
-     * got room from the line. That is called under `lock`, on any thread. */
+    /* The owner's: why it wants to hear of the next submit, and how it hears that a deferred task
+     * has got room from the wait queue. That is called under `lock`, on any thread. */
     pwq_atomic_u32 unwatched;
-    void (*on_held_admitted)(void);
+    void (*on_deferred_admitted)(void);
     pwq_rate rate;
-    pwq_backlog backlog;
+    pwq_run_queue run_queue;
 
     /* Written by submitters. */
     char apart_submitters[PWQ_CACHE_LINE];
@@ -54,7 +54,7 @@ typedef struct {
     pwq_atomic_u64 exits_seen;  /* an earlier sum of `exits`, which spares reading them */
     pwq_atomic_u64 last_native; /* `accepted` as a native task was last pushed */
     pwq_arrival_clock arrivals;
-    pwq_atomic_u64 holds_begun, holds_ended;
+    pwq_atomic_u64 deferrals_begun, deferrals_ended;
 
     /* Written by workers. */
     char apart_workers[PWQ_CACHE_LINE];
@@ -65,21 +65,21 @@ typedef struct {
     pwq_atomic_u32 helping;      /* workers that run one of those */
     pwq_atomic_u32 nested;       /* tasks that run inside another on its worker */
     pwq_spin idle_spin;
-    pwq_pace pace;
+    pwq_limiter limiter;
     char apart_finished[PWQ_CACHE_LINE];
     pwq_atomic_word finished; /* native tasks, whose references only the interpreter can drop */
 
     char apart_idle[PWQ_CACHE_LINE];
     pwq_search idle;
-    pwq_atomic_u32 standby; /* see standby.h */
-    pwq_atomic_u32 lulls;   /* rises when a running worker finds no task */
+    pwq_atomic_u32 monitor;     /* see monitor.h */
+    pwq_atomic_u32 idle_events; /* rises when a running worker finds no task */
 
     char apart_rest[PWQ_CACHE_LINE];
     pwq_mutex lock;
-    pwq_queue line;
+    pwq_queue wait_queue;
     uint32_t blocked_workers, largest; /* guarded by lock */
-    bool line_stuck;   /* guarded by lock; the first in line got room, but no memory */
-    bool start_failed; /* guarded by lock; since the last reservation */
+    bool wait_queue_is_stuck; /* guarded by lock; the first in line got room, but no memory */
+    bool start_failed;        /* guarded by lock; since the last reservation */
     pwq_atomic_u64 rejected, caller_ran;
     pwq_timings timings;
 } pwq_pool;
@@ -99,22 +99,22 @@ static inline uint64_t pwq_pool_exits(pwq_pool *pool) {
 
 /* The tasks that are queued or running. Never more than the truth at the start of the call, and
  * exact if nothing changed during it. */
-static inline uint64_t pwq_pool_room_taken(pwq_pool *pool) {
+static inline uint64_t pwq_pool_occupancy(pwq_pool *pool) {
     uint64_t accepted = pwq_load(&pool->accepted) & ~PWQ_POOL_CLOSED, exits = pwq_pool_exits(pool);
     return accepted > exits ? accepted - exits : 0;
 }
 
 /* The tasks that are held. Never more than the truth, and exact if nothing changed. */
-static inline uint64_t pwq_pool_held(pwq_pool *pool) {
-    uint64_t begun = pwq_load(&pool->holds_begun);
-    return begun ? begun - pwq_smaller(begun, pwq_load(&pool->holds_ended)) : 0;
+static inline uint64_t pwq_pool_deferred(pwq_pool *pool) {
+    uint64_t begun = pwq_load(&pool->deferrals_begun);
+    return begun ? begun - pwq_smaller(begun, pwq_load(&pool->deferrals_ended)) : 0;
 }
 
 /* Those that hold room and are not held. A hold that changes meanwhile errs towards more. */
 static inline uint64_t pwq_pool_runnable(pwq_pool *pool) {
-    uint64_t begun = pwq_load(&pool->holds_begun), tasks = pwq_pool_room_taken(pool);
+    uint64_t begun = pwq_load(&pool->deferrals_begun), tasks = pwq_pool_occupancy(pool);
     if (begun)
-        tasks += pwq_load(&pool->holds_ended);
+        tasks += pwq_load(&pool->deferrals_ended);
     return tasks - pwq_smaller(tasks, begun);
 }
 

@@ -24,16 +24,17 @@ enum {
     PWQ_DONE = 2, /* the bit that CANCELLED and FINISHED share */
 
     PWQ_QUEUED = 1 << 2,  /* holds room, and nobody has claimed it */
-    PWQ_WAITING = 1 << 3, /* in the line for room */
-    PWQ_MOVES = 1 << 4,   /* may enter the backlog after others can see it, under the pool's lock */
-    PWQ_ADMITTED = 1 << 5,    /* left the line by getting room */
-    PWQ_FROM_WORKER = 1 << 6, /* while it is in the line, a worker of the same pool is blocked */
-    PWQ_SLEEPERS = 1 << 7,    /* a thread may be asleep on `state` */
-    PWQ_WATCHED = 1 << 8,     /* its owner has more to do when it ends */
-    PWQ_NATIVE_RAN = 1 << 9,  /* finished by its native task, which holds the result */
+    PWQ_WAITING = 1 << 3, /* in the wait queue for room */
+    PWQ_MOVES = 1 << 4, /* may enter the run queue after others can see it, under the pool's lock */
+    PWQ_ADMITTED = 1 << 5, /* left the wait queue by getting room */
+    PWQ_FROM_WORKER =
+        1 << 6,            /* while it is in the wait queue, a worker of the same pool is blocked */
+    PWQ_SLEEPERS = 1 << 7, /* a thread may be asleep on `state` */
+    PWQ_WATCHED = 1 << 8,  /* its owner has more to do when it ends */
+    PWQ_NATIVE_RAN = 1 << 9, /* finished by its native task, which holds the result */
     PWQ_HELPER = 1 << 10, /* a native task that joins another's work: no room, no count (loop.h) */
-    PWQ_HELD = 1 << 11,   /* out of the backlog until its owner releases it (hold.h) */
-    PWQ_URGENT = 1 << 12, /* its priority is high */
+    PWQ_DEFERRED = 1 << 11, /* out of the run queue until its owner releases it (deferral.h) */
+    PWQ_URGENT = 1 << 12,   /* its priority is high */
     PWQ_CAN_WAIT = 1 << 13, /* or low */
     PWQ_FIRST_OWNER_FLAG = 1 << 16
 };
@@ -101,7 +102,7 @@ static inline uint32_t pwq_task_end(pwq_task *task, uint32_t phase_and_flags) {
  * sleeps on this step. */
 static inline bool pwq_task_claim(pwq_task *task, uint32_t phase) {
     uint32_t state = pwq_task_state(task);
-    while ((state & (PWQ_QUEUED | PWQ_HELD)) == PWQ_QUEUED)
+    while ((state & (PWQ_QUEUED | PWQ_DEFERRED)) == PWQ_QUEUED)
         if (pwq_cas(&task->state, &state, (state & ~(uint32_t)PWQ_QUEUED) | phase))
             return true;
     return false;

@@ -4,7 +4,7 @@
  * Invariant: while a worker is parked, the first task has a searcher, and a detached one if it is
  * native. Whoever changes the first task or stops searching restores that. The last worker to park
  * is woken first, so surplus workers stay idle long enough to retire. An attaching searcher may
- * take its time on purpose: see standby.h.
+ * take its time on purpose: see monitor.h.
  */
 #ifndef PWQ_WAKE_H
 #define PWQ_WAKE_H
@@ -27,7 +27,7 @@ static inline void pwq_pool_ensure_searcher(pwq_pool *pool, pwq_hazards *mine) {
 /* Has every idle worker look at the limits again. */
 void pwq_pool_alert(pwq_pool *pool);
 
-/* Cuts the standby's nap short. */
-void pwq_pool_rouse_standby(pwq_pool *pool);
+/* Cuts the monitor's nap short. */
+void pwq_pool_wake_monitor(pwq_pool *pool);
 
 #endif

@@ -1,7 +1,7 @@
 #include "pool/worker.h"
 
-#include "pool/room.h"
-#include "pool/staffing.h"
+#include "pool/admission.h"
+#include "pool/growth.h"
 #include "pool/wake.h"
 
 /* How long an idle worker leaves finished native tasks for a thread that holds the interpreter's
@@ -13,7 +13,7 @@
 enum { BORROWED = 1 };
 
 static pwq_kind first_kind(pwq_worker *worker) {
-    return pwq_backlog_first_kind(&worker->pool->backlog, worker->hazards);
+    return pwq_run_queue_first_kind(&worker->pool->run_queue, worker->hazards);
 }
 
 static void set_role(pwq_worker *worker, uint64_t role) {
@@ -42,11 +42,11 @@ void pwq_worker_init(pwq_worker *worker, pwq_pool *pool, pwq_hazards *mine) {
 static pwq_step start(pwq_worker *worker, pwq_task *task) {
     pwq_pool *pool = worker->pool;
     bool broken = pwq_load(&pool->broken);
-    bool dropped = broken || pwq_backlog_has_expired(&pool->backlog, task);
+    bool dropped = broken || pwq_run_queue_has_expired(&pool->run_queue, task);
     if (!pwq_task_claim(task, dropped ? PWQ_PENDING : PWQ_RUNNING))
         return PWQ_STEP_WITHDRAWN;
     if (dropped) {
-        pwq_pool_free_room(pool, worker->hazards, PWQ_AS_DROPPED);
+        pwq_pool_release_capacity(pool, worker->hazards, PWQ_AS_DROPPED);
         return broken ? PWQ_STEP_BROKEN : PWQ_STEP_EXPIRED;
     }
     pwq_stopwatch_start(&worker->stopwatch, &pool->timings, task->queued_at);
@@ -77,7 +77,7 @@ static pwq_status pop_and_start(pwq_worker *worker, pwq_kind kind, pwq_task **ta
                                 pwq_step *step) {
     pwq_pool *pool = worker->pool;
     pwq_transit_begin(worker->hazards, pool);
-    pwq_status status = pwq_backlog_pop(&pool->backlog, worker->hazards, kind, task);
+    pwq_status status = pwq_run_queue_pop(&pool->run_queue, worker->hazards, kind, task);
     if (status == PWQ_OK) {
         if (worker->role != PWQ_NOT_SEARCHING || worker->idle_since) {
             if (kind == PWQ_KIND_NATIVE && (*task)->native->linger)
@@ -116,17 +116,17 @@ pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task) {
     pwq_step step = PWQ_STEP_SERVE;
     if (retire_if_surplus(worker)) {
         step = PWQ_STEP_EXIT;
-    } else if (pwq_pacer_may_go_on(&worker->pacer, pool, worker->hazards,
-                                   worker->stopwatch.ran_for) &&
+    } else if (pwq_throttle_may_go_on(&worker->throttle, pool, worker->hazards,
+                                      worker->stopwatch.ran_for) &&
                take(worker, PWQ_KIND_INTERPRETED, task, &step) == PWQ_OK) {
-        if (!worker->pacer.running && pool->gauge.switches)
-            pwq_pacer_join(&worker->pacer, pool);
+        if (!worker->throttle.running && pool->gauge.switches)
+            pwq_throttle_join(&worker->throttle, pool);
         return step;
     } else {
         /* Now, while the lock is still held, so that the next submit already sees a searcher. */
         set_role(worker, PWQ_DETACHED);
     }
-    pwq_pacer_leave(&worker->pacer, pool);
+    pwq_throttle_leave(&worker->throttle, pool);
     return step;
 }
 
@@ -144,7 +144,7 @@ void pwq_worker_complete(pwq_worker *worker, bool failed) {
         else
             set_role(worker, worker->in_native ? PWQ_DETACHED : PWQ_ATTACHING);
     }
-    pwq_pool_free_room(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
+    pwq_pool_release_capacity(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
     if (failed)
         pwq_add(&worker->pool->failed, 1);
 }
@@ -157,15 +157,16 @@ void pwq_worker_expect_task(pwq_worker *worker) {
 static pwq_step start_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested) {
     pwq_pool *pool = worker->pool;
     uint32_t state = pwq_task_state(task);
-    if ((state & (PWQ_QUEUED | PWQ_HELD)) != PWQ_QUEUED)
+    if ((state & (PWQ_QUEUED | PWQ_DEFERRED)) != PWQ_QUEUED)
         return PWQ_STEP_WITHDRAWN;
     pwq_transit_begin(worker->hazards, pool);
     if (state & PWQ_MOVES) /* a move makes it seem queued before it has been pushed */
         pwq_mutex_lock(&pool->lock);
     bool is_broken = pwq_load(&pool->broken);
-    bool is_dropped = is_broken || pwq_backlog_has_expired(&pool->backlog, task);
+    bool is_dropped = is_broken || pwq_run_queue_has_expired(&pool->run_queue, task);
     bool claimed = pwq_task_claim(task, is_dropped ? PWQ_PENDING : PWQ_RUNNING);
-    nested->has_reference = claimed && pwq_backlog_remove(&pool->backlog, worker->hazards, task);
+    nested->has_reference =
+        claimed && pwq_run_queue_remove(&pool->run_queue, worker->hazards, task);
     if (state & PWQ_MOVES)
         pwq_mutex_unlock(&pool->lock);
     pwq_transit_end(worker->hazards);
@@ -173,7 +174,7 @@ static pwq_step start_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nes
         return PWQ_STEP_WITHDRAWN;
     pwq_pool_ensure_searcher(pool, worker->hazards); /* the first task may now be of another kind */
     if (is_dropped) {
-        pwq_pool_free_room(pool, worker->hazards, PWQ_AS_DROPPED);
+        pwq_pool_release_capacity(pool, worker->hazards, PWQ_AS_DROPPED);
         return is_broken ? PWQ_STEP_BROKEN : PWQ_STEP_EXPIRED;
     }
     pwq_add(&pool->nested, 1);
@@ -201,7 +202,7 @@ void pwq_worker_set_aside(pwq_worker *worker, pwq_nested *nested) {
 void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, bool failed) {
     pwq_pool *pool = worker->pool;
     pwq_worker_set_aside(worker, nested);
-    pwq_pool_free_room(pool, worker->hazards, PWQ_AS_COMPLETED);
+    pwq_pool_release_capacity(pool, worker->hazards, PWQ_AS_COMPLETED);
     if (failed)
         pwq_add(&pool->failed, 1);
 }
@@ -277,7 +278,7 @@ static void run_helper(pwq_worker *worker, pwq_task *task) {
 static bool has_news(void *context) {
     pwq_worker *worker = (pwq_worker *)context;
     pwq_kind kind = first_kind(worker);
-    return (kind && !(kind & worker->left_to_standby && pwq_pool_has_standby(worker->pool))) ||
+    return (kind && !(kind & worker->left_to_monitor && pwq_pool_has_monitor(worker->pool))) ||
            pwq_load(&worker->pool->alerts) != worker->alerts_seen;
 }
 
@@ -287,8 +288,8 @@ static void park(pwq_worker *worker, uint64_t deadline) {
     pwq_search_join(idle, &worker->waiter, PWQ_AT_FRONT);
     set_role(worker, PWQ_NOT_SEARCHING);
     if (!has_news(worker)) {
-        if (!worker->left_to_standby) /* or the next task would wait for the end of its nap */
-            pwq_pool_rouse_standby(worker->pool);
+        if (!worker->left_to_monitor) /* or the next task would wait for the end of its nap */
+            pwq_pool_wake_monitor(worker->pool);
         pwq_hazards_clear(worker->hazards);
         while (!pwq_waiter_park(&worker->waiter, deadline) && pwq_os_now() < deadline) {
         }
@@ -303,30 +304,31 @@ static pwq_step rest(pwq_worker *worker) {
     pwq_pool *pool = worker->pool;
     set_role(worker, PWQ_DETACHED);
     /* One that is held back is not idle: nothing would replace it when the tasks come to block. */
-    if (!worker->left_to_standby && pwq_pool_closed(pool) && retire(worker, true))
+    if (!worker->left_to_monitor && pwq_pool_closed(pool) && retire(worker, true))
         return PWQ_STEP_EXIT;
     /* A worker that follows a submitter task by task takes each cache line from it as it is
      * written, and slows both. Hanging back for a moment lets the next ones gather. */
     if (worker->in_stream)
         pwq_spin_pause(&pool->idle_spin);
     worker->in_stream = false;
-    if (!worker->left_to_standby && pwq_spin_until(&pool->idle_spin, has_news, worker))
+    if (!worker->left_to_monitor && pwq_spin_until(&pool->idle_spin, has_news, worker))
         return PWQ_STEP_SERVE;
 
     uint64_t now = pwq_os_now(), deadline = PWQ_FOREVER;
-    if (!worker->idle_since || worker->left_to_standby)
+    if (!worker->idle_since || worker->left_to_monitor)
         worker->idle_since = now;
     if (pwq_load(&pool->workers) > pwq_load(&pool->core_workers)) {
         deadline = pwq_deadline_after(worker->idle_since, pwq_load(&pool->keep_alive));
         if (now >= deadline) {
-            if (!worker->left_to_standby && retire(worker, true))
+            if (!worker->left_to_monitor && retire(worker, true))
                 return PWQ_STEP_EXIT;
-            /* It stays for held tasks, or one is on its way, though perhaps to another worker. */
+            /* It stays for deferred tasks, or one is on its way, though perhaps to another worker.
+             */
             bool is_last = pwq_load(&pool->workers) == 1;
-            deadline = is_last && pwq_pool_held(pool) ? PWQ_FOREVER : now + RETRY_DELAY;
+            deadline = is_last && pwq_pool_deferred(pool) ? PWQ_FOREVER : now + RETRY_DELAY;
         }
     }
-    if (pwq_pool_advance_line(pool, worker->hazards) && deadline > now + RETRY_DELAY)
+    if (pwq_pool_advance_wait_queue(pool, worker->hazards) && deadline > now + RETRY_DELAY)
         deadline = now + RETRY_DELAY;
     if (pwq_load(&pool->finished)) {
         uint64_t collect_at = worker->idle_since + COLLECT_DELAY;
@@ -340,12 +342,12 @@ static pwq_step rest(pwq_worker *worker) {
     return PWQ_STEP_SERVE;
 }
 
-static pwq_step act_on(pwq_worker *worker, pwq_turn turn, uint8_t kinds_held_back) {
-    if (turn != PWQ_LEAVE_TO_STANDBY)
+static pwq_step act_on(pwq_worker *worker, pwq_turn turn, uint8_t throttled_kinds) {
+    if (turn != PWQ_LEAVE_TO_MONITOR)
         return turn == PWQ_GO_IN ? PWQ_STEP_TAKE : PWQ_STEP_SERVE;
-    worker->left_to_standby = kinds_held_back;
+    worker->left_to_monitor = throttled_kinds;
     pwq_step step = rest(worker);
-    worker->left_to_standby = 0;
+    worker->left_to_monitor = 0;
     return step;
 }
 
@@ -359,11 +361,12 @@ static pwq_step approach(pwq_worker *worker) {
     }
     set_role(worker, PWQ_ATTACHING);
     /* A native task may have come first while we still counted as detached. */
-    if (pwq_load(&pool->backlog.has_native) && first_kind(worker) != PWQ_KIND_INTERPRETED)
+    if (pwq_load(&pool->run_queue.has_native) && first_kind(worker) != PWQ_KIND_INTERPRETED)
         return PWQ_STEP_SERVE;
-    return act_on(worker,
-                  pwq_pacer_await_turn(&worker->pacer, pool, worker->hazards, worker->alerts_seen),
-                  PWQ_KIND_INTERPRETED);
+    return act_on(
+        worker,
+        pwq_throttle_await_turn(&worker->throttle, pool, worker->hazards, worker->alerts_seen),
+        PWQ_KIND_INTERPRETED);
 }
 
 pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {

@@ -10,7 +10,7 @@
 #ifndef PWQ_WORKER_H
 #define PWQ_WORKER_H
 
-#include "pool/standby.h"
+#include "pool/monitor.h"
 
 typedef struct {
     pwq_pool *pool;
@@ -20,11 +20,11 @@ typedef struct {
     bool lock_is_exclusive;  /* for the owner to set: the interpreter runs one thread at a time */
     bool in_native;          /* the current task is a native task */
     bool in_stream;          /* since it last rested, a task has been waiting as another ended */
-    uint8_t left_to_standby; /* the kinds of task in spite of which it rests: it is held back */
+    uint8_t left_to_monitor; /* the kinds of task in spite of which it rests: it is held back */
     uint64_t idle_since;     /* zero while it has work */
     pwq_waiter waiter;
     pwq_stopwatch stopwatch;
-    pwq_pacer pacer;
+    pwq_throttle throttle;
 
     pwq_atomic_word current; /* read by other threads. The low bit: borrowed. */
 } pwq_worker;
@@ -67,9 +67,9 @@ typedef struct {
     bool has_reference; /* the pool's. If not, the thread that has popped the task drops it. */
 } pwq_nested;
 
-/* Takes this task out of the backlog, out of turn. The caller keeps a reference of its own. Returns
- * RUN, EXPIRED, BROKEN, or WITHDRAWN if it was not there to take or is too early for the rate.
- * After RUN, complete it. */
+/* Takes this task out of the run queue, out of turn. The caller keeps a reference of its own.
+ * Returns RUN, EXPIRED, BROKEN, or WITHDRAWN if it was not there to take or is too early for the
+ * rate. After RUN, complete it. */
 pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested);
 void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, bool failed);
 

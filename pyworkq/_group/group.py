@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import CancelledError
 
-from pyworkq._engine import GroupBase, TaskSet, add_group_methods
+from pyworkq._engine import GroupBase, GroupState, add_group_methods
 from pyworkq._group.caller import ThreadCaller
 from pyworkq._pool.mapping import map_through
 
@@ -130,4 +130,4 @@ class Group(GroupBase):
 
 
 def new_group(executor: ExecutorBase) -> Group:
-    return Group(executor, ThreadCaller(TaskSet()))
+    return Group(executor, ThreadCaller(GroupState()))

@@ -36,7 +36,7 @@ class LoopBlock:
         group._open_on_loop(_LoopCaller(self._tasks))
 
     async def leave(self, error: BaseException | None) -> tuple[list[BaseException], bool]:
-        """Wait for the tasks. Returns what `TaskSet.close` does, or passes a cancellation on."""
+        """Wait for the tasks. Returns what `GroupState.close` does, or passes a cancellation on."""
         cancellation = None
         try:
             if isinstance(error, asyncio.CancelledError):

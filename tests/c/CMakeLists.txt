@@ -34,7 +34,7 @@ foreach(parking futex portable)
 endforeach()
 
 # The real core, less what the simulator stands in for. See explore/memory.c for the sanitizer flag.
-add_library(explored OBJECT owner.c explore/fifo.c explore/hints.c explore/native.c explore/pace.c
+add_library(explored OBJECT owner.c explore/fifo.c explore/hints.c explore/native.c explore/limiter.c
                             explore/options.c explore/pool.c explore/progress.c
                             explore/waiting.c)
 pwq_add_core(explored)

@@ -84,7 +84,7 @@ static void detach(owner *self) {
         pwq_mutex_unlock(&self->interpreter_lock);
 }
 
-bool task_let_through(task *self) {
+bool task_release_to_run_queue(task *self) {
     pwq_status status;
     while ((status = pwq_pool_release(self->owner->pool, my_hazards(), &self->core)) ==
            PWQ_NO_MEMORY) {
@@ -99,9 +99,9 @@ static bool retry(pwq_worker *worker, pwq_nested *nested, task *self) {
         return false;
     self->retries--;
     pwq_add(&self->references, 1);
-    CHECK(pwq_pool_hold_again(worker->pool, &self->core, 0));
+    CHECK(pwq_pool_defer_again(worker->pool, &self->core, 0));
     pwq_worker_set_aside(worker, nested);
-    task_let_through(self);
+    task_release_to_run_queue(self);
     return true;
 }
 
@@ -162,17 +162,17 @@ owner *owner_create(pwq_limits limits, uint64_t queue_timeout) {
     owner *self = allocate(sizeof *self);
     while (!(self->pool = pwq_pool_create(&limits, queue_timeout))) {
     }
-    self->pool->on_held_admitted = ignore_admission;
+    self->pool->on_deferred_admitted = ignore_admission;
     return self;
 }
 
 void owner_hold_back(owner *self) {
     self->has_interpreter_lock = true;
-    self->pool->gauge = (pwq_gauge){&self->seems_locked, &self->switches, &self->floor, true};
-    pwq_pace *pace = &self->pool->pace;
-    pace->credit = pace->stake = PWQ_SECOND;
-    pace->time_again_at = PWQ_FOREVER;
-    pwq_store(&pace->phase, PWQ_PACED);
+    self->pool->gauge = (pwq_gauge){&self->seems_locked, &self->switches, &self->time_slice, true};
+    pwq_limiter *limiter = &self->pool->limiter;
+    limiter->credit = limiter->loss_budget = PWQ_SECOND;
+    limiter->time_again_at = PWQ_FOREVER;
+    pwq_store(&limiter->phase, PWQ_LIMITING);
 }
 
 void owner_grow(owner *self, bool up_to_core) {
@@ -243,19 +243,19 @@ pwq_status task_replace_oldest(task *self) {
     return follow_up(self, status);
 }
 
-pwq_status task_line_up(task *self, bool from_worker) {
+pwq_status task_join_wait_queue(task *self, bool from_worker) {
     owner_grow(self->owner, false);
-    return follow_up(
-        self, pwq_pool_line_up(self->owner->pool, my_hazards(), with_reference(self), from_worker));
+    return follow_up(self, pwq_pool_join_wait_queue(self->owner->pool, my_hazards(),
+                                                    with_reference(self), from_worker));
 }
 
 pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker) {
     pwq_status status = task_submit(self);
-    if (status != PWQ_FULL || (status = task_line_up(self, from_worker)) != PWQ_OK)
+    if (status != PWQ_FULL || (status = task_join_wait_queue(self, from_worker)) != PWQ_OK)
         return status;
     while (!pwq_task_park(&self->core, PWQ_WAITING, PWQ_WAITING, deadline))
         if (pwq_os_now() >= deadline &&
-            pwq_pool_leave_line(self->owner->pool, my_hazards(), &self->core, false))
+            pwq_pool_leave_wait_queue(self->owner->pool, my_hazards(), &self->core, false))
             return follow_up(self, PWQ_FULL);
     return pwq_task_state(&self->core) & PWQ_ADMITTED ? PWQ_OK : PWQ_CLOSED;
 }

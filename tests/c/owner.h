@@ -17,7 +17,7 @@ typedef struct {
     bool has_interpreter_lock; /* false models a free-threaded build */
     pwq_mutex interpreter_lock;
     pwq_atomic_u32 seems_locked, switches; /* what the gauge reads: the test may write anything */
-    pwq_floor floor;
+    pwq_time_slice time_slice;
     pwq_atomic_u64 tasks_alive, tasks_run;
     pwq_atomic_word newest_worker; /* set only if `lends_workers`; the test then frees it */
     bool lends_workers;
@@ -69,15 +69,15 @@ void task_release(task *self);
 
 pwq_status task_submit(task *self);
 pwq_status task_replace_oldest(task *self);
-pwq_status task_line_up(task *self, bool from_worker);
+pwq_status task_join_wait_queue(task *self, bool from_worker);
 
-/* Submits, and waits in the line if need be. PWQ_FULL once `deadline` has passed. */
+/* Submits, and waits in the wait queue if need be. PWQ_FULL once `deadline` has passed. */
 pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker);
 
 bool task_cancel(task *self);
 
-/* Puts a held task in the backlog. False if it has been withdrawn, or is not yet held. */
-bool task_let_through(task *self);
+/* Puts a deferred task in the run queue. False if it has been withdrawn, or is not yet held. */
+bool task_release_to_run_queue(task *self);
 
 /* On a worker, from a task's body. False if another thread was first to take the task. */
 bool task_run_nested(task *self, pwq_worker *worker);

@@ -19,8 +19,8 @@ cdef class ThroughView:
 
 
 cdef class GroupCaller:
-    cdef readonly TaskSet tasks
-    cdef Overseer overseer
+    cdef readonly GroupState tasks
+    cdef GroupCallback overseer
     cdef public bint copies_context
     cdef offer(self, ExecutorBase executor, policy, FutureBase future)
 

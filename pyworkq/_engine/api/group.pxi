@@ -4,8 +4,8 @@
 cdef class GroupCaller:
     """A caller whose tasks join a group. Its subclass tells a policy how to wait."""
 
-    def __cinit__(self, TaskSet tasks not None, bint forgives=False):
-        self.tasks, self.overseer = tasks, Overseer(tasks, forgives)
+    def __cinit__(self, GroupState tasks not None, bint forgives=False):
+        self.tasks, self.overseer = tasks, GroupCallback(tasks, forgives)
 
     cdef offer(self, ExecutorBase executor, policy, FutureBase future):
         self.overseer.oversee(future)
@@ -36,7 +36,7 @@ cdef class GroupCaller:
 
 cdef class GroupBase:
     cdef readonly ExecutorBase _executor
-    cdef readonly TaskSet _tasks
+    cdef readonly GroupState _tasks
     cdef GroupCaller thread_caller
     cdef GroupCaller loop_caller  # written once, before the group is open
     cdef unsigned long loop_thread

@@ -16,7 +16,7 @@ cdef class LoopInbox:
     """
 
     cdef readonly object loop
-    cdef PoolState pacing  # the pool of the worker that woke the loop, if it holds workers back
+    cdef PoolState throttling  # the pool of the worker that woke the loop, if it holds workers back
     cdef Py_ssize_t owed  # calls not yet delivered; for the loop's thread alone
     # A critical section guards these two.
     cdef list arrived
@@ -56,9 +56,9 @@ cdef class LoopInbox:
 
     def deliver(self):
         """Settle the calls that have arrived."""
-        if self.pacing is not None:
-            pacing, self.pacing = self.pacing, None
-            give_way(pacing, PWQ_FOREVER)
+        if self.throttling is not None:
+            throttling, self.throttling = self.throttling, None
+            give_way(throttling, PWQ_FOREVER)
         batch = self.take_batch()
         cdef Py_ssize_t settled = 0
         try:
@@ -91,7 +91,7 @@ cdef class LoopInbox:
                 return
             self.loop_is_coming = True
         if THREADS_TAKE_TURNS:
-            self.pacing = this_workers_pacing_pool()
+            self.throttling = this_workers_throttling_pool()
         try:
             self.loop.call_soon_threadsafe(self.deliver)
         except RuntimeError:  # the loop is closed, and nobody is left to tell

@@ -7,17 +7,17 @@ cdef unsigned long main_thread
 cdef pwq_atomic_u32 interpreter_exiting
 cdef object allow_switch_and_signals
 
-cdef object timetable  # its critical section guards the alarms, and what their owners choose
+cdef object timer_lock  # its critical section guards the alarms, and what their owners choose
 
 
-cdef class Alarm:
+cdef class TimerEntry:
     cdef Py_ssize_t index  # in the heap; zero unless it is set
     cdef uint32_t generation  # in which it has a place; zero if it has none
-    cdef int ring(self) except -1  # on the timer's thread, once it is no longer set
+    cdef int fire(self) except -1  # on the timer's thread, once it is no longer set
 
 
-cdef Alarm on_summons
-cdef list after_alarm  # calls for the timer to make once it has let go of the alarm that it rings
+cdef TimerEntry on_notification
+cdef list after_firing  # calls for the timer to make once it has let go of the alarm that it rings
 
 ctypedef cbool (*ready_test)(void *context) noexcept nogil
 ctypedef cbool (*parker)(void *context, uint64_t deadline) noexcept nogil
@@ -36,9 +36,9 @@ cdef int wait_while(
 ) except -1
 cdef pwq_hazards *my_hazards() except NULL
 cdef uint64_t timer_now() noexcept
-cdef void summon_timer() noexcept nogil
-cdef int reserve_place(Alarm alarm) except -1
-cdef void give_up_place(Alarm alarm) noexcept
-cdef void set_alarm(Alarm alarm, uint64_t due) noexcept
-cdef void unset_alarm(Alarm alarm) noexcept
-cdef void forget_parents_alarms() noexcept
+cdef void notify_timer() noexcept nogil
+cdef int reserve_timer_slot(TimerEntry alarm) except -1
+cdef void release_timer_slot(TimerEntry alarm) noexcept
+cdef void arm(TimerEntry alarm, uint64_t due) noexcept
+cdef void disarm(TimerEntry alarm) noexcept
+cdef void forget_parents_timer() noexcept

@@ -46,7 +46,7 @@ cdef extern from "pool/pool.h" nogil:
     enum:
         PWQ_PENDING, PWQ_RUNNING, PWQ_CANCELLED, PWQ_FINISHED, PWQ_PHASE, PWQ_DONE
         PWQ_QUEUED, PWQ_WAITING, PWQ_ADMITTED, PWQ_WATCHED, PWQ_NATIVE_RAN, PWQ_FIRST_OWNER_FLAG
-        PWQ_HELD, PWQ_MOVES, PWQ_URGENT, PWQ_CAN_WAIT
+        PWQ_DEFERRED, PWQ_MOVES, PWQ_URGENT, PWQ_CAN_WAIT
     ctypedef struct pwq_task
     ctypedef struct pwq_native:
         void (*run)(pwq_native *native) noexcept nogil
@@ -65,15 +65,15 @@ cdef extern from "pool/pool.h" nogil:
     uint32_t pwq_task_end(pwq_task *task, uint32_t phase_and_flags)
     cbool pwq_task_park(pwq_task *task, uint32_t mask, uint32_t unwanted, uint64_t deadline)
 
-    ctypedef struct pwq_backlog:
+    ctypedef struct pwq_run_queue:
         uint64_t timeout
         pwq_atomic_u32 other_levels
     ctypedef enum pwq_level:
         PWQ_HIGH, PWQ_NORMAL, PWQ_LOW, PWQ_LEVELS
     pwq_level pwq_level_of(uint32_t state)
-    uint64_t pwq_backlog_expiry(pwq_backlog *backlog, uint64_t queued_at)
-    uint64_t pwq_backlog_first_arrival(pwq_backlog *backlog, pwq_hazards *mine, pwq_level level)
-    uint64_t pwq_backlog_oldest_arrival(pwq_backlog *backlog, pwq_hazards *mine)
+    uint64_t pwq_run_queue_expiry(pwq_run_queue *run_queue, uint64_t queued_at)
+    uint64_t pwq_run_queue_first_arrival(pwq_run_queue *run_queue, pwq_hazards *mine, pwq_level level)
+    uint64_t pwq_run_queue_oldest_arrival(pwq_run_queue *run_queue, pwq_hazards *mine)
     ctypedef struct pwq_rate:
         pass
     cbool pwq_rate_is_limited(pwq_rate *rate)
@@ -97,17 +97,17 @@ cdef extern from "pool/pool.h" nogil:
         PWQ_NOT_THERE, PWQ_WITHDRAWN, PWQ_WITHDRAWN_AND_OWNED
     ctypedef struct pwq_gauge:
         pass
-    ctypedef struct pwq_pace:
+    ctypedef struct pwq_limiter:
         pwq_atomic_u32 running
-    cbool pwq_pace_holds_back(pwq_pace *pace)
+    cbool pwq_limiter_is_active(pwq_limiter *limiter)
     ctypedef struct pwq_pool:
         pwq_gauge gauge
-        pwq_pace pace
+        pwq_limiter limiter
         pwq_atomic_u32 workers, max_workers, unwatched, in_user_code, nested
-        void (*on_held_admitted)() noexcept nogil
+        void (*on_deferred_admitted)() noexcept nogil
         pwq_rate rate
         pwq_atomic_u64 accepted, rejected, caller_ran
-        pwq_backlog backlog
+        pwq_run_queue run_queue
         pwq_timings timings
     ctypedef struct pwq_counts:
         uint64_t workers, largest, active, queued, blocked_workers
@@ -120,26 +120,26 @@ cdef extern from "pool/pool.h" nogil:
     cbool pwq_pool_closed(pwq_pool *pool)
     cbool pwq_pool_terminated(pwq_pool *pool)
     pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
-    pwq_status pwq_pool_overfill(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    pwq_status pwq_pool_force_enqueue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
     pwq_status pwq_pool_replace_oldest(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_task **evicted, cbool *claimed)
-    pwq_status pwq_pool_line_up(
+    pwq_status pwq_pool_join_wait_queue(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool from_worker)
-    cbool pwq_pool_leave_line(
+    cbool pwq_pool_leave_wait_queue(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool only_if_deadlocked)
     pwq_withdrawal pwq_pool_withdraw(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit)
     pwq_status pwq_pool_release(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
-    cbool pwq_pool_hold_again(pwq_pool *pool, pwq_task *task, uint32_t unless)
-    cbool pwq_pool_take_held(pwq_pool *pool, pwq_task *task)
-    void pwq_pool_free_room(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit)
-    uint64_t pwq_pool_room_taken(pwq_pool *pool)
+    cbool pwq_pool_defer_again(pwq_pool *pool, pwq_task *task, uint32_t unless)
+    cbool pwq_pool_take_deferred(pwq_pool *pool, pwq_task *task)
+    void pwq_pool_release_capacity(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit)
+    uint64_t pwq_pool_occupancy(pwq_pool *pool)
     uint64_t pwq_pool_runnable(pwq_pool *pool)
-    uint64_t pwq_pool_held(pwq_pool *pool)
+    uint64_t pwq_pool_deferred(pwq_pool *pool)
     uint64_t pwq_pool_exits(pwq_pool *pool)
     pwq_task *pwq_pool_evict(
         pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, cbool only_if_expired, cbool *claimed)
-    cbool pwq_pool_has_line(pwq_pool *pool)
+    cbool pwq_pool_has_waiting(pwq_pool *pool)
     pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine)
     cbool pwq_pool_short_of_workers(pwq_pool *pool)
     uint64_t pwq_pool_workers_wanted(pwq_pool *pool)
@@ -147,7 +147,7 @@ cdef extern from "pool/pool.h" nogil:
     cbool pwq_pool_reserve_worker(pwq_pool *pool, cbool up_to_core)
     uint32_t pwq_pool_unreserve_worker(pwq_pool *pool)
     pwq_task *pwq_pool_take_finished(pwq_pool *pool)
-    cbool pwq_pool_is_pacing(pwq_pool *pool, pwq_hazards *mine)
+    cbool pwq_pool_is_throttling(pwq_pool *pool, pwq_hazards *mine)
     void pwq_pool_give_way(pwq_pool *pool, pwq_hazards *mine, uint64_t deadline)
     pwq_counts pwq_pool_count(pwq_pool *pool)
 

@@ -49,8 +49,8 @@ pwq_gauge gil_gauge(void) {
 #ifdef _WIN32
     return (pwq_gauge){0}; /* its shortest nap takes longer than the tasks that would gain */
 #else
-    static pwq_floor floor;
-    return (pwq_gauge){gil_locked, gil_switches, &floor, pwq_os_has_parallelism()};
+    static pwq_time_slice time_slice;
+    return (pwq_gauge){gil_locked, gil_switches, &time_slice, pwq_os_has_parallelism()};
 #endif
 }
 

@@ -2,7 +2,7 @@
 #
 # An alarm reserves its place beforehand, so setting one cannot fail. The thread exists while any
 # place is reserved: a task never needs it at a time when no thread can start, as at exit.
-# A critical section on `timetable` guards all of this.
+# A critical section on `timer_lock` guards all of this.
 
 cdef struct Entry:
     uint64_t due
@@ -16,7 +16,7 @@ cdef enum:
 # While alarms come and go the thread looks this often, so that they need not wake it.
 cdef uint64_t LINGER = 50 * PWQ_MILLISECOND
 
-timetable, after_alarm = object(), []
+timer_lock, after_firing = object(), []
 cdef Entry *heap = NULL  # from index 1
 cdef Py_ssize_t heap_size, heap_capacity, places_reserved
 cdef uint64_t alarms_set, timer_wakes_at
@@ -35,17 +35,17 @@ def advance_timer(seconds):
     pwq_task_end(&timer_bell, PWQ_DONE)
 
 
-cdef void summon_timer() noexcept nogil:
-    """Have it ring `on_summons`. For any thread, while it has a place reserved."""
+cdef void notify_timer() noexcept nogil:
+    """Have it ring `on_notification`. For any thread, while it has a place reserved."""
     pwq_task_change(&timer_bell, SUMMONED, 0, 0, PWQ_DONE | SUMMONED)
 
 
-cdef class Alarm:
-    cdef int ring(self) except -1:
+cdef class TimerEntry:
+    cdef int fire(self) except -1:
         return 0
 
     def __dealloc__(self):
-        give_up_place(self)
+        release_timer_slot(self)
 
 
 cdef inline bint is_before(Entry *one, Entry *other) noexcept:
@@ -54,7 +54,7 @@ cdef inline bint is_before(Entry *one, Entry *other) noexcept:
 
 cdef inline void put_entry(Py_ssize_t index, Entry entry) noexcept:
     heap[index] = entry
-    (<Alarm>entry.alarm).index = index
+    (<TimerEntry>entry.alarm).index = index
 
 
 cdef void settle_entry(Py_ssize_t index, Entry entry) noexcept:
@@ -72,7 +72,7 @@ cdef void settle_entry(Py_ssize_t index, Entry entry) noexcept:
     put_entry(index, entry)
 
 
-cdef void set_alarm(Alarm alarm, uint64_t due) noexcept:
+cdef void arm(TimerEntry alarm, uint64_t due) noexcept:
     """In the critical section. Does nothing to an alarm that has no place."""
     global heap_size, alarms_set, timer_was_used
     if alarm.generation != fork_generation:
@@ -88,7 +88,7 @@ cdef void set_alarm(Alarm alarm, uint64_t due) noexcept:
         pwq_task_end(&timer_bell, PWQ_DONE)
 
 
-cdef void unset_alarm(Alarm alarm) noexcept:
+cdef void disarm(TimerEntry alarm) noexcept:
     """In the critical section, for a caller that has a reference to the alarm."""
     global heap_size
     if alarm.index == 0 or alarm.generation != fork_generation:
@@ -108,10 +108,10 @@ cdef bint resize_heap(Py_ssize_t capacity) noexcept:
     return resized != NULL
 
 
-cdef int reserve_place(Alarm alarm) except -1:
+cdef int reserve_timer_slot(TimerEntry alarm) except -1:
     """For a new alarm. Raises RuntimeError if the thread cannot start."""
     global places_reserved
-    with cython.critical_section(timetable):
+    with cython.critical_section(timer_lock):
         if places_reserved == heap_capacity:
             if not resize_heap(max(2 * heap_capacity, LEAST_CAPACITY)):
                 raise MemoryError()
@@ -122,16 +122,16 @@ cdef int reserve_place(Alarm alarm) except -1:
     try:
         start_thread(threading.Thread(target=serve_timer, name="pyworkq-timer", daemon=True))
     except BaseException:
-        give_up_place(alarm)
+        release_timer_slot(alarm)
         raise
     return 0
 
 
-cdef void give_up_place(Alarm alarm) noexcept:
+cdef void release_timer_slot(TimerEntry alarm) noexcept:
     global places_reserved, timer_was_used
-    with cython.critical_section(timetable):
+    with cython.critical_section(timer_lock):
         if alarm.generation == fork_generation:
-            unset_alarm(alarm)
+            disarm(alarm)
             alarm.generation = 0
             places_reserved -= 1
             timer_was_used = True
@@ -141,16 +141,16 @@ cdef void give_up_place(Alarm alarm) noexcept:
                 pwq_task_end(&timer_bell, PWQ_DONE)
 
 
-cdef Alarm take_due_alarm():
-    cdef Alarm alarm = None
-    with cython.critical_section(timetable):
+cdef TimerEntry take_due_alarm():
+    cdef TimerEntry alarm = None
+    with cython.critical_section(timer_lock):
         if heap_size and heap[1].due <= timer_now():
-            alarm = <Alarm>heap[1].alarm
-            unset_alarm(alarm)
+            alarm = <TimerEntry>heap[1].alarm
+            disarm(alarm)
     return alarm
 
 
-cdef bint ring_next(Alarm alarm) noexcept:
+cdef bint ring_next(TimerEntry alarm) noexcept:
     """This one or, for None, one that is due. Returns whether there was any."""
     try:
         try:
@@ -159,9 +159,9 @@ cdef bint ring_next(Alarm alarm) noexcept:
             alarm.ring()
         finally:
             alarm = None  # it may lead to an object that has a finalizer
-            after_alarm.reverse()
-            while after_alarm:
-                after_alarm.pop()()
+            after_firing.reverse()
+            while after_firing:
+                after_firing.pop()()
         allow_switch_and_signals()
     except BaseException:
         stdlib_logger.critical("Exception in pyworkq's timer", exc_info=True)
@@ -173,16 +173,16 @@ def serve_timer():
     cdef uint64_t deadline, lead
     cdef uint32_t generation = fork_generation
     # The thread takes the post itself, so that an interrupted start cannot leave it taken.
-    with cython.critical_section(timetable):
+    with cython.critical_section(timer_lock):
         if timer_is_staffed:
             return
         timer_is_staffed = True
     while generation == fork_generation:
         if pwq_task_change(&timer_bell, 0, 0, PWQ_DONE | SUMMONED, 0) & SUMMONED:
-            ring_next(on_summons)
+            ring_next(on_notification)
         while ring_next(None) and not pwq_task_state(&timer_bell) & SUMMONED:
             pass
-        with cython.critical_section(timetable):
+        with cython.critical_section(timer_lock):
             if places_reserved == 0 and not timer_was_used:
                 timer_is_staffed = False
                 return
@@ -193,19 +193,19 @@ def serve_timer():
         wait_while(&timer_bell, PWQ_DONE, 0, NULL, deadline - min(deadline, lead))
 
 
-cdef void forget_parents_alarms() noexcept:
+cdef void forget_parents_timer() noexcept:
     """In a forked child. They are leaked, as its tasks are."""
-    global heap_size, places_reserved, timer_is_staffed, after_alarm
-    Py_INCREF(after_alarm)
-    after_alarm = []
-    free_inherited_mutex(timetable)
+    global heap_size, places_reserved, timer_is_staffed, after_firing
+    Py_INCREF(after_firing)
+    after_firing = []
+    free_inherited_mutex(timer_lock)
     heap_size = places_reserved = 0
     timer_is_staffed = False
 
 
 @cython.final
 @cython.no_gc_clear
-cdef class DelayedCall(Alarm):
+cdef class DelayedCall(TimerEntry):
     """DelayedCall(delay, action)\n--\n
     Has the timer call `action`, which must not block. Raises RuntimeError if no thread can start.
     """
@@ -216,12 +216,12 @@ cdef class DelayedCall(Alarm):
         cdef uint64_t due = pwq_deadline_after(timer_now(), as_nanoseconds(delay))
         self.action = action
         if due != PWQ_FOREVER:
-            reserve_place(self)
-            with cython.critical_section(timetable):
-                set_alarm(self, due)
+            reserve_timer_slot(self)
+            with cython.critical_section(timer_lock):
+                arm(self, due)
 
     cdef take_action(self):
-        give_up_place(self)
+        release_timer_slot(self)
         with cython.critical_section(self):
             action, self.action = self.action, None
         return action
@@ -230,7 +230,7 @@ cdef class DelayedCall(Alarm):
         """Drop the call, unless it has begun."""
         self.take_action()
 
-    cdef int ring(self) except -1:
+    cdef int fire(self) except -1:
         if (action := self.take_action()) is not None:
             action()
         return 0

@@ -5,16 +5,16 @@ cdef pwq_spin room_spin
 
 cdef bint follow_up_unqueued(Pool pool, FutureBase future, pwq_status status) except -1:
     if status == PWQ_KEPT:
-        schedule = <Schedule>plan_of(future)
-        with cython.critical_section(timetable):
-            if schedule is not None:
-                arrive(schedule, future, False)
+        option_state = <OptionState>option_state_of(future)
+        with cython.critical_section(timer_lock):
+            if option_state is not None:
+                arrive(option_state, future, False)
             is_too_late = pool.gate_is_shut
         if is_too_late and withdraw(future):  # so the drain has missed it
             cancel_future(future)
             raise pool.closed_error()
         if <uint32_t>pwq_load_u64(&pool.stalls):
-            nudge_stalled(pool, None)
+            wake_blocked(pool, None)
         if must_follow_up(pool):
             grow_for(pool, future)
         return True
@@ -71,20 +71,20 @@ cdef FutureBase refused_future(Pool pool, Task task, bint may_be_cancelled=False
 cdef int overfill(Pool pool, FutureBase future) except -1:
     cdef pwq_hazards *mine = my_hazards()
     Py_INCREF(future)
-    return check_admission(pool, future, pwq_pool_overfill(pool.shared, mine, &future.task))
+    return check_admission(pool, future, pwq_pool_force_enqueue(pool.shared, mine, &future.task))
 
 
-cdef FutureBase held_task_to_discard(Pool pool, FutureBase newcomer):
+cdef FutureBase deferred_task_to_discard(Pool pool, FutureBase newcomer):
     """If the oldest task of the lowest priority is held, take it, but leave its room taken."""
     cdef int level, highest = pwq_level_of(pwq_task_state(&newcomer.task))
     cdef uint64_t queued_at
-    if pwq_pool_closed(pool.shared) or not pwq_pool_held(pool.shared):
+    if pwq_pool_closed(pool.shared) or not pwq_pool_deferred(pool.shared):
         return None
-    if pwq_pool_room_taken(pool.shared) <= pwq_load_u32(&pool.shared.max_workers):
+    if pwq_pool_occupancy(pool.shared) <= pwq_load_u32(&pool.shared.max_workers):
         return None
     for level in range(PWQ_LOW, highest - 1, -1):
-        queued_at = pwq_backlog_first_arrival(&pool.shared.backlog, my_hazards(), <pwq_level>level)
-        future = take_held(pool, level, queued_at)
+        queued_at = pwq_run_queue_first_arrival(&pool.shared.run_queue, my_hazards(), <pwq_level>level)
+        future = take_deferred(pool, level, queued_at)
         if future is not None or queued_at != PWQ_FOREVER:
             return future
     return None
@@ -95,10 +95,10 @@ cdef bint replace_oldest(Pool pool, FutureBase future) except -1:
     cdef pwq_task *oldest
     cdef cbool claimed
     cdef pwq_status status
-    if (evicted := held_task_to_discard(pool, future)) is not None:
+    if (evicted := deferred_task_to_discard(pool, future)) is not None:
         Py_INCREF(future)
-        status = pwq_pool_overfill(pool.shared, mine, &future.task)
-        pwq_pool_free_room(pool.shared, mine, PWQ_AS_DROPPED)
+        status = pwq_pool_force_enqueue(pool.shared, mine, &future.task)
+        pwq_pool_release_capacity(pool.shared, mine, PWQ_AS_DROPPED)
         try:
             return check_admission(pool, future, status)
         finally:
@@ -122,23 +122,23 @@ cdef bint line_up(Pool pool, FutureBase future, bint from_worker) except -1:
     cdef pwq_hazards *mine = my_hazards()
     grow_for(pool, None)  # a worker that another submit is about to start counts against deadlock
     # A group or a user's policy may have shown the future to a thread that cancels it.
-    schedule = <Schedule>plan_of(future) if pwq_task_state(&future.task) & PWQ_HELD else None
-    also = future if schedule is None else timetable
+    option_state = <OptionState>option_state_of(future) if pwq_task_state(&future.task) & PWQ_DEFERRED else None
+    also = future if option_state is None else timer_lock
     with cython.critical_section(future, also):
         if pwq_task_state(&future.task) & (PWQ_PHASE | KEEP_OUT) != PWQ_PENDING:
             return True
         Py_INCREF(future)
-        status = pwq_pool_line_up(pool.shared, mine, &future.task, from_worker)
-        if status == PWQ_OK and schedule is not None:
-            arrive(schedule, future, True)
+        status = pwq_pool_join_wait_queue(pool.shared, mine, &future.task, from_worker)
+        if status == PWQ_OK and option_state is not None:
+            arrive(option_state, future, True)
     return check_admission(pool, future, status)
 
 
-cdef bint leave_line(Pool pool, FutureBase future, bint only_if_deadlocked) except -1:
-    drop_expired_for_line(pool)
-    if not pwq_pool_leave_line(pool.shared, my_hazards(), &future.task, only_if_deadlocked):
+cdef bint leave_wait_queue(Pool pool, FutureBase future, bint only_if_deadlocked) except -1:
+    drop_expired_for_waiting(pool)
+    if not pwq_pool_leave_wait_queue(pool.shared, my_hazards(), &future.task, only_if_deadlocked):
         return False
-    step_out_of_line(<Schedule>plan_of(future))
+    forget_waiting(<OptionState>option_state_of(future))
     Py_DECREF(future)
     return True
 
@@ -162,22 +162,22 @@ cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
         if not line_up(pool, future, from_worker):
             return "deadlock"
         if stalls and <uint32_t>pwq_load_u64(&pool.stalls):
-            nudge_stalled(pool, <Worker>this_threads_worker)
+            wake_blocked(pool, <Worker>this_threads_worker)
         if pwq_task_state(&future.task) & PWQ_WAITING:
-            give_way(pacing_pool_of(future), deadline)
+            give_way(throttling_pool_of(future), deadline)
         # Nobody announces that a resize has left only blocked workers.
         while not wait_while(
             &future.task, PWQ_WAITING, PWQ_WAITING, &room_spin,
             within_a_slice(deadline) if from_worker else deadline,
         ):
-            if has_passed(deadline) and leave_line(pool, future, False):
+            if has_passed(deadline) and leave_wait_queue(pool, future, False):
                 return "timeout"
             if from_worker:
                 # Twice, and with no task ending in between: a key takes a moment to pass on.
                 stuck_at, was_stuck_at = progress_of(pool), stuck_at
                 if not room_cannot_come(pool, stuck_at):
                     stuck_at = PWQ_FOREVER
-                if leave_line(pool, future, stuck_at != was_stuck_at or stuck_at == PWQ_FOREVER):
+                if leave_wait_queue(pool, future, stuck_at != was_stuck_at or stuck_at == PWQ_FOREVER):
                     return "deadlock"
     except BaseException:
         cancel_future(future)

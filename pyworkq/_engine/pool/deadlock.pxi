@@ -1,4 +1,4 @@
-# Whether a worker that waits for room waits in vain, although not every worker is in the line.
+# Whether a worker that waits for room waits in vain, although not every worker is in the wait queue.
 
 
 cdef inline uint64_t progress_of(Pool pool) noexcept:
@@ -27,7 +27,7 @@ cdef int count_starting(Pool pool) except -1:
 
 cdef bint has_paused_task(Pool pool) noexcept:
     cdef int level
-    with cython.critical_section(timetable):
+    with cython.critical_section(timer_lock):
         for level in range(PWQ_LEVELS):
             if pool.paused[level].first != NULL:
                 return True
@@ -45,7 +45,7 @@ cdef bint room_cannot_come(Pool pool, uint64_t progress) except -1:
         return True
     if has_paused_task(pool):  # a free worker may yet run it
         return False
-    with cython.critical_section(timetable):
+    with cython.critical_section(timer_lock):
         for level in range(PWQ_LEVELS):
             any_at_key |= pool.at_key[level].first != NULL
     cdef uint64_t nested = pwq_load_u32(&pool.shared.nested)

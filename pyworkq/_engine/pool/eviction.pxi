@@ -4,7 +4,7 @@
 cdef int close_pool(Pool pool) except -1:
     cdef pwq_task *task
     pwq_pool_close(pool.shared)
-    if not pwq_pool_has_line(pool.shared):
+    if not pwq_pool_has_waiting(pool.shared):
         return 0
     while True:
         error = pool.closed_error()  # first, since it can fail
@@ -38,17 +38,17 @@ cdef FutureBase evict(Pool pool, pwq_exit exit, bint only_if_expired):
             pwq_task_change(&future.task, 0, 0, 0, EVICTED)
             return future
     for level in range(0 if only_if_expired else PWQ_LEVELS):
-        if pool.keys is not None and (future := take_held(pool, level, PWQ_FOREVER)) is not None:
-            pwq_pool_free_room(pool.shared, mine, exit)
+        if pool.keys is not None and (future := take_deferred(pool, level, PWQ_FOREVER)) is not None:
+            pwq_pool_release_capacity(pool.shared, mine, exit)
             pwq_task_change(&future.task, 0, 0, 0, EVICTED)
             return future
     return None
 
 
 cdef uint64_t accepted_at(FutureBase future) except? 0:
-    schedule = <Schedule>plan_of(future)
-    return future.task.queued_at if schedule is None else (
-        schedule.accepted_at or future.task.queued_at
+    option_state = <OptionState>option_state_of(future)
+    return future.task.queued_at if option_state is None else (
+        option_state.accepted_at or future.task.queued_at
     )
 
 
@@ -75,8 +75,8 @@ cdef bint drop_expired(Pool pool) except -1:
     return True
 
 
-cdef int drop_expired_for_line(Pool pool) except -1:
-    while pool.shared.backlog.timeout != PWQ_FOREVER and pwq_pool_has_line(pool.shared):
+cdef int drop_expired_for_waiting(Pool pool) except -1:
+    while pool.shared.run_queue.timeout != PWQ_FOREVER and pwq_pool_has_waiting(pool.shared):
         if not drop_expired(pool):
             break
     return 0
@@ -84,7 +84,7 @@ cdef int drop_expired_for_line(Pool pool) except -1:
 
 cdef void shut_gate(Pool pool) noexcept:
     """From now on no task is let through it, or tried again."""
-    with cython.critical_section(timetable):
+    with cython.critical_section(timer_lock):
         pool.gate_is_shut = True
 
 
@@ -99,7 +99,7 @@ cdef int cancel_queued(Pool pool, list described) except -1:
             futures.append(future)
             if described is not None and (task := describe(future)) is not None:
                 described.append(task)
-        if described and (pool.keys is not None or pwq_load_u32(&pool.shared.backlog.other_levels)):
+        if described and (pool.keys is not None or pwq_load_u32(&pool.shared.run_queue.other_levels)):
             described.sort(key=age_order)
     finally:
         pwq_transit_await(pool.shared)
@@ -115,7 +115,7 @@ cdef int cancel_queued(Pool pool, list described) except -1:
     return 0
 
 
-cdef fail_stranded(Pool pool, error):
+cdef fail_abandoned(Pool pool, error):
     while pwq_load_u32(&pool.shared.workers) == 0:
         future = evict(pool, PWQ_AS_DROPPED, False)
         if future is None:

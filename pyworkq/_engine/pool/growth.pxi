@@ -78,7 +78,7 @@ cdef int grow_for(Pool pool, FutureBase future) except -1:
         if pwq_load_u32(&pool.shared.workers) > 0:
             return note_failure_to_start(pool, error)
         refused = future is not None and withdraw(future) and cancel_future(future)
-        fail_stranded(pool, error)
+        fail_abandoned(pool, error)
         if refused:
             raise
     return 0
@@ -105,5 +105,5 @@ cdef int recover_from_interruption(Pool pool, FutureBase future, interruption) e
     try:
         grow(pool, False)  # other submitters may have counted on the worker
     except BaseException:
-        fail_stranded(pool, interruption)
+        fail_abandoned(pool, interruption)
     return 0

@@ -19,7 +19,7 @@ cdef call_natively(FutureBase future, bint *failed):
         return error
 
 
-cdef call_nested(FutureBase future, Schedule schedule, bint *failed, Fate *fate):
+cdef call_nested(FutureBase future, OptionState option_state, bint *failed, Fate *fate):
     global this_threads_nested_task, this_threads_depth
     cdef PyObject *outer = this_threads_nested_task
     this_threads_nested_task = <PyObject *>future
@@ -27,8 +27,8 @@ cdef call_nested(FutureBase future, Schedule schedule, bint *failed, Fate *fate)
     try:
         if future.task.native != NULL:
             return call_natively(future, failed)
-        if schedule is not None:
-            return make_attempt(schedule, future, failed, fate)
+        if option_state is not None:
+            return make_attempt(option_state, future, failed, fate)
         return make_call(future, failed)
     finally:
         this_threads_nested_task = outer
@@ -37,10 +37,10 @@ cdef call_nested(FutureBase future, Schedule schedule, bint *failed, Fate *fate)
 
 cdef bint may_run_here(Pool pool, FutureBase future) except -1:
     """Not if it must wait for its key, its delay or the rate, or may have to pause for a retry."""
-    schedule = <Schedule>plan_of(future)
+    option_state = <OptionState>option_state_of(future)
     return not pwq_rate_is_limited(&pool.shared.rate) and (
-        schedule is None
-        or not (pwq_task_state(&future.task) & PWQ_HELD or schedule.options.retry is not None)
+        option_state is None
+        or not (pwq_task_state(&future.task) & PWQ_DEFERRED or option_state.options.retry is not None)
     )
 
 
@@ -53,16 +53,16 @@ cdef int run_here(Pool pool, FutureBase future) except -1:
         running |= RUNS_IN_CALLER
     if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, running) & PWQ_PHASE:
         return 0
-    if running & RUNS_IN_CALLER and (overseer := overseer_of(future)) is not None:
-        pwq_task_end(&(<Overseer>overseer).tasks.signal, PWQ_DONE)  # a worker may be stalled on it
+    if running & RUNS_IN_CALLER and (overseer := group_callback_of(future)) is not None:
+        pwq_task_end(&(<GroupCallback>overseer).tasks.signal, PWQ_DONE)  # a worker may be stalled on it
     pwq_add_u64(&pool.shared.caller_ran, 1)
-    schedule = <Schedule>plan_of(future)
-    outcome = call_nested(future, schedule, &failed, &fate)
-    if schedule is not None:
-        end_attempts(schedule)
+    option_state = <OptionState>option_state_of(future)
+    outcome = call_nested(future, option_state, &failed, &fate)
+    if option_state is not None:
+        end_attempts(option_state)
     try:
         if failed and fate == ENDS_NOW:
-            forewarn_group(future, outcome)
+            fail_group(future, outcome)
     finally:
         if fate == ENDS_NOW:
             report_and_announce(future, outcome, failed, record_finish(future, outcome, failed))
@@ -90,17 +90,17 @@ cdef int run_from_queue(Worker worker, FutureBase future) except -1:
     if step != PWQ_STEP_RUN:
         drop_task(pool, future, "expired" if step == PWQ_STEP_EXPIRED else "broken")
         return True
-    schedule = <Schedule>plan_of(future)
-    outcome = call_nested(future, schedule, &failed, &fate)
-    if fate == HELD_AGAIN:
+    option_state = <OptionState>option_state_of(future)
+    outcome = call_nested(future, option_state, &failed, &fate)
+    if fate == WILL_RETRY:
         pwq_worker_set_aside(&worker.state, &nested)
         return True
     if failed and fate == ENDS_NOW:
-        forewarn_on_worker(future, outcome)
+        fail_group_on_worker(future, outcome)
     if worker.generation == fork_generation:
         pwq_worker_complete_nested(&worker.state, &nested, failed)
-    if schedule is not None:
-        end_attempts(schedule)
+    if option_state is not None:
+        end_attempts(option_state)
     if fate == FAILED_ALREADY:
         forget_call(future)
         return True
@@ -143,7 +143,7 @@ cdef bint can_run(Worker worker, FutureBase future) except -1:
     return (
         worker.first_context is not None  # or else it is still in the initializer
         and worker.generation == fork_generation
-        and pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_HELD) == PWQ_QUEUED
+        and pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_DEFERRED) == PWQ_QUEUED
         and owns(worker.pool, future)
     )
 

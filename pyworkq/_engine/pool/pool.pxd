@@ -3,7 +3,7 @@
 
 cdef enum Fate:  # of a task that has returned
     ENDS_NOW
-    HELD_AGAIN  # for a retry
+    WILL_RETRY  # for a retry
     FAILED_ALREADY  # by the timer
 
 cdef struct Chain:
@@ -44,10 +44,10 @@ cdef class Pool(PoolHooks):
     # A critical section guards these three.
     cdef object weak_handle, current_sizing
     cdef pwq_limits limits
-    # The gate's, guarded by `timetable`. The first two are by level.
+    # The gate's, guarded by `timer_lock`. The first two are by level.
     cdef Chain paused[3]
     cdef Chain at_key[3]
-    cdef Chain lined_up
+    cdef Chain awaiting_room
     cdef dict keys  # None until it has had a task with a schedule
     cdef Py_ssize_t most_keys
     cdef uint32_t per_key
@@ -97,14 +97,14 @@ cdef class Key:
 
 @cython.final
 @cython.no_gc
-cdef class Schedule(Plan):
+cdef class OptionState(BaseOptionState):
     cdef Pool pool
     cdef Options options
     cdef Key key
-    # `timetable` guards the rest.
+    # `timer_lock` guards the rest.
     cdef FutureBase future  # while a pool has the task
-    cdef TaskSet group  # which counts it although its future has timed out
-    cdef Link in_gate, at_key
+    cdef GroupState group  # which counts it although its future has timed out
+    cdef Link in_chain, at_key
     cdef uint64_t accepted_at
     cdef uint64_t deadline  # of its phase, on the timer's clock
     cdef uint32_t attempts
@@ -113,7 +113,7 @@ cdef class Schedule(Plan):
 
 @cython.final
 @cython.no_gc_clear
-cdef class Watch(Alarm):
+cdef class Watch(TimerEntry):
     cdef Pool pool
     cdef uint32_t kind
     cdef uint64_t look(self) except? 0

@@ -14,7 +14,7 @@ cdef int create_shared(Pool pool, uint64_t queue_timeout) except -1:
     cdef pwq_pool *shared = pwq_pool_create(&pool.limits, queue_timeout)
     if shared == NULL:
         raise MemoryError()
-    shared.gauge, shared.on_held_admitted = gil_gauge(), summon_timer
+    shared.gauge, shared.on_deferred_admitted = gil_gauge(), notify_timer
     pwq_store_u32(
         &shared.unwatched,
         (0 if queue_timeout == PWQ_FOREVER else EXPIRY)
@@ -91,15 +91,15 @@ cdef class Pool(PoolHooks):
     @property
     def held_back(self):
         """How many workers are kept from waiting tasks, because those finish sooner on fewer."""
-        if not pwq_pool_is_pacing(self.shared, my_hazards()):
+        if not pwq_pool_is_throttling(self.shared, my_hazards()):
             return 0
         cdef uint32_t workers = pwq_load_u32(&self.shared.workers)
-        return workers - min(workers, pwq_load_u32(&self.shared.pace.running))
+        return workers - min(workers, pwq_load_u32(&self.shared.limiter.running))
 
     @property
     def held(self):
         """How many tasks hold room while they wait for their key, their delay or a retry."""
-        return pwq_pool_held(self.shared)
+        return pwq_pool_deferred(self.shared)
 
     @property
     def oldest_wait(self):
@@ -120,7 +120,7 @@ cdef class Pool(PoolHooks):
             for worker in self.members.copy():
                 running += (<Worker>worker).current_task() != NULL
             running = min(running, counts.active)
-            counts.queued = pwq_pool_room_taken(self.shared)
+            counts.queued = pwq_pool_occupancy(self.shared)
             counts.queued -= min(counts.queued, running + pwq_load_u32(&self.shared.nested))
             counts.active = running
         return (
@@ -148,7 +148,7 @@ cdef class Pool(PoolHooks):
 
     def is_held(self, FutureBase future not None):
         """Whether the future's task waits here for its key, its delay or a retry."""
-        return owns(self, future) and pwq_task_state(&future.task) & PWQ_HELD != 0
+        return owns(self, future) and pwq_task_state(&future.task) & PWQ_DEFERRED != 0
 
     def workers(self):
         """A WorkerView of each worker, taken without its help."""
@@ -206,8 +206,8 @@ cdef class Pool(PoolHooks):
         line_up(self, refused_future(self, task), False)
 
     def leave_line(self, FutureBase future not None):
-        """Take a task out of the line, still pending; False if it is no longer there."""
-        return self.holds(future) and leave_line(self, future, False)
+        """Take a task out of the wait queue, still pending; False if it is no longer there."""
+        return self.holds(future) and leave_wait_queue(self, future, False)
 
     def wait_for_room(self, Task task not None, timeout):
         """Admit a refused task in its turn. Returns None, or the reason for giving up."""
@@ -260,8 +260,8 @@ cdef class Pool(PoolHooks):
                 cancel_future(future)
                 raise
             if task is not None:
-                if (plan := plan_of(future)) is not None:
-                    plan.end()
+                if (option_state := option_state_of(future)) is not None:
+                    option_state.end()
                 return task
         return None
 
@@ -277,10 +277,10 @@ cdef int start_afresh(Pool pool) except -1:
     free_inherited_mutex(pool)
     free_inherited_mutex(pool.members)
     free_inherited_mutex(pool.threads)
-    create_shared(pool, pool.shared.backlog.timeout)
+    create_shared(pool, pool.shared.run_queue.timeout)
     memset(pool.paused, 0, sizeof(pool.paused))
     memset(pool.at_key, 0, sizeof(pool.at_key))
-    memset(&pool.lined_up, 0, sizeof(Chain))
+    memset(&pool.awaiting_room, 0, sizeof(Chain))
     Py_INCREF(pool.keys)
     pool.keys, pool.watches = None, set()
     pwq_store_u64(&pool.errands_owed, 0)
@@ -302,6 +302,6 @@ def after_fork_in_child():
     fork_generation += 1
     main_thread = PyThread_get_thread_ident()
     forget_parents_news()
-    forget_parents_alarms()
+    forget_parents_timer()
     for pool in live_pools():
         start_afresh(<Pool>pool)

@@ -26,7 +26,7 @@ cdef FutureBase runnable_for(Worker worker, awaited):
     if not isinstance(awaited, FutureBase):
         return None
     future = <FutureBase>awaited
-    if pwq_task_state(&future.task) & PWQ_HELD:
+    if pwq_task_state(&future.task) & PWQ_DEFERRED:
         future = holder_of_key(future, RELEASED)
     return future if future is not None and can_run(worker, future) else None
 
@@ -39,8 +39,8 @@ cdef FutureBase next_runnable(Worker worker, list stack):
 
 
 cdef FutureBase queued_task_of(Worker worker, awaited):
-    if type(awaited) is TaskSet:  # one may have come from the line for room
-        return next_runnable(worker, (<TaskSet>awaited).snapshot()[::-1])
+    if type(awaited) is GroupState:  # one may have come from the wait queue for room
+        return next_runnable(worker, (<GroupState>awaited).snapshot()[::-1])
     if type(awaited) is not Waiter:
         return runnable_for(worker, awaited)
     # From a copy that is kept, so that running them all in turn takes one pass.
@@ -52,8 +52,8 @@ cdef FutureBase queued_task_of(Worker worker, awaited):
 
 
 cdef bint awaits_a_pause(awaited) except -1:
-    if type(awaited) is TaskSet:
-        futures = (<TaskSet>awaited).snapshot()
+    if type(awaited) is GroupState:
+        futures = (<GroupState>awaited).snapshot()
     else:
         futures = list((<Waiter>awaited).at_home) if type(awaited) is Waiter else [awaited]
     for future in futures:
@@ -78,7 +78,7 @@ cdef FutureBase break_out(Worker worker, awaited, bint is_last):
             with cython.critical_section(worker):
                 worker.in_vain_at = PWQ_FOREVER if has_hope else progress
             if is_last:  # it waits for a running task, so the queued one is another's
-                nudge_stalled(pool, worker)
+                wake_blocked(pool, worker)
             break
         if pwq_cas_u64(&pool.stalls, &stalls, stalls + STALL_CHANGE - 1):
             return future

@@ -34,7 +34,7 @@ cdef class Worker(ThreadState):
     def give_up(self, error):
         """If the thread ended without claiming its place, fail the tasks that it leaves alone."""
         if abandon(self):
-            fail_stranded(self.pool, error)
+            fail_abandoned(self.pool, error)
 
     def serve(self):
         """Run tasks until the pool counts this worker out."""
@@ -47,7 +47,7 @@ cdef class Worker(ThreadState):
                 return
             if mine == NULL:
                 pwq_pool_unreserve_worker(self.pool.shared)
-                return fail_stranded(self.pool, MemoryError())
+                return fail_abandoned(self.pool, MemoryError())
             pwq_worker_init(&self.state, self.pool.shared, mine)
             self.state.lock_is_exclusive = THREADS_TAKE_TURNS
             self.stack_top = stack_position()

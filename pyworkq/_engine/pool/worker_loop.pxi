@@ -45,7 +45,7 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
 cdef inline int run_and_finish(Worker worker, FutureBase future, bint *in_user_code) except -1:
     cdef bint failed
     cdef Fate fate = ENDS_NOW
-    if has_plan(future):
+    if has_option_state(future):
         outcome = run_by_schedule(worker, future, &failed, &fate, in_user_code)
         if fate != ENDS_NOW:
             return 0
@@ -71,7 +71,7 @@ cdef inline void complete(Worker worker, FutureBase future, outcome, bint failed
     if not PyFunction_Check(future.fn):
         run_due_finalizers()
     if failed and outcome is not None:
-        forewarn_on_worker(future, outcome)
+        fail_group_on_worker(future, outcome)
     if worker.generation == fork_generation:
         pwq_worker_complete(&worker.state, failed)
 
@@ -80,17 +80,17 @@ cdef run_by_schedule(
     Worker worker, FutureBase future, bint *failed, Fate *fate, bint *in_user_code
 ):
     """Unless it is to end now, this leaves nothing to do."""
-    schedule = <Schedule>future.keywords
-    outcome = make_attempt(schedule, future, failed, fate)
-    if fate[0] == HELD_AGAIN:
+    option_state = <OptionState>future.keywords
+    outcome = make_attempt(option_state, future, failed, fate)
+    if fate[0] == WILL_RETRY:
         pwq_worker_set_aside(&worker.state, NULL)
     else:
         complete(worker, future, outcome, failed[0])
-        if schedule.key is not None and worker.generation == fork_generation:
+        if option_state.key is not None and worker.generation == fork_generation:
             pwq_worker_expect_task(&worker.state)
-        end_attempts(schedule)
+        end_attempts(option_state)
     # Whatever may be freed next is not among the references that forget_on_worker looks at.
-    if fate[0] != ENDS_NOW or may_have_finalizer(schedule.options.key):
+    if fate[0] != ENDS_NOW or may_have_finalizer(option_state.options.key):
         enter_user_code(worker, in_user_code)
     if fate[0] == FAILED_ALREADY:
         forget_call(future)
@@ -123,9 +123,9 @@ cdef void report_worker_error() noexcept:
     stdlib_logger.critical("Exception in worker", exc_info=True)
 
 
-cdef void forewarn_on_worker(FutureBase future, error) noexcept:
+cdef void fail_group_on_worker(FutureBase future, error) noexcept:
     try:
-        forewarn_group(future, error)
+        fail_group(future, error)
     except BaseException:  # from the callback of a task that was cancelled
         report_worker_error()
 
@@ -192,7 +192,7 @@ cdef int fail_native(Worker worker, pwq_task *task) except -1:
     future = <FutureBase>future_around(task)
     error = take_error(task.native)
     (<NativeCall>future.context).release()  # before anyone can see the error
-    forewarn_on_worker(future, error)
+    fail_group_on_worker(future, error)
     pwq_worker_complete(&worker.state, True)
     cdef uint32_t before = record_finish(future, error, True)
     let_go(worker, future)

@@ -85,14 +85,14 @@ static void lead(task *self) {
 
 /* It stays to the end, or is interrupted as soon as it can be. */
 static void visit(task *leader) {
-    pwq_seat *seat = pwq_loop_take_seat(loop, my_hazards());
-    if (!seat)
+    pwq_slot *slot = pwq_loop_take_slot(loop, my_hazards());
+    if (!slot)
         return;
     if (pick(2))
-        CHECK(pwq_loop_attend(seat, &leader->core, PWQ_FOREVER));
+        CHECK(pwq_loop_attend(slot, &leader->core, PWQ_FOREVER));
     else
-        pwq_loop_attend(seat, &leader->core, pwq_os_now());
-    if (pwq_loop_leave_seat(seat, my_hazards()))
+        pwq_loop_attend(slot, &leader->core, pwq_os_now());
+    if (pwq_loop_leave_slot(slot, my_hazards()))
         owner_grow(home, false);
 }
 
@@ -159,6 +159,6 @@ SCENARIO(loop_helpers_keep_no_closed_pool_alive, .seeds = 20000) {
     run_loop(WHILE_CLOSING);
 }
 
-SCENARIO(loop_guests_stay_within_the_team_and_start_nothing, .seeds = 10000) {
+SCENARIO(loop_participants_stay_within_the_team_and_start_nothing, .seeds = 10000) {
     run_loop(WITH_GUESTS);
 }

@@ -1,8 +1,8 @@
-/* Priorities, held tasks, the rate, and inspections of the backlog. */
+/* Priorities, deferred tasks, the rate, and inspections of the run queue. */
 #include "explore.h"
 #include "owner.h"
 
-enum { TASKS = 3, HELD = PWQ_HELD | PWQ_MOVES };
+enum { TASKS = 3, HELD = PWQ_DEFERRED | PWQ_MOVES };
 
 #define INTERVAL PWQ_MILLISECOND
 
@@ -72,7 +72,7 @@ SCENARIO(options_first_task_of_a_level_races_with_a_worker_going_to_sleep, .devi
 
 static void release_or_cancel(void *unused, int thread) {
     (void)unused;
-    thread ? task_cancel(tasks[0]) : task_let_through(tasks[0]);
+    thread ? task_cancel(tasks[0]) : task_release_to_run_queue(tasks[0]);
 }
 
 SCENARIO(options_release_races_with_cancel_and_close, .deviations = 2, .seeds = 4000) {
@@ -98,7 +98,7 @@ static void submit_or_hold_and_cancel(void *unused, int thread) {
         task_cancel(tasks[2]);
 }
 
-/* The two tasks that meet need a worker each, whatever the count of held tasks is doing. */
+/* The two tasks that meet need a worker each, whatever the count of deferred tasks is doing. */
 SCENARIO(options_hold_hides_no_demand, .deviations = 1, .seeds = 12000) {
     open_pool((pwq_limits){3, 0, TASKS, PWQ_FOREVER, false, 0}, PWQ_FOREVER);
     meet_at_gate(create(0, INTERPRETED, 0), 2);
@@ -116,7 +116,7 @@ SCENARIO(options_held_task_gets_room_from_the_line, .deviations = 2, .seeds = 40
     submit(create(0, either_kind(), 0));
     set_exploring(true);
     CHECK(task_submit_waiting(create(1, INTERPRETED, HELD), PWQ_FOREVER, false) == PWQ_OK);
-    CHECK(pick(2) ? task_let_through(tasks[1]) : task_cancel(tasks[1]));
+    CHECK(pick(2) ? task_release_to_run_queue(tasks[1]) : task_cancel(tasks[1]));
     await_all_and_close();
 }
 
@@ -143,7 +143,7 @@ static void inspect_or_open_gate(void *unused, int thread) {
     if (thread) {
         latch_count_down(gate);
     } else {
-        pwq_backlog_oldest_arrival(&home->pool->backlog, my_hazards());
+        pwq_run_queue_oldest_arrival(&home->pool->run_queue, my_hazards());
         owner_evict(home, true);
     }
 }
@@ -183,7 +183,7 @@ SCENARIO(options_rate_starts_tasks_that_wait_for_each_other_and_none_early, .dev
     await_all_and_close();
 }
 
-/* The next slot never comes, so only being told of the change lets the standby go on. */
+/* The next slot never comes, so only being told of the change lets the monitor go on. */
 SCENARIO(options_rate_hears_of_a_resize_or_of_the_last_cancel, .deviations = 2, .seeds = 4000) {
     open_pool(at_rate(2, PWQ_FOREVER), PWQ_FOREVER);
     submit(create(0, INTERPRETED, 0));

@@ -345,7 +345,7 @@ static void run_1_nested(task *self) {
     task_run_nested(tasks[1], (pwq_worker *)pwq_load(&home->newest_worker));
 }
 
-/* Task 1 is queued, or else moves from the line as the eviction of task 2 makes room. */
+/* Task 1 is queued, or else moves from the wait queue as the eviction of task 2 makes room. */
 SCENARIO(pool_nested_take_races_with_a_pop_and_cancel, .deviations = 1, .seeds = 12000) {
     open_pool(fixed(1, 1));
     home->lends_workers = true;
@@ -355,12 +355,12 @@ SCENARIO(pool_nested_take_races_with_a_pop_and_cancel, .deviations = 1, .seeds =
     if (pick(2))
         submit(create(2, INTERPRETED));
     create(1, either_kind());
-    CHECK((tasks[2] ? task_line_up(tasks[1], false) : task_submit(tasks[1])) == PWQ_OK);
+    CHECK((tasks[2] ? task_join_wait_queue(tasks[1], false) : task_submit(tasks[1])) == PWQ_OK);
     RACE(open_gate, evict_first, cancel_1);
     close_pool();
 }
 
-/* Room and the line. */
+/* Room and the wait queue. */
 
 SCENARIO(pool_accepts_exactly_as_many_as_it_has_room_for, .deviations = 2, .seeds = 12000) {
     occupy_the_only_worker(2);
@@ -392,7 +392,7 @@ static void check_task_1_has_run(task *self) {
 
 SCENARIO(pool_lets_no_submit_overtake_the_line, .deviations = 1, .seeds = 12000) {
     occupy_the_only_worker(0);
-    CHECK(task_line_up(create(1, INTERPRETED), false) == PWQ_OK);
+    CHECK(task_join_wait_queue(create(1, INTERPRETED), false) == PWQ_OK);
     create(2, INTERPRETED)->body = check_task_1_has_run;
     RACE(open_gate, pick(2) ? offer_2 : wait_for_room_2);
     close_pool();
@@ -413,8 +413,8 @@ SCENARIO(pool_timeout_in_the_line_races_with_admission, .deviations = 2, .seeds 
 
 SCENARIO(pool_cancel_in_the_line_races_with_admission, .deviations = 1, .seeds = 12000) {
     occupy_the_only_worker(0);
-    CHECK(task_line_up(create(1, INTERPRETED), false) == PWQ_OK);
-    CHECK(task_line_up(create(2, INTERPRETED), false) == PWQ_OK);
+    CHECK(task_join_wait_queue(create(1, INTERPRETED), false) == PWQ_OK);
+    CHECK(task_join_wait_queue(create(2, INTERPRETED), false) == PWQ_OK);
     RACE(open_gate, cancel_1);
     close_pool();
 }
@@ -422,14 +422,14 @@ SCENARIO(pool_cancel_in_the_line_races_with_admission, .deviations = 1, .seeds =
 SCENARIO(pool_keeps_a_worker_for_a_task_in_the_line, .deviations = 2, .seeds = 20000) {
     open_pool(elastic(1, 0, 0));
     submit(create(1, INTERPRETED));
-    task_line_up(create(2, INTERPRETED), false);
+    task_join_wait_queue(create(2, INTERPRETED), false);
     set_exploring(true);
     cancel_1();
     close_pool();
 }
 
 static void line_up_1(void) {
-    task_line_up(tasks[1], false);
+    task_join_wait_queue(tasks[1], false);
 }
 
 SCENARIO(pool_starts_a_worker_for_a_task_in_the_line, .deviations = 1, .seeds = 80000) {
@@ -592,7 +592,7 @@ SCENARIO(pool_line_strands_nothing_when_allocations_fail, .deviations = 2, .seed
     int count = pick(2) ? 2 : 4;
     set_exploring(true);
     for (int i = 0; i < count; i++)
-        task_line_up(create(i, INTERPRETED), false);
+        task_join_wait_queue(create(i, INTERPRETED), false);
     for (int i = 0; i < count; i++) /* the pool tries again only after a delay */
         CHECK(!tasks[i]->accepted || task_await(tasks[i]));
     close_pool();
@@ -606,7 +606,7 @@ static void act_at_random(void *context, int thread) {
         task *each = task_create(home, pick(TASK_KINDS));
         int way = pick(5);
         pwq_status status = way == 0   ? task_replace_oldest(each)
-                            : way == 1 ? task_line_up(each, false)
+                            : way == 1 ? task_join_wait_queue(each, false)
                             : way == 2 ? task_submit_waiting(each, PWQ_FOREVER, false)
                                        : task_submit(each);
         int then = pick(16);

@@ -80,7 +80,7 @@ static pwq_status submit_somehow(task *self, uint64_t *random) {
     case 1:
         return task_submit_waiting(self, pwq_os_now() + 50 * PWQ_MICROSECOND, false);
     case 2:
-        return task_line_up(self, false);
+        return task_join_wait_queue(self, false);
     default:
         return task_submit(self);
     }

@@ -22,7 +22,7 @@ cdef void run_call(pwq_native *native) noexcept nogil:
 
 @cython.final
 cdef class FunctionCall(NativeCall):
-    cdef Hold *holds
+    cdef Pin *pins
     cdef char result_kind
     cdef uint8_t result_size
     cdef NativeCallState call
@@ -31,10 +31,10 @@ cdef class FunctionCall(NativeCall):
         return value_of_word(self.result_kind, self.result_size, self.call.words[0])
 
     cdef void release(self) noexcept:
-        release_holds(&self.holds)
+        release_pins(&self.pins)
 
     def __dealloc__(self):
-        release_holds(&self.holds)
+        release_pins(&self.pins)
         if self.call.words != &self.call.inline_words[0]:
             PyMem_Free(self.call.words)
 
@@ -60,7 +60,7 @@ cdef class NativeFunction(NativeCallable):
     cdef tuple defaults  # of the last parameters
     cdef object described  # a pyworkq._native.c_types.Signature
     cdef object owner  # whatever keeps the code alive
-    cdef object read_pointer  # of ctypes or cffi: gives its address, its item and what it holds
+    cdef object read_pointer  # of ctypes or cffi: gives its address, its item and what it refers to
     cdef void *library  # which a cffi function does not
     cdef bint is_python  # a ctypes or cffi callback, as far as can be told
     cdef readonly str __name__
@@ -91,7 +91,7 @@ cdef class NativeFunction(NativeCallable):
         self.described, self.defaults, self.__name__, self.owner = described, defaults, name, owner
         self.read_pointer = read_pointer
         with nogil:
-            self.library = hold_library(address)
+            self.library = pin_library(address)
         self.is_python = self.library == NULL and not type(owner).__module__.startswith("numba")
 
     def __dealloc__(self):
@@ -123,7 +123,7 @@ cdef class NativeFunction(NativeCallable):
             call.call.words = <uint64_t *>PyMem_Malloc(self.function.count * sizeof(uint64_t))
             if call.call.words == NULL:
                 raise MemoryError()
-        self.convert(0, arguments, positional, keywords, call.call.words, &call.holds)
+        self.convert(0, arguments, positional, keywords, call.call.words, &call.pins)
         call.result_kind, call.result_size = self.result_type.kind, self.result_type.size
         call.call.function = &self.function
         call.call.native.run = run_call
@@ -132,7 +132,7 @@ cdef class NativeFunction(NativeCallable):
 
     cdef int convert(
         self, int first, PyObject **arguments, Py_ssize_t given, keywords, uint64_t *words,
-        Hold **holds,
+        Pin **pins,
     ) except -1:
         """Fill `words` for the parameters from `first` on."""
         cdef int i = first, count = self.function.count
@@ -155,7 +155,7 @@ cdef class NativeFunction(NativeCallable):
                 if wanted.kind == KIND_REAL:
                     words[i] = real_word(wanted, value)
                 elif wanted.kind == KIND_POINTER:
-                    words[i] = pointer_word(wanted, value, holds, self.read_pointer)
+                    words[i] = pointer_word(wanted, value, pins, self.read_pointer)
                 else:
                     words[i] = integer_word(wanted, value)
         except (TypeError, ValueError, OverflowError) as error:

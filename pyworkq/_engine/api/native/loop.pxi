@@ -14,13 +14,13 @@ cdef void run_loop(pwq_native *native) noexcept nogil:
     pwq_loop_lead((<NativeLoopState *>native).loop)
 
 
-cdef void expect_guest(pwq_native *native) noexcept nogil:
-    pwq_loop_expect_guest((<NativeLoopState *>native).loop)
+cdef void expect_participant(pwq_native *native) noexcept nogil:
+    pwq_loop_expect_participant((<NativeLoopState *>native).loop)
 
 
 @cython.final
 cdef class LoopCall(NativeCall):
-    cdef Hold *holds
+    cdef Pin *pins
     cdef NativeLoopState call
     cdef uint32_t generation
     cdef pwq_operation operation
@@ -33,19 +33,19 @@ cdef class LoopCall(NativeCall):
         return value_of_total(pwq_loop_total(self.call.loop), self.operation, &self.result_type)
 
     cdef int take_part(self, FutureBase future, PoolState pool) except -1:
-        if may_be_guest_of(<Pool>pool, self.is_python):
+        if may_be_participant_of(<Pool>pool, self.is_python):
             visit_loop(self.call.loop, future, <Pool>pool)
         return 0
 
     cdef void release(self) noexcept:
         if self.generation == fork_generation:  # or else the pool's locks may be held for ever
             pwq_loop_dismiss(self.call.loop)
-        release_holds(&self.holds)
+        release_pins(&self.pins)
 
     def __dealloc__(self):
         if self.call.loop != NULL:
             pwq_loop_release(self.call.loop)
-        release_holds(&self.holds)
+        release_pins(&self.pins)
 
 
 @cython.final
@@ -56,7 +56,7 @@ cdef class Loop(NativeCallable):
     cdef uint64_t chunk  # zero: the loop chooses
     cdef uint32_t team
     cdef pwq_reduction reduction
-    cdef bint expects_guest
+    cdef bint expects_participant
 
     def __cinit__(self, NativeFunction body not None):
         cdef int i
@@ -90,7 +90,7 @@ cdef class Loop(NativeCallable):
         ensure_unraisable_hook()
         cdef LoopCall call = LoopCall.__new__(LoopCall)
         words[0] = words[1] = 0
-        self.body.convert(2, arguments + 1, positional - 1, keywords, words, &call.holds)
+        self.body.convert(2, arguments + 1, positional - 1, keywords, words, &call.pins)
         call.call.loop = pwq_loop_create(
             &self.body.function, words, size, self.chunk, self.team, self.reduction
         )
@@ -100,8 +100,8 @@ cdef class Loop(NativeCallable):
         call.operation, call.result_type = self.reduction.operation, self.body.result_type
         call.is_python = self.body.is_python
         call.call.native.run = run_loop
-        if self.expects_guest:
-            call.call.native.linger = expect_guest
+        if self.expects_participant:
+            call.call.native.linger = expect_participant
         call.native = &call.call.native
         pwq_loop_watch(call.call.loop, pwq_watch(call.native, begin_watch, end_watch))
         return call
@@ -118,7 +118,7 @@ def submit_loop(ExecutorBase executor not None, body, tuple args not None, chunk
     loop.chunk = min(chunk, <object>LARGEST_LOOP)
     loop.team = min(pwq_load_u32(&pool.shared.max_workers), LARGEST_TEAM)
     loop.reduction = reduction_for(loop.body, reduce)
-    loop.expects_guest = may_be_guest_of(pool, loop.body.is_python)
+    loop.expects_participant = may_be_participant_of(pool, loop.body.is_python)
     task = create_task(executor._pyworkq_handle, False, loop, items_of(args), len(args), None)
     future = offer(executor, executor._pyworkq_policy, None, task)
     if isinstance(future, FutureBase):

@@ -33,7 +33,7 @@ cdef extern from "native/total.h" nogil:
         int64_t digits[PWQ_DIGITS]
 
 cdef extern from "native/loop.h" nogil:
-    ctypedef struct pwq_seat
+    ctypedef struct pwq_slot
     ctypedef struct pwq_loop
     ctypedef void **pwq_alarm
     ctypedef struct pwq_watch:
@@ -47,10 +47,10 @@ cdef extern from "native/loop.h" nogil:
     void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine)
     void pwq_loop_lead(pwq_loop *loop)
     const pwq_total *pwq_loop_total(const pwq_loop *loop)
-    void pwq_loop_expect_guest(pwq_loop *loop)
-    pwq_seat *pwq_loop_take_seat(pwq_loop *loop, pwq_hazards *mine)
-    cbool pwq_loop_attend(pwq_seat *seat, pwq_task *awaited, uint64_t deadline)
-    cbool pwq_loop_leave_seat(pwq_seat *seat, pwq_hazards *mine)
+    void pwq_loop_expect_participant(pwq_loop *loop)
+    pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine)
+    cbool pwq_loop_attend(pwq_slot *slot, pwq_task *awaited, uint64_t deadline)
+    cbool pwq_loop_leave_slot(pwq_slot *slot, pwq_hazards *mine)
     void pwq_loop_dismiss(pwq_loop *loop)
     void pwq_loop_release(pwq_loop *loop)
 
@@ -77,5 +77,5 @@ cdef extern from "native_glue.h":
     pwq_alarm raised_exception_slot() nogil
     int *int_member(object obj, PyObject *descriptor)
     bint is_c_property(PyObject *descriptor)
-    void *hold_library(uintptr_t address) nogil
+    void *pin_library(uintptr_t address) nogil
     void release_library(void *library)

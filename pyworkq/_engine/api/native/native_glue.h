@@ -34,11 +34,11 @@ static inline int is_c_property(PyObject *descriptor) {
     return descriptor && Py_IS_TYPE(descriptor, &PyGetSetDescr_Type);
 }
 
-/* hold_library keeps the library that has `address` loaded. It returns NULL if there is none. */
+/* pin_library keeps the library that has `address` loaded. It returns NULL if there is none. */
 #ifdef _WIN32
 #include <windows.h>
 
-static inline void *hold_library(uintptr_t address) {
+static inline void *pin_library(uintptr_t address) {
     HMODULE library = NULL;
     GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, (LPCWSTR)address, &library);
     return library;
@@ -48,7 +48,7 @@ static inline void *hold_library(uintptr_t address) {
 #else
 #include <dlfcn.h>
 
-static inline void *hold_library(uintptr_t address) {
+static inline void *pin_library(uintptr_t address) {
     Dl_info found;
     return dladdr((void *)address, &found)
                ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD)

@@ -20,28 +20,28 @@ def open_capsule(candidate):
     return address, "" if name == NULL else name.decode("utf-8", "replace")
 
 
-cdef uint64_t pointer_word(const ValueType *wanted, value, Hold **holds, read) except? 0xBAD:
+cdef uint64_t pointer_word(const ValueType *wanted, value, Pin **pins, read) except? 0xBAD:
     if value is None:
         return 0
     if PyObject_CheckBuffer(value):
-        return buffer_word(wanted, value, holds, read)
+        return buffer_word(wanted, value, pins, read)
     if isinstance(value, int) and type(value) is not bool:
         return integer_word(wanted, value)
     if PyCapsule_CheckExact(value):
         return <uintptr_t>PyCapsule_GetPointer(value, PyCapsule_GetName(value))
-    return foreign_word(wanted, value, holds, read)
+    return foreign_word(wanted, value, pins, read)
 
 
-cdef uint64_t foreign_word(const ValueType *wanted, value, Hold **holds, read) except? 0xBAD:
+cdef uint64_t foreign_word(const ValueType *wanted, value, Pin **pins, read) except? 0xBAD:
     address, item, kept_alive = read(value)
-    hold_targets(kept_alive, holds, set())
+    pin_targets(kept_alive, pins, set())
     if item.kind != "v" and not items_match(wanted, ord(item.kind), item.size):
         raise TypeError(f"cannot point to {item.text}")
     return address
 
 
-cdef uint64_t buffer_word(const ValueType *wanted, value, Hold **holds, read) except? 0xBAD:
-    cdef Py_buffer *view = hold_buffer(value, holds)
+cdef uint64_t buffer_word(const ValueType *wanted, value, Pin **pins, read) except? 0xBAD:
+    cdef Py_buffer *view = pin_buffer(value, pins)
     # NumPy's scalars have a buffer, of a copy. Its arrays are sequences, even without dimensions.
     if view.readonly and PyNumber_Check(value) and not PySequence_Check(value):
         raise TypeError(
@@ -53,7 +53,7 @@ cdef uint64_t buffer_word(const ValueType *wanted, value, Hold **holds, read) ex
     # Every supported platform is little-endian.
     cdef const char *code = format + (format[0] in b"@=<")
     if view.ndim == 0 and (code[0] in b"&XPz" or (code[0] == c'Z' and code[1] == 0)):
-        return foreign_word(wanted, value, holds, read)  # a ctypes pointer: only an address
+        return foreign_word(wanted, value, pins, read)  # a ctypes pointer: only an address
     if code[0] == c'O':
         raise TypeError("cannot point to Python objects, which need the GIL")
     if not items_match(wanted, kind_of_code(code), view.itemsize):

@@ -7,7 +7,7 @@ cdef extern from "attached.h":
     pwq_status attached_queue_pop(pwq_queue *queue, uintptr_t required, uintptr_t *item)
 
 cdef enum:
-    PAUSES_BETWEEN_LOOKS = 16
+    PAUSES_BETWEEN_POLLS = 16
 
 # A test of whether a wait would be needless.
 ctypedef bint (*queue_test)(Queue queue, pwq_hazards *mine) noexcept
@@ -147,7 +147,7 @@ cdef struct Poll:
 cdef cbool look_after_a_pause(void *context) noexcept:
     """Each look takes a cache line from the other side, so a few items may gather in between."""
     cdef Poll *poll = <Poll *>context
-    for _ in range(<int>PAUSES_BETWEEN_LOOKS):
+    for _ in range(<int>PAUSES_BETWEEN_POLLS):
         pwq_cpu_relax()
     return poll.is_needless(<Queue>poll.queue, poll.mine)
 

@@ -1,0 +1,270 @@
+#include "pool/admission.h"
+
+#include "pool/monitor.h"
+#include "pool/wake.h"
+
+/* Takes room for the task or, with `regardless`, counts it in even if there is none. */
+static pwq_status acquire_capacity(pwq_pool *pool, pwq_task *task, bool regardless) {
+    uint64_t accepted = pwq_load(&pool->accepted);
+    do {
+        if (accepted & PWQ_POOL_CLOSED)
+            return PWQ_CLOSED;
+        uint64_t capacity = pwq_load(&pool->capacity);
+        /* Relaxed: any earlier sum is a safe underestimate. */
+        if (!regardless && accepted >= capacity + pwq_load_relaxed(&pool->exits_seen)) {
+            uint64_t exits = pwq_pool_exits(pool);
+            if (accepted >= capacity + exits)
+                return PWQ_FULL;
+            pwq_store_relaxed(&pool->exits_seen, exits);
+        }
+    } while (!pwq_cas(&pool->accepted, &accepted, accepted + 1));
+    task->queued_at = pwq_run_queue_is_timed(&pool->run_queue)
+                          ? pwq_os_now()
+                          : pwq_arrival_time(&pool->arrivals, accepted);
+    return PWQ_OK;
+}
+
+/* On success the task may be run and freed before this returns. */
+static bool enqueue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    bool is_native = task->native != NULL;
+    if (!pwq_run_queue_push(&pool->run_queue, mine, task))
+        return false;
+    if (is_native)
+        pwq_pool_note_native(pool);
+    pwq_pool_ensure_searcher(pool, mine);
+    return true;
+}
+
+static pwq_status admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, bool regardless) {
+    pwq_transit_begin(mine, pool);
+    pwq_status status = acquire_capacity(pool, task, regardless);
+    if (status == PWQ_OK) {
+        /* Relaxed: the push publishes it. */
+        uint32_t state = pwq_load_relaxed(&task->state);
+        pwq_store_relaxed(&task->state, state | PWQ_QUEUED);
+        if (state & PWQ_DEFERRED) {
+            pwq_add(&pool->deferrals_begun, 1);
+            status = PWQ_KEPT;
+        } else if (!enqueue(pool, mine, task)) {
+            pwq_store_relaxed(&task->state, state);
+            pwq_pool_release_capacity(pool, mine, PWQ_AS_DROPPED);
+            status = PWQ_NO_MEMORY;
+        }
+    }
+    pwq_transit_end(mine);
+    return status;
+}
+
+pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    if (pwq_load(&pool->waiting))
+        return pwq_pool_closed(pool) ? PWQ_CLOSED : PWQ_FULL;
+    return admit(pool, mine, task, false);
+}
+
+pwq_status pwq_pool_force_enqueue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    return admit(pool, mine, task, true);
+}
+
+/* It parks with no deadline while tasks are held, and one may leave without ever waking it. */
+static bool last_worker_stays_in_vain(pwq_pool *pool) {
+    return pwq_load(&pool->deferrals_begun) && pwq_load(&pool->core_workers) == 0 &&
+           pwq_load(&pool->workers) <= 1 && pwq_pool_occupancy(pool) == 0;
+}
+
+static void count_exit(pwq_pool *pool, pwq_exit exit) {
+    pwq_add(&pool->exits[exit], 1);
+    if (exit != PWQ_AS_COMPLETED && (pwq_pool_closed(pool) || last_worker_stays_in_vain(pool)))
+        pwq_pool_alert(pool); /* a worker may have stayed for this task */
+}
+
+void pwq_pool_release_capacity(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit) {
+    /* Pairs with pwq_pool_join_wait_queue, which raises `waiting` and then reads the exits. */
+    count_exit(pool, exit);
+    pwq_pool_advance_wait_queue(pool, mine);
+}
+
+/* The functions from here to pwq_pool_admit_waiting need `lock`. */
+
+static pwq_task *first_waiting(pwq_pool *pool, pwq_hazards *mine, uintptr_t take) {
+    uintptr_t item = 0;
+    pwq_queue_pop(&pool->wait_queue, mine, take, &item);
+    return (pwq_task *)item;
+}
+
+static void end_wait(pwq_pool *pool, pwq_task *task, uint32_t flags) {
+    if (pwq_task_change(task, 0, 0, PWQ_WAITING | PWQ_FROM_WORKER, flags) & PWQ_FROM_WORKER)
+        pool->blocked_workers--;
+}
+
+static bool leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    if (!(pwq_task_state(task) & PWQ_WAITING))
+        return false;
+    pwq_queue_remove(&pool->wait_queue, mine, (uintptr_t)task, &task->place);
+    end_wait(pool, task, 0);
+    pwq_sub(&pool->waiting, 1);
+    pool->wait_queue_is_stuck = false;
+    return true;
+}
+
+static bool deadlocked(pwq_pool *pool) {
+    uint32_t workers = pwq_load(&pool->workers);
+    /* A deferred task gets its worker only after its release. */
+    return pool->blocked_workers >= workers &&
+           !(pwq_load(&pool->deferrals_begun) && !pool->start_failed &&
+             workers < pwq_load(&pool->max_workers));
+}
+
+void pwq_pool_admit_waiting(pwq_pool *pool, pwq_hazards *mine) {
+    pwq_task *task;
+    while ((task = first_waiting(pool, mine, PWQ_TAKE_NONE)) &&
+           acquire_capacity(pool, task, false) == PWQ_OK) {
+        pwq_place waiting_place = task->place;
+        bool is_deferred = pwq_task_state(task) & PWQ_DEFERRED;
+        if (is_deferred) /* before its owner can see that it has room, and release it */
+            pwq_add(&pool->deferrals_begun, 1);
+        end_wait(pool, task, PWQ_QUEUED | PWQ_ADMITTED);
+        if (is_deferred) {
+            pool->on_deferred_admitted();
+        } else if (!enqueue(pool, mine, task)) {
+            /* Out of memory. The task stays first in line, and idle workers keep trying. */
+            task->place = waiting_place;
+            pwq_task_change(task, 0, 0, PWQ_QUEUED, PWQ_WAITING);
+            count_exit(pool, PWQ_AS_DROPPED);
+            if (!pool->wait_queue_is_stuck)
+                pwq_pool_alert(pool);
+            pool->wait_queue_is_stuck = true;
+            return;
+        }
+        pool->wait_queue_is_stuck = false;
+        first_waiting(pool, mine, PWQ_TAKE_ANY);
+        pwq_sub(&pool->waiting, 1);
+    }
+}
+
+bool pwq_pool_advance_wait_queue(pwq_pool *pool, pwq_hazards *mine) {
+    if (!pwq_load(&pool->waiting))
+        return false;
+    pwq_mutex_lock(&pool->lock);
+    pwq_pool_admit_waiting(pool, mine);
+    bool is_stuck = pool->wait_queue_is_stuck;
+    pwq_mutex_unlock(&pool->lock);
+    return is_stuck;
+}
+
+pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
+                                    bool from_worker) {
+    pwq_mutex_lock(&pool->lock);
+    pwq_status status = pwq_pool_closed(pool) ? PWQ_CLOSED
+                                              : pwq_queue_push(&pool->wait_queue, mine,
+                                                               (uintptr_t)task, &task->place);
+    if (status == PWQ_OK) {
+        pwq_or(&task->state, PWQ_WAITING | PWQ_MOVES | (from_worker ? PWQ_FROM_WORKER : 0));
+        pool->blocked_workers += from_worker;
+        pwq_add(&pool->waiting, 1);
+        pwq_pool_admit_waiting(pool, mine);
+        if (from_worker && deadlocked(pool) && leave_wait_queue(pool, mine, task))
+            status = PWQ_DEADLOCK;
+    }
+    pwq_mutex_unlock(&pool->lock);
+    return status;
+}
+
+bool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
+                               bool only_if_deadlocked) {
+    pwq_mutex_lock(&pool->lock);
+    pwq_pool_admit_waiting(pool, mine);
+    bool left = (!only_if_deadlocked || deadlocked(pool)) && leave_wait_queue(pool, mine, task);
+    pwq_mutex_unlock(&pool->lock);
+    return left;
+}
+
+bool pwq_pool_has_waiting(pwq_pool *pool) {
+    pwq_mutex_lock(&pool->lock);
+    bool has_waiting = pwq_load(&pool->waiting) != 0;
+    pwq_mutex_unlock(&pool->lock);
+    return has_waiting;
+}
+
+pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine) {
+    pwq_mutex_lock(&pool->lock);
+    pwq_task *task = first_waiting(pool, mine, PWQ_TAKE_NONE);
+    if (task)
+        leave_wait_queue(pool, mine, task);
+    pwq_mutex_unlock(&pool->lock);
+    return task;
+}
+
+/* With `lock` held. Only a thread that has it changes the state of a deferred task's hold. */
+static bool claim_deferred(pwq_pool *pool, pwq_task *task) {
+    enum { BOTH = PWQ_QUEUED | PWQ_DEFERRED };
+    if ((pwq_task_change(task, BOTH, BOTH, BOTH, 0) & BOTH) != BOTH)
+        return false;
+    pwq_add(&pool->deferrals_ended, 1);
+    return true;
+}
+
+bool pwq_pool_take_deferred(pwq_pool *pool, pwq_task *task) {
+    pwq_mutex_lock(&pool->lock);
+    bool taken = claim_deferred(pool, task);
+    pwq_mutex_unlock(&pool->lock);
+    return taken;
+}
+
+pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit) {
+    /* The lock also keeps out of a move into the run queue, which rewrites the task's place. */
+    bool locked = pwq_task_state(task) & PWQ_MOVES;
+    if (locked)
+        pwq_mutex_lock(&pool->lock);
+    bool was_waiting = locked && leave_wait_queue(pool, mine, task);
+    bool was_deferred = locked && claim_deferred(pool, task);
+    bool was_queued = pwq_task_claim(task, PWQ_PENDING);
+    bool owned = was_queued ? pwq_run_queue_remove(&pool->run_queue, mine, task)
+                            : was_waiting || was_deferred;
+    if (locked)
+        pwq_mutex_unlock(&pool->lock);
+    if (was_queued || was_deferred) {
+        pwq_pool_release_capacity(pool, mine, exit);
+        pwq_pool_ensure_searcher(pool, mine);
+    }
+    return owned ? PWQ_WITHDRAWN_AND_OWNED : was_queued ? PWQ_WITHDRAWN : PWQ_NOT_THERE;
+}
+
+/* For a task that has been popped, or NULL. */
+static bool claim_popped(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    if (task)
+        pwq_pool_ensure_searcher(pool, mine);
+    return task && pwq_task_claim(task, PWQ_PENDING);
+}
+
+pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool only_if_expired,
+                         bool *claimed) {
+    pwq_task *task = NULL;
+    pwq_transit_begin(mine, pool);
+    if (only_if_expired)
+        task = pwq_run_queue_pop_expired(&pool->run_queue, mine);
+    else
+        pwq_run_queue_pop(&pool->run_queue, mine, PWQ_ANY_KIND, &task);
+    *claimed = claim_popped(pool, mine, task);
+    if (*claimed)
+        pwq_pool_release_capacity(pool, mine, exit);
+    pwq_transit_end(mine);
+    return task;
+}
+
+pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
+                                   pwq_task **evicted, bool *claimed) {
+    *evicted = NULL;
+    *claimed = false;
+    if (pwq_pool_closed(pool))
+        return PWQ_CLOSED;
+    if (pwq_pool_occupancy(pool) > pwq_load(&pool->max_workers))
+        *evicted =
+            pwq_run_queue_pop_lowest(&pool->run_queue, mine, pwq_level_of(pwq_task_state(task)));
+    *claimed = claim_popped(pool, mine, *evicted);
+    if (!*claimed)
+        return pwq_pool_submit(pool, mine, task);
+    /* Counting in before counting out leaves no gap for another submit to take. */
+    pwq_status status = admit(pool, mine, task, true);
+    pwq_pool_release_capacity(pool, mine, PWQ_AS_DROPPED);
+    return status;
+}
