@@ -9,7 +9,6 @@ typedef enum {
     PWQ_CLOSED,
     PWQ_DECLINED, /* the first item is not of the kind asked for */
     PWQ_KEPT,     /* accepted, and left with its owner: see pool/deferral.h */
-    PWQ_DEADLOCK,
     PWQ_NO_MEMORY
 } pwq_status;
 

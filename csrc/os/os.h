@@ -35,9 +35,6 @@ uint64_t pwq_os_coarse_tick(void);
 /* Whether the calling thread is allowed on more than one processor. */
 bool pwq_os_has_parallelism(void);
 
-/* Of the calling thread, in bytes, on Linux: musl's default is only 128 kB. Zero elsewhere. */
-size_t pwq_os_stack_size(void);
-
 /* One pointer per thread, NULL at first. `on_exit` gets it when the thread ends, and must be the
  * same function in every call. Setting fails only for lack of resources. */
 void *pwq_os_thread_get(void);

@@ -61,18 +61,6 @@ bool pwq_os_has_parallelism(void) {
     return sysconf(_SC_NPROCESSORS_ONLN) > 1;
 }
 
-size_t pwq_os_stack_size(void) {
-    size_t size = 0;
-#ifdef __linux__
-    pthread_attr_t attributes;
-    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-        pthread_attr_getstacksize(&attributes, &size);
-        pthread_attr_destroy(&attributes);
-    }
-#endif
-    return size;
-}
-
 /* The variable is the fast way to read the value; the key is there for its destructor. */
 static _Thread_local void *thread_value;
 /* Not thread-local: macOS frees that storage before the destructor runs, and hands out zeroes. */

@@ -69,10 +69,6 @@ bool pwq_os_has_parallelism(void) {
     return allowed == 0 || (allowed & (allowed - 1)) != 0;
 }
 
-size_t pwq_os_stack_size(void) {
-    return 0;
-}
-
 /* The variable is the fast way to read the value; the index is there for its callback. */
 static _Thread_local void *thread_value;
 static void (*thread_on_exit)(void *);

@@ -85,60 +85,62 @@ void pwq_pool_release_capacity(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit)
 
 /* The functions from here to pwq_pool_admit_waiting need `lock`. */
 
-static pwq_task *first_waiting(pwq_pool *pool, pwq_hazards *mine, uintptr_t take) {
+static pwq_task *first_waiting(pwq_pool *pool, pwq_hazards *mine) {
     uintptr_t item = 0;
-    pwq_queue_pop(&pool->wait_queue, mine, take, &item);
+    pwq_queue_pop(&pool->wait_queue, mine, PWQ_TAKE_NONE, &item);
     return (pwq_task *)item;
-}
-
-static void end_wait(pwq_pool *pool, pwq_task *task, uint32_t flags) {
-    if (pwq_task_change(task, 0, 0, PWQ_WAITING | PWQ_FROM_WORKER, flags) & PWQ_FROM_WORKER)
-        pool->blocked_workers--;
 }
 
 static bool leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
     if (!(pwq_task_state(task) & PWQ_WAITING))
         return false;
     pwq_queue_remove(&pool->wait_queue, mine, (uintptr_t)task, &task->place);
-    end_wait(pool, task, 0);
+    pwq_task_change(task, 0, 0, PWQ_WAITING, 0);
     pwq_sub(&pool->waiting, 1);
     pool->wait_queue_is_stuck = false;
     return true;
 }
 
-static bool deadlocked(pwq_pool *pool) {
-    uint32_t workers = pwq_load(&pool->workers);
-    /* A deferred task gets its worker only after its release. */
-    return pool->blocked_workers >= workers &&
-           !(pwq_load(&pool->deferrals_begun) && !pool->start_failed &&
-             workers < pwq_load(&pool->max_workers));
+/* Moves a waiting task to the run queue. On PWQ_NO_MEMORY it keeps its place in the wait queue. */
+static pwq_status admit_one(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, bool regardless) {
+    pwq_status status = acquire_capacity(pool, task, regardless);
+    if (status != PWQ_OK)
+        return status;
+    pwq_place waiting_place = task->place;
+    bool is_deferred = pwq_task_state(task) & PWQ_DEFERRED;
+    if (is_deferred) /* before its owner can see that it has room, and release it */
+        pwq_add(&pool->deferrals_begun, 1);
+    pwq_task_change(task, 0, 0, PWQ_WAITING, PWQ_QUEUED | PWQ_ADMITTED);
+    if (is_deferred) {
+        pool->on_deferred_admitted();
+    } else if (!enqueue(pool, mine, task)) {
+        task->place = waiting_place;
+        pwq_task_change(task, 0, 0, PWQ_QUEUED, PWQ_WAITING);
+        count_exit(pool, PWQ_AS_DROPPED);
+        return PWQ_NO_MEMORY;
+    }
+    /* The task may have been freed by now, so only its address is used. */
+    pwq_queue_remove(&pool->wait_queue, mine, (uintptr_t)task, &waiting_place);
+    pwq_sub(&pool->waiting, 1);
+    return PWQ_OK;
 }
 
 void pwq_pool_admit_waiting(pwq_pool *pool, pwq_hazards *mine) {
+    pwq_status status = PWQ_OK;
     pwq_task *task;
-    while ((task = first_waiting(pool, mine, PWQ_TAKE_NONE)) &&
-           acquire_capacity(pool, task, false) == PWQ_OK) {
-        pwq_place waiting_place = task->place;
-        bool is_deferred = pwq_task_state(task) & PWQ_DEFERRED;
-        if (is_deferred) /* before its owner can see that it has room, and release it */
-            pwq_add(&pool->deferrals_begun, 1);
-        end_wait(pool, task, PWQ_QUEUED | PWQ_ADMITTED);
-        if (is_deferred) {
-            pool->on_deferred_admitted();
-        } else if (!enqueue(pool, mine, task)) {
-            /* Out of memory. The task stays first in line, and idle workers keep trying. */
-            task->place = waiting_place;
-            pwq_task_change(task, 0, 0, PWQ_QUEUED, PWQ_WAITING);
-            count_exit(pool, PWQ_AS_DROPPED);
-            if (!pool->wait_queue_is_stuck)
-                pwq_pool_alert(pool);
-            pool->wait_queue_is_stuck = true;
-            return;
-        }
-        pool->wait_queue_is_stuck = false;
-        first_waiting(pool, mine, PWQ_TAKE_ANY);
-        pwq_sub(&pool->waiting, 1);
-    }
+    while (status == PWQ_OK && (task = first_waiting(pool, mine)))
+        status = admit_one(pool, mine, task, false);
+    if (status == PWQ_NO_MEMORY && !pool->wait_queue_is_stuck)
+        pwq_pool_alert(pool); /* idle workers keep trying */
+    pool->wait_queue_is_stuck = status == PWQ_NO_MEMORY;
+}
+
+bool pwq_pool_force_admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
+    pwq_mutex_lock(&pool->lock);
+    bool admitted =
+        pwq_task_state(task) & PWQ_WAITING && admit_one(pool, mine, task, true) == PWQ_OK;
+    pwq_mutex_unlock(&pool->lock);
+    return admitted;
 }
 
 bool pwq_pool_advance_wait_queue(pwq_pool *pool, pwq_hazards *mine) {
@@ -151,29 +153,24 @@ bool pwq_pool_advance_wait_queue(pwq_pool *pool, pwq_hazards *mine) {
     return is_stuck;
 }
 
-pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
-                                    bool from_worker) {
+pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
     pwq_mutex_lock(&pool->lock);
     pwq_status status = pwq_pool_closed(pool) ? PWQ_CLOSED
                                               : pwq_queue_push(&pool->wait_queue, mine,
                                                                (uintptr_t)task, &task->place);
     if (status == PWQ_OK) {
-        pwq_or(&task->state, PWQ_WAITING | PWQ_MOVES | (from_worker ? PWQ_FROM_WORKER : 0));
-        pool->blocked_workers += from_worker;
+        pwq_or(&task->state, PWQ_WAITING | PWQ_MOVES);
         pwq_add(&pool->waiting, 1);
         pwq_pool_admit_waiting(pool, mine);
-        if (from_worker && deadlocked(pool) && leave_wait_queue(pool, mine, task))
-            status = PWQ_DEADLOCK;
     }
     pwq_mutex_unlock(&pool->lock);
     return status;
 }
 
-bool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
-                               bool only_if_deadlocked) {
+bool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
     pwq_mutex_lock(&pool->lock);
     pwq_pool_admit_waiting(pool, mine);
-    bool left = (!only_if_deadlocked || deadlocked(pool)) && leave_wait_queue(pool, mine, task);
+    bool left = leave_wait_queue(pool, mine, task);
     pwq_mutex_unlock(&pool->lock);
     return left;
 }
@@ -185,13 +182,22 @@ bool pwq_pool_has_waiting(pwq_pool *pool) {
     return has_waiting;
 }
 
-pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine) {
+static int add_to_batch(uintptr_t item, void *context) {
+    pwq_batch *batch = (pwq_batch *)context;
+    if (!(pwq_task_state((pwq_task *)item) & batch->unless))
+        batch->tasks[batch->count++] = (pwq_task *)item;
+    return batch->count == PWQ_BATCH_SIZE;
+}
+
+bool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch) {
+    batch->count = 0;
     pwq_mutex_lock(&pool->lock);
-    pwq_task *task = first_waiting(pool, mine, PWQ_TAKE_NONE);
-    if (task)
-        leave_wait_queue(pool, mine, task);
+    if (first_waiting(pool, mine)) /* which also skips the slots that earlier batches emptied */
+        pwq_queue_visit(&pool->wait_queue, add_to_batch, batch);
+    for (uint32_t i = 0; i < batch->count; i++)
+        leave_wait_queue(pool, mine, batch->tasks[i]);
     pwq_mutex_unlock(&pool->lock);
-    return task;
+    return batch->count > 0;
 }
 
 /* With `lock` held. Only a thread that has it changes the state of a deferred task's hold. */

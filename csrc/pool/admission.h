@@ -32,15 +32,15 @@ pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *
                                    pwq_task **evicted, bool *claimed);
 
 /* Puts the task in the wait queue, from which it may be admitted at once: watch PWQ_WAITING.
- * PWQ_OK, PWQ_CLOSED, PWQ_NO_MEMORY, or PWQ_DEADLOCK if the caller is the last worker not yet
- * blocked. The caller keeps a reference of its own during the call. */
-pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
-                                    bool from_worker);
+ * PWQ_OK, PWQ_CLOSED or PWQ_NO_MEMORY. The caller keeps a reference of its own during the call. */
+pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
-/* Takes the task and its reference out of the wait queue; false if it is no longer there. With
- * `only_if_deadlocked`, does so only when every worker is blocked in the wait queue. */
-bool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
-                               bool only_if_deadlocked);
+/* Takes the task and its reference out of the wait queue; false if it is no longer there. */
+bool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
+
+/* Admits a task from the wait queue out of turn and past the bound. Returns false if the task is no
+ * longer there, the pool is closed or there is no memory. The caller keeps a reference. */
+bool pwq_pool_force_admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
 typedef enum {
     PWQ_NOT_THERE,           /* the task had started, or had already left */
@@ -65,8 +65,15 @@ pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool 
 /* Whether any task waits for room. Once false of a closed pool, it stays so. */
 bool pwq_pool_has_waiting(pwq_pool *pool);
 
-/* Takes the first task out of the wait queue, or returns NULL. */
-pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine);
+enum { PWQ_BATCH_SIZE = 64 };
+typedef struct {
+    uint32_t unless; /* for the caller to set: a task with any of these flags stays */
+    uint32_t count;
+    pwq_task *tasks[PWQ_BATCH_SIZE];
+} pwq_batch;
+
+/* Takes the first tasks and their references out of the wait queue; false if there are none. */
+bool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch);
 
 /* Frees the room of a task that the caller has claimed. */
 void pwq_pool_release_capacity(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit);

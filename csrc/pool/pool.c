@@ -73,8 +73,7 @@ pwq_counts pwq_pool_count(pwq_pool *pool) {
     pwq_mutex_lock(&pool->lock);
     counts.workers = pwq_load(&pool->workers);
     counts.largest = pool->largest > counts.workers ? pool->largest : counts.workers;
-    counts.blocked_workers = pool->blocked_workers;
-    uint64_t tasks = excess(pwq_pool_occupancy(pool), pwq_load(&pool->nested));
+    uint64_t tasks = excess(pwq_pool_occupancy(pool), pwq_load(&pool->on_spares));
     uint64_t held = pwq_smaller(tasks, pwq_pool_deferred(pool));
     tasks -= held;
     uint64_t soon = pool->start_failed ? 0 : pwq_pool_workers_wanted(pool);

@@ -17,7 +17,7 @@ typedef struct {
 } pwq_limits;
 
 typedef struct {
-    uint64_t workers, largest, active, queued, blocked_workers;
+    uint64_t workers, largest, active, queued;
     uint64_t accepted, completed, failed, cancelled, dropped, rejected, caller_ran;
 } pwq_counts;
 

@@ -63,7 +63,7 @@ typedef struct {
     pwq_atomic_u32 in_user_code; /* workers in a callback or a finalizer, between tasks */
     pwq_atomic_u32 helpers;      /* of parallel loops, queued or running */
     pwq_atomic_u32 helping;      /* workers that run one of those */
-    pwq_atomic_u32 nested;       /* tasks that run inside another on its worker */
+    pwq_atomic_u32 on_spares; /* tasks that run on spare threads, which are not among `workers` */
     pwq_spin idle_spin;
     pwq_limiter limiter;
     char apart_finished[PWQ_CACHE_LINE];
@@ -77,7 +77,7 @@ typedef struct {
     char apart_rest[PWQ_CACHE_LINE];
     pwq_mutex lock;
     pwq_queue wait_queue;
-    uint32_t blocked_workers, largest; /* guarded by lock */
+    uint32_t largest;         /* guarded by lock */
     bool wait_queue_is_stuck; /* guarded by lock; the first in line got room, but no memory */
     bool start_failed;        /* guarded by lock; since the last reservation */
     pwq_atomic_u64 rejected, caller_ran;

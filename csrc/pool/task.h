@@ -29,14 +29,14 @@ enum {
     PWQ_ADMITTED = 1 << 5, /* left the wait queue by getting room */
     PWQ_FROM_WORKER =
         1 << 6,            /* while it is in the wait queue, a worker of the same pool is blocked */
-    PWQ_SLEEPERS = 1 << 7, /* a thread may be asleep on `state` */
-    PWQ_WATCHED = 1 << 8,  /* its owner has more to do when it ends */
-    PWQ_NATIVE_RAN = 1 << 9, /* finished by its native task, which holds the result */
-    PWQ_HELPER = 1 << 10, /* a native task that joins another's work: no room, no count (loop.h) */
-    PWQ_DEFERRED = 1 << 11, /* out of the run queue until its owner releases it (deferral.h) */
-    PWQ_URGENT = 1 << 12,   /* its priority is high */
-    PWQ_CAN_WAIT = 1 << 13, /* or low */
-    PWQ_FIRST_OWNER_FLAG = 1 << 16
+    PWQ_SLEEPERS = 1 << 6, /* a thread may be asleep on `state` */
+    PWQ_WATCHED = 1 << 7,  /* its owner has more to do when it ends */
+    PWQ_NATIVE_RAN = 1 << 8, /* finished by its native task, which holds the result */
+    PWQ_HELPER = 1 << 9, /* a native task that joins another's work: no room, no count (loop.h) */
+    PWQ_DEFERRED = 1 << 10, /* out of the run queue until its owner releases it (deferral.h) */
+    PWQ_URGENT = 1 << 11,   /* its priority is high */
+    PWQ_CAN_WAIT = 1 << 12, /* or low */
+    PWQ_FIRST_OWNER_FLAG = 1 << 13
 };
 
 struct pwq_task;

@@ -39,22 +39,26 @@ void pwq_worker_init(pwq_worker *worker, pwq_pool *pool, pwq_hazards *mine) {
     pwq_mutex_unlock(&pool->lock);
 }
 
-static pwq_step start(pwq_worker *worker, pwq_task *task) {
-    pwq_pool *pool = worker->pool;
+/* Claims a queued task: to run it or, if it has expired or the pool is broken, to drop it. */
+static inline pwq_step claim(pwq_pool *pool, pwq_task *task) {
     bool broken = pwq_load(&pool->broken);
     bool dropped = broken || pwq_run_queue_has_expired(&pool->run_queue, task);
     if (!pwq_task_claim(task, dropped ? PWQ_PENDING : PWQ_RUNNING))
         return PWQ_STEP_WITHDRAWN;
-    if (dropped) {
-        pwq_pool_release_capacity(pool, worker->hazards, PWQ_AS_DROPPED);
-        return broken ? PWQ_STEP_BROKEN : PWQ_STEP_EXPIRED;
+    return !dropped ? PWQ_STEP_RUN : broken ? PWQ_STEP_BROKEN : PWQ_STEP_EXPIRED;
+}
+
+static inline pwq_step start(pwq_worker *worker, pwq_task *task, pwq_step claimed) {
+    if (claimed == PWQ_STEP_RUN) {
+        pwq_stopwatch_start(&worker->stopwatch, &worker->pool->timings, task->queued_at);
+        worker->in_native = task->native != NULL;
+        /* Release: pairs with the CAS in pwq_worker_borrow. */
+        if (!task->native || !task->native->release)
+            pwq_store_release(&worker->current, (uintptr_t)task);
+    } else if (claimed != PWQ_STEP_WITHDRAWN) {
+        pwq_pool_release_capacity(worker->pool, worker->hazards, PWQ_AS_DROPPED);
     }
-    pwq_stopwatch_start(&worker->stopwatch, &pool->timings, task->queued_at);
-    worker->in_native = task->native != NULL;
-    /* Release: pairs with the CAS in pwq_worker_borrow. */
-    if (!task->native || !task->native->release)
-        pwq_store_release(&worker->current, (uintptr_t)task);
-    return PWQ_STEP_RUN;
+    return claimed;
 }
 
 static bool retire(pwq_worker *worker, bool idle) {
@@ -87,8 +91,9 @@ static pwq_status pop_and_start(pwq_worker *worker, pwq_kind kind, pwq_task **ta
             pwq_stopwatch_reset(&worker->stopwatch);
         }
         pwq_pool_ensure_searcher(pool, worker->hazards);
-        *step =
-            kind != PWQ_KIND_INTERPRETED && is_helper(*task) ? PWQ_STEP_RUN : start(worker, *task);
+        *step = kind != PWQ_KIND_INTERPRETED && is_helper(*task)
+                    ? PWQ_STEP_RUN
+                    : start(worker, *task, claim(pool, *task));
     }
     pwq_transit_end(worker->hazards);
     return status;
@@ -135,10 +140,16 @@ static bool excludes_others(const pwq_worker *worker) {
     return worker->lock_is_exclusive && !worker->in_native;
 }
 
-void pwq_worker_complete(pwq_worker *worker, bool failed) {
+void pwq_worker_set_aside(pwq_worker *worker) {
     pwq_stopwatch_stop(&worker->stopwatch, &worker->pool->timings);
+    if (worker->is_spare)
+        pwq_sub(&worker->pool->on_spares, 1);
+}
+
+void pwq_worker_complete(pwq_worker *worker, bool failed) {
+    pwq_worker_set_aside(worker);
     /* Whoever waits for this task may submit again at once, and should find a searcher. */
-    if (!excludes_others(worker)) {
+    if (!excludes_others(worker) && !worker->is_spare) {
         if (first_kind(worker))
             worker->in_stream = true;
         else
@@ -150,61 +161,41 @@ void pwq_worker_complete(pwq_worker *worker, bool failed) {
 }
 
 void pwq_worker_expect_task(pwq_worker *worker) {
-    if (worker->role == PWQ_NOT_SEARCHING)
+    if (worker->role == PWQ_NOT_SEARCHING && !worker->is_spare)
         set_role(worker, PWQ_ATTACHING);
 }
 
-static pwq_step start_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested) {
-    pwq_pool *pool = worker->pool;
+static pwq_step start_out_of_turn(pwq_worker *spare, pwq_task *task, bool *has_reference) {
+    pwq_pool *pool = spare->pool;
     uint32_t state = pwq_task_state(task);
     if ((state & (PWQ_QUEUED | PWQ_DEFERRED)) != PWQ_QUEUED)
         return PWQ_STEP_WITHDRAWN;
-    pwq_transit_begin(worker->hazards, pool);
-    if (state & PWQ_MOVES) /* a move makes it seem queued before it has been pushed */
+    pwq_transit_begin(spare->hazards, pool);
+    if (state & PWQ_MOVES) /* a move makes the task seem queued before it has been pushed */
         pwq_mutex_lock(&pool->lock);
-    bool is_broken = pwq_load(&pool->broken);
-    bool is_dropped = is_broken || pwq_run_queue_has_expired(&pool->run_queue, task);
-    bool claimed = pwq_task_claim(task, is_dropped ? PWQ_PENDING : PWQ_RUNNING);
-    nested->has_reference =
-        claimed && pwq_run_queue_remove(&pool->run_queue, worker->hazards, task);
+    pwq_step step = claim(pool, task);
+    *has_reference =
+        step != PWQ_STEP_WITHDRAWN && pwq_run_queue_remove(&pool->run_queue, spare->hazards, task);
     if (state & PWQ_MOVES)
         pwq_mutex_unlock(&pool->lock);
-    pwq_transit_end(worker->hazards);
-    if (!claimed)
-        return PWQ_STEP_WITHDRAWN;
-    pwq_pool_ensure_searcher(pool, worker->hazards); /* the first task may now be of another kind */
-    if (is_dropped) {
-        pwq_pool_release_capacity(pool, worker->hazards, PWQ_AS_DROPPED);
-        return is_broken ? PWQ_STEP_BROKEN : PWQ_STEP_EXPIRED;
-    }
-    pwq_add(&pool->nested, 1);
-    pwq_stopwatch_reset(&nested->stopwatch);
-    pwq_stopwatch_start(&nested->stopwatch, &pool->timings, task->queued_at);
-    return PWQ_STEP_RUN;
-}
-
-pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested) {
-    pwq_rate *rate = &worker->pool->rate;
-    *nested = (pwq_nested){0};
-    if (!pwq_rate_is_limited(rate))
-        return start_nested(worker, task, nested);
-    pwq_step step = pwq_rate_begin(rate) ? start_nested(worker, task, nested) : PWQ_STEP_WITHDRAWN;
-    pwq_rate_end(rate, step == PWQ_STEP_RUN);
+    if (step == PWQ_STEP_RUN)
+        pwq_add(&pool->on_spares, 1);
+    pwq_stopwatch_reset(&spare->stopwatch);
+    start(spare, task, step);
+    pwq_transit_end(spare->hazards);
+    pwq_pool_ensure_searcher(pool, spare->hazards); /* the first task may now be of another kind */
     return step;
 }
 
-void pwq_worker_set_aside(pwq_worker *worker, pwq_nested *nested) {
-    pwq_stopwatch_stop(nested ? &nested->stopwatch : &worker->stopwatch, &worker->pool->timings);
-    if (nested)
-        pwq_sub(&worker->pool->nested, 1);
-}
-
-void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, bool failed) {
-    pwq_pool *pool = worker->pool;
-    pwq_worker_set_aside(worker, nested);
-    pwq_pool_release_capacity(pool, worker->hazards, PWQ_AS_COMPLETED);
-    if (failed)
-        pwq_add(&pool->failed, 1);
+pwq_step pwq_spare_take(pwq_worker *spare, pwq_task *task, bool *has_reference) {
+    pwq_rate *rate = &spare->pool->rate;
+    *has_reference = false;
+    if (!pwq_rate_is_limited(rate))
+        return start_out_of_turn(spare, task, has_reference);
+    pwq_step step =
+        pwq_rate_begin(rate) ? start_out_of_turn(spare, task, has_reference) : PWQ_STEP_WITHDRAWN;
+    pwq_rate_end(rate, step == PWQ_STEP_RUN);
+    return step;
 }
 
 pwq_task *pwq_worker_current(pwq_worker *worker) {
@@ -249,8 +240,7 @@ static void list_as_finished(pwq_pool *pool, pwq_task *task) {
     while (!pwq_cas(&pool->finished, &first, (uintptr_t)task));
 }
 
-/* Returns whether the interpreter must hear of it. */
-static bool run_native(pwq_worker *worker, pwq_task *task) {
+bool pwq_worker_run_native(pwq_worker *worker, pwq_task *task) {
     pwq_native *native = task->native;
     native->run(native);
     if (pwq_native_failed(native))
@@ -383,7 +373,7 @@ pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {
             run_helper(worker, *task);
         } else if (status == PWQ_OK) {
             if (step == PWQ_STEP_RUN)
-                step = run_native(worker, *task) ? PWQ_STEP_ANNOUNCE : PWQ_STEP_SERVE;
+                step = pwq_worker_run_native(worker, *task) ? PWQ_STEP_ANNOUNCE : PWQ_STEP_SERVE;
         } else {
             step = status == PWQ_DECLINED ? approach(worker) : rest(worker);
         }

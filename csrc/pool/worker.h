@@ -6,6 +6,9 @@
  * A task leaves the queue only to a worker that can start it at once: an interpreted one to a
  * worker that holds the lock, a native task to one that does not. So tasks start in order, and none
  * is hoarded.
+ *
+ * A spare is the exception. It is a thread that runs one chosen task in the place of a worker that
+ * waits for that task. It is not counted among the workers, and it never searches or parks here.
  */
 #ifndef PWQ_WORKER_H
 #define PWQ_WORKER_H
@@ -18,6 +21,7 @@ typedef struct {
     uint64_t role; /* its share of the pool's searchers: see wake.h */
     uint32_t alerts_seen;
     bool lock_is_exclusive;  /* for the owner to set: the interpreter runs one thread at a time */
+    bool is_spare;           /* for the owner to set */
     bool in_native;          /* the current task is a native task */
     bool in_stream;          /* since it last rested, a task has been waiting as another ended */
     uint8_t left_to_monitor; /* the kinds of task in spite of which it rests: it is held back */
@@ -61,20 +65,18 @@ void pwq_worker_expect_task(pwq_worker *worker);
 void pwq_worker_enter_user_code(pwq_worker *worker);
 void pwq_worker_leave_user_code(pwq_worker *worker);
 
-/* One task that a worker runs in the middle of another, which stays its current one. */
-typedef struct {
-    pwq_stopwatch stopwatch;
-    bool has_reference; /* the pool's. If not, the thread that has popped the task drops it. */
-} pwq_nested;
+/* Takes the place of pwq_worker_complete for a task that has been deferred again. */
+void pwq_worker_set_aside(pwq_worker *worker);
 
-/* Takes this task out of the run queue, out of turn. The caller keeps a reference of its own.
- * Returns RUN, EXPIRED, BROKEN, or WITHDRAWN if it was not there to take or is too early for the
- * rate. After RUN, complete it. */
-pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested);
-void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, bool failed);
+/* For a spare: takes this task out of the run queue, out of turn. Returns RUN, EXPIRED or BROKEN,
+ * or WITHDRAWN if the task is not there or is too early for the rate. The caller has a reference of
+ * its own. It also gets the pool's, unless another thread has popped the task and will drop that.
+ */
+pwq_step pwq_spare_take(pwq_worker *spare, pwq_task *task, bool *has_reference);
 
-/* Instead of completing a task that is held again. `nested` is NULL for the current one. */
-void pwq_worker_set_aside(pwq_worker *worker, pwq_nested *nested);
+/* Without the interpreter's lock: runs the current task, which is native. Returns true for
+ * PWQ_STEP_ANNOUNCE. Otherwise the task has ended, and its reference has been passed on. */
+bool pwq_worker_run_native(pwq_worker *worker, pwq_task *task);
 
 /* For the worker's own thread. NULL between tasks. */
 pwq_task *pwq_worker_current(pwq_worker *worker);
