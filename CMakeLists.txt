@@ -31,8 +31,8 @@ cython_transpile(pyworkq/_engine.pyx
 
 python_add_library(_engine MODULE WITH_SOABI ${engine_c} ${parts}/base/gil.c
                    ${parts}/api/queues/attached.c)
-target_include_directories(_engine PRIVATE ${parts}/base ${parts}/api/queues ${parts}/api/native
-                           ${api_header})
+target_include_directories(_engine PRIVATE ${parts}/base ${parts}/api ${parts}/api/queues
+                           ${parts}/api/native ${api_header})
 pwq_add_core(_engine)
 
 # Cython 3.3's other way to construct drops uninitialized references when an allocation fails.

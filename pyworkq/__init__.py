@@ -37,7 +37,7 @@ from pyworkq._pool.policies import Block, Overflow
 TYPE_CHECKING = False  # importing `typing` would take longer than the rest of this package
 if TYPE_CHECKING:
     from pyworkq import pools
-    from pyworkq._drain import Drained
+    from pyworkq._drain import Drained, drain_all
     from pyworkq._group.group import Group
     from pyworkq._inspect.allow import allow_inspection
     from pyworkq._install import install
@@ -95,6 +95,7 @@ __all__ = [
     "add_refusal_listener",
     "allow_inspection",
     "as_completed",
+    "drain_all",
     "drain_on_signal",
     "get_include",
     "install",
@@ -116,7 +117,7 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
                 import pyworkq.pools as pools
 
                 return pools
-            case "Drained":
+            case "Drained" | "drain_all":
                 import pyworkq._drain as module
             case "Group":
                 import pyworkq._group.group as module

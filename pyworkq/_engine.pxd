@@ -7,5 +7,6 @@ from csrc cimport *
 
 include "_engine/base/base.pxd"
 include "_engine/future/future.pxd"
+include "_engine/group/group.pxd"
 include "_engine/pool/pool.pxd"
 include "_engine/api/api.pxd"

@@ -9,6 +9,7 @@ from pyworkq._compat.patches import yields_to_patch
 from pyworkq._engine import (
     ExecutorBase,
     add_native_methods,
+    cancel_queued,
     submit_loop,
     threads_are_green,
 )
@@ -200,7 +201,7 @@ class ThreadPoolExecutor(PrivateAttributes, Submitter, StdlibExecutor):
         self._pyworkq_pool.stop_intake()
         if cancel_futures:
             try:
-                self._pyworkq_pool.cancel_queued()
+                cancel_queued([self._pyworkq_pool])
             finally:  # not sooner, or a worker would come free and start a queued task
                 self._pyworkq_pool.request_stop()
         if wait:
@@ -210,14 +211,26 @@ class ThreadPoolExecutor(PrivateAttributes, Submitter, StdlibExecutor):
 
                 wait_for_report(self._pyworkq_pool)
 
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
+        pool = self._pyworkq_pool
+        try:
+            if pool is not None and isinstance(error, KeyboardInterrupt):
+                pool.interrupt()
+            return super().__exit__(kind, error, traceback)
+        except KeyboardInterrupt:
+            if pool is not None:
+                pool.interrupt()
+            raise
+
     def drain(self, timeout: float | None) -> Drained:
-        """Refuse new tasks, wait up to `timeout` seconds, and cancel what has not started.
+        """Wait up to `timeout` seconds for the tasks, cancel what has not started, and shut down.
 
-        Returns those tasks as `.unstarted`, and the ones that are still running as `.running`.
+        Meanwhile only the pool's own tasks may submit. Returns the cancelled tasks as `.unstarted`,
+        and the ones that are still running as `.running`.
         """
-        from pyworkq._drain import drain_all
+        from pyworkq._drain import drain_pools
 
-        return drain_all([self._pyworkq_pool], timeout)
+        return drain_pools([self._pyworkq_pool], timeout)
 
     def resize(
         self,

@@ -7,13 +7,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from pyworkq._engine import DelayedCall, Future, is_exiting
+from pyworkq._engine import DelayedCall, Future, Helper, call_uninterrupted, is_exiting
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._pool.resubmit import KeptTask, Resubmitter
 from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
 from pyworkq._util.checks import time_limit
-from pyworkq._util.errands import Errands
-from pyworkq._util.interruption import see_through
 from pyworkq._util.log import logger
 
 
@@ -37,17 +35,9 @@ class _Ticket(Future[Any]):
         self._due.append(fn)
         self._request_turn()
 
-    def cancel(self) -> bool:
-        """End the ticket, unless it has ended. Returns whether it is now cancelled."""
-        try:
-            return super().cancel()
-        except BaseException:
-            self._request_turn()
-            raise
-
     def _request_turn(self) -> None:
         if self._due and self.done():
-            see_through(partial(self._take_turn, _Turn(self)))
+            call_uninterrupted(partial(self._take_turn, _Turn(self)))
 
     def _take_turn(self, turn: "_Turn") -> None:
         if self._turn.setdefault(None, turn) is turn:
@@ -60,7 +50,7 @@ class _Turn(KeptTask):
     def __init__(self, ticket: _Ticket) -> None:
         self.__name__ = self.__qualname__ = "ticket callbacks"  # what logs call the task
         self._resubmitter = ticket._resubmitter
-        # Popped by whoever runs the turn: a drain both strands it and hands it to its caller.
+        # Popped by whoever runs the turn: a drain both abandons it and hands it to its caller.
         self._unclaimed = [ticket]
 
     def run(self) -> None:
@@ -79,7 +69,7 @@ class _Turn(KeptTask):
         ticket._turn.clear()
         ticket._request_turn()
 
-    def strand(self) -> None:
+    def abandon(self) -> None:
         try:
             self._resubmitter.helper.call_soon(self.run)
         except RuntimeError:
@@ -95,10 +85,12 @@ class Tickets:
     No method waits for the pool or runs a future's callbacks: those run on `pool`.
     """
 
+    __module__ = "pyworkq"
+
     def __init__(self, pool: ThreadPoolExecutor, timeout: float | None = 3.0) -> None:
         self._timeout = time_limit("timeout", timeout)
         self._resubmitter = Resubmitter(pool, "pyworkq-tickets-helper")
-        self._expiries = Errands("pyworkq-tickets-expiry")
+        self._expiries = Helper("pyworkq-tickets-expiry")
         self._numbers = itertools.count(1)
         self._open: dict[int, _Ticket] = {}
         self._closed = False
@@ -112,7 +104,7 @@ class Tickets:
         timeout = self._timeout if timeout is None else time_limit("timeout", timeout)
         number = next(self._numbers)
         ticket = _Ticket(self._resubmitter)
-        Future.add_done_callback(ticket, partial(self._ended, number))
+        Future.add_done_callback(ticket, partial(call_uninterrupted, self._ended, number))
         try:
             # Listed before `_closed` is read, so that a racing `close` cannot miss it.
             self._open[number] = ticket
@@ -120,7 +112,7 @@ class Tickets:
                 raise RuntimeError("cannot open a ticket after close")
             expire = partial(self._expire, number, timeout)
             ticket._expiry = self._expiries.call_later(timeout, expire)
-            if ticket.done():  # too soon to find its alarm
+            if ticket.done():  # too soon to find its timer
                 ticket._expiry.cancel()
         except BaseException:
             ticket.cancel()

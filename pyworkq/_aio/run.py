@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import threading
 from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
+from functools import partial
 from typing import Any, Never, TypeVar
 
-from pyworkq._aio.caller import LoopCaller
-from pyworkq._engine import Delivery, ExecutorBase, Future
+from pyworkq._aio.on_worker import await_on_worker
+from pyworkq._engine import Delivery, ExecutorBase, Future, Submission, submit_as, submitters_pool
 
 T = TypeVar("T")
+
+FROM_LOOP = Submission(may_block=False, may_call_user_code=False, copies_context=True)
 
 
 class Call(asyncio.Future[T]):
@@ -27,7 +30,7 @@ class Call(asyncio.Future[T]):
 
     def cancel(self, msg: Any = None) -> bool:
         """Cancel the await, and the task too unless it has started."""
-        self._delivery.call_off()
+        self._delivery.cancel_task()
         return super().cancel(msg)
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -37,7 +40,7 @@ class Call(asyncio.Future[T]):
                 yield  # the loop still gets its turn
                 delivery.inbox.deliver()
         except BaseException as error:
-            delivery.inbox.stand_down()
+            delivery.inbox.stop_polling()
             if isinstance(error, asyncio.CancelledError):
                 self.cancel()
             raise
@@ -60,14 +63,6 @@ class Call(asyncio.Future[T]):
         self.cancel()
 
 
-class _ThisThread(threading.local):
-    def __init__(self) -> None:
-        self.caller = LoopCaller()
-
-
-_this_thread = _ThisThread()
-
-
 def run(
     executor: ExecutorBase, fn: Callable[..., T], args: Any, kwargs: Any
 ) -> Coroutine[Any, Any, T]:
@@ -75,11 +70,20 @@ def run(
     if loop is None:
         return _run_once_awaited(executor, fn, args, kwargs)
     try:
-        source = _this_thread.caller.submit(executor, fn, args, kwargs)
+        source = submit_as(FROM_LOOP, executor, fn, args, kwargs)
     except Exception as error:
         source = Future()
         source.set_exception(error)
-    return awaitable_of(source, executor, loop)
+    call = awaitable_of(source, executor, loop)
+    if submitters_pool() is not None:
+        await_on_worker(source, call, partial(_give_up, source))
+    return call
+
+
+def _give_up(source: concurrent.futures.Future[Any], error: Exception) -> None:
+    if not source.running() and not source.done():
+        with suppress(concurrent.futures.InvalidStateError):
+            source.set_exception(error)
 
 
 def awaitable_of(

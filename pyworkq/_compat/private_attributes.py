@@ -154,6 +154,6 @@ class PrivateAttributes(ExecutorBase):
     def _adjust_thread_count(self) -> None:
         pass
 
-    def _submit_indirectly(self, caller: object, fn: Any, args: Any, kwargs: Any) -> Any:
+    def _submit_indirectly(self, submission: Any, fn: Any, args: Any, kwargs: Any) -> Any:
         pool_of(self)
-        return submit_through_wrappers(self, caller, fn, args, kwargs)
+        return submit_through_wrappers(self, submission, fn, args, kwargs)

@@ -32,7 +32,7 @@ class StdlibMode:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         StdlibExecutor.__init__(self, *args, **kwargs)
 
-    def _submit_indirectly(self, caller: object, fn: Any, args: Any, kwargs: Any) -> Any:
+    def _submit_indirectly(self, submission: Any, fn: Any, args: Any, kwargs: Any) -> Any:
         return stdlib_method(self, "submit")(fn, *args, **kwargs)
 
     def _adjust_thread_count(self: Any) -> None:

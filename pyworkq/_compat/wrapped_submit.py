@@ -16,7 +16,7 @@ from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 from functools import partial
 
 from pyworkq._compat.patches import stdlib_method
-from pyworkq._engine import call_as, current_caller, is_genuine_submit, offer_call
+from pyworkq._engine import call_as, current_submission, is_genuine_submit, offer_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,15 +47,15 @@ def _real(alias: _Alias) -> Future[Any]:
     return future
 
 
-def _offer(executor: Any, caller: object, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+def _offer(executor: Any, submission: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
     # As None, so that the callbacks that run meanwhile submit for themselves.
-    return call_as(None, offer_call, executor, executor._pyworkq_policy, caller, fn, args, kwargs)
+    return call_as(None, offer_call, executor, executor._pyworkq_policy, submission, fn, args, kwargs)
 
 
-def _submit_item(executor: Any, caller: object, item: Any) -> None:
+def _submit_item(executor: Any, submission: Any, item: Any) -> None:
     fn, args, kwargs = item.task if hasattr(item, "task") else (item.fn, item.args, item.kwargs)
     made = item.future
-    made.real = real = _offer(executor, caller, fn, *args, **kwargs)
+    made.real = real = _offer(executor, submission, fn, *args, **kwargs)
     for callback in made._done_callbacks:
         real.add_done_callback(callback)
     made.__class__ = _Alias
@@ -64,21 +64,21 @@ def _submit_item(executor: Any, caller: object, item: Any) -> None:
 class WrappedSubmit:
     """One call's way through the wrappers. For that call, it is the executor's `_shutdown_lock`."""
 
-    __slots__ = ("caller", "executor", "held", "item")
+    __slots__ = ("executor", "is_locked", "item", "submission")
 
-    def __init__(self, executor: object, caller: object) -> None:
+    def __init__(self, executor: object, submission: Any) -> None:
         self.executor = executor
-        self.caller = caller
-        self.held = False
+        self.submission = submission
+        self.is_locked = False
         self.item: object = None
 
     def __enter__(self) -> None:
-        self.held = True
+        self.is_locked = True
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        item, self.item, self.held = self.item, None, False
+        item, self.item, self.is_locked = self.item, None, False
         if item is not None and kind is None:
-            _submit_item(self.executor, self.caller, item)
+            _submit_item(self.executor, self.submission, item)
 
 
 class _ThisThread(threading.local):
@@ -96,10 +96,10 @@ def wrapped_submit_to(executor: object) -> WrappedSubmit | None:
 
 def accept_work_item(executor: object, item: object) -> None:
     under_way = wrapped_submit_to(executor)
-    if under_way is not None and under_way.held:
+    if under_way is not None and under_way.is_locked:
         under_way.item = item
     else:  # the stdlib's submit, or a copy of it, was called directly
-        _submit_item(executor, current_caller() if under_way is None else under_way.caller, item)
+        _submit_item(executor, current_submission() if under_way is None else under_way.submission, item)
 
 
 def _wrapt_wrapper() -> Any:
@@ -115,13 +115,13 @@ def _wrapt_wrapper() -> Any:
 
 
 def submit_through_wrappers(
-    executor: object, caller: object, fn: Any, args: Any, kwargs: Any
+    executor: object, submission: Any, fn: Any, args: Any, kwargs: Any
 ) -> Future[Any]:
     if (wrapper := _wrapt_wrapper()) is not None:
-        return wrapper(partial(_offer, executor, caller), executor, (fn, *args), kwargs)  # type: ignore[no-any-return]
+        return wrapper(partial(_offer, executor, submission), executor, (fn, *args), kwargs)  # type: ignore[no-any-return]
     outer = _this_thread.under_way
     try:
-        _this_thread.under_way = WrappedSubmit(executor, caller)
+        _this_thread.under_way = WrappedSubmit(executor, submission)
         future = stdlib_method(executor, "submit")(fn, *args, **kwargs)
     finally:
         _this_thread.under_way = outer

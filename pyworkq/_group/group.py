@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import CancelledError
 
-from pyworkq._engine import GroupBase, GroupState, add_group_methods
-from pyworkq._group.caller import ThreadCaller
+from pyworkq._engine import GroupBase, add_group_methods
 from pyworkq._pool.mapping import map_through
 
 TYPE_CHECKING = False
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
     from typing import Any, Literal, ParamSpec, Self, TypeVar, overload
 
-    from pyworkq._engine import ExecutorBase, Future
+    from pyworkq._engine import Future
 
     P = ParamSpec("P")
     T = TypeVar("T")
@@ -79,13 +78,9 @@ class Group(GroupBase):
         progress: bool | dict[str, Any] = False,
     ) -> Iterator[Any]:
         """As the pool's `map`. An exception that `return_exceptions` yields fails no group."""
-        submit = self._forgiving_submit() if return_exceptions else self.submit
+        submit = self._submit_forgiving if return_exceptions else self.submit
         options = timeout, buffersize, return_exceptions, ordered, progress
         return map_through(self._executor, submit, fn, iterables, *options)
-
-    def _forgiving_submit(self) -> Callable[..., Future[Any]]:
-        caller = ThreadCaller(self._tasks, True)
-        return lambda fn, *args: caller.submit(self._executor, fn, args, {})
 
     def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         """As the pool's `run`, in `async with`. It raises at once whatever `submit` would."""
@@ -95,7 +90,7 @@ class Group(GroupBase):
 
     def cancel(self) -> None:
         """Stop the group, with no error: cancel its queued tasks, and ask the others to stop."""
-        self._tasks.stop()
+        self._state.stop()
 
     async def __aenter__(self) -> Self:
         from pyworkq._group.on_loop import LoopBlock
@@ -127,7 +122,3 @@ class Group(GroupBase):
         if stopped_for_owner:  # the code after the block would take the work for done
             raise CancelledError("the task that opened the group was asked to stop")
         return True
-
-
-def new_group(executor: ExecutorBase) -> Group:
-    return Group(executor, ThreadCaller(GroupState()))

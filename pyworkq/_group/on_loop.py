@@ -2,26 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from pyworkq._aio.caller import LoopCaller
-from pyworkq._aio.run import awaitable_of
-from pyworkq._engine import GroupBase
-from pyworkq._group.caller import MemberCaller
-from pyworkq._pool.pool import Pool
-
-
-class _LoopCaller(MemberCaller, LoopCaller):
-    def __init__(self, *_for_engine: object) -> None:
-        LoopCaller.__init__(self)
-        self.copies_context = True
-
-    def _off_loop(self, pool: Pool, submit: Callable[[], Future[Any]]) -> Future[Any]:
-        """Both futures join the group: the relay can be cancelled while the other one runs."""
-        return self.through(super()._off_loop, pool, partial(self.through, submit))
+from pyworkq._aio.on_worker import await_on_worker
+from pyworkq._aio.run import FROM_LOOP, awaitable_of
+from pyworkq._engine import GroupBase, submit_as
 
 
 class LoopBlock:
@@ -32,8 +18,8 @@ class LoopBlock:
         if task is None:
             raise RuntimeError("`async with` on a group needs an asyncio task")
         self._task, self._cancels_before = task, task.cancelling()
-        self._tasks = group._tasks
-        group._open_on_loop(_LoopCaller(self._tasks))
+        self._state = group._state
+        group._open_on_loop(FROM_LOOP)
 
     async def leave(self, error: BaseException | None) -> tuple[list[BaseException], bool]:
         """Wait for the tasks. Returns what `GroupState.close` does, or passes a cancellation on."""
@@ -41,11 +27,11 @@ class LoopBlock:
         try:
             if isinstance(error, asyncio.CancelledError):
                 # The await of a task that the stop has cancelled raises this too.
-                if not self._tasks.stopped or self._task.cancelling() > self._cancels_before:
+                if not self._state.stopped or self._task.cancelling() > self._cancels_before:
                     cancellation = error
-                self._tasks.stop()
+                self._state.stop()
             elif error is not None:
-                self._tasks.fail(error)
+                self._state.fail(error)
             while not isinstance(error, GeneratorExit) or self._may_still_await():
                 try:
                     await self._end_of_tasks()
@@ -54,9 +40,9 @@ class LoopBlock:
                     if cancellation is not None:  # as a second Ctrl-C does
                         raise
                     cancellation = again
-                    self._tasks.stop()
+                    self._state.stop()
         finally:
-            failures, stopped_for_owner = self._tasks.close()
+            failures, stopped_for_owner = self._state.close()
         if cancellation is not None and not failures:
             raise cancellation
         return failures, stopped_for_owner
@@ -66,23 +52,26 @@ class LoopBlock:
         return asyncio._get_running_loop() is not None and asyncio.current_task() is not None
 
     async def _end_of_tasks(self) -> None:
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        ended = loop.create_future()
 
         def wake() -> None:
             with suppress(RuntimeError):  # the loop is closed
-                loop.call_soon_threadsafe(ended.set)
+                loop.call_soon_threadsafe(lambda: ended.done() or ended.set_result(None))
 
-        if not self._tasks.leave(wake):
-            await ended.wait()
+        if not self._state.leave(wake):
+            await_on_worker(self._state, ended, self._state.fail)
+            await ended
 
 
 def run(group: GroupBase, fn: Callable[..., Any], args: Any, kwargs: Any) -> asyncio.Future[Any]:
-    caller = group._caller()
-    if not isinstance(caller, _LoopCaller):
+    submission = group._submission()
+    if submission.may_block:
         raise RuntimeError("group.run() needs `async with` on the group, and that event loop")
-    source = caller.submit(group._executor, fn, args, kwargs)
+    source = submit_as(submission, group._executor, fn, args, kwargs)
     call = awaitable_of(source, group._executor, asyncio.get_running_loop())
     call.add_done_callback(_mark_as_seen)
+    await_on_worker(group._state, call, group._state.fail)
     return call
 
 

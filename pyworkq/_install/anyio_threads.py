@@ -88,7 +88,7 @@ class _Call:
         self.waiter: asyncio.Future[None] | None = None
         self.ended = False
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         on_end, self.on_end, self.ended = self.on_end, None, True
         if self.waiter is not None and not self.waiter.done():
             self.waiter.set_result(None)
@@ -214,7 +214,7 @@ class _Threads:
                 on_end()
             raise
         call, inbox = _Call(source, on_end), inbox_of(loop)
-        inbox.expect(call, source)
+        inbox.expect(call.settle, source)
         if inbox.poll(source):
             inbox.deliver()
         return call

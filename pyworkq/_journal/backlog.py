@@ -7,7 +7,7 @@ changes a backlog, and any may read it.
 import math
 import sys
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -34,7 +34,8 @@ class _Page(Generic[T]):
 class Backlog:
     """Begins with every task in the file of `writer` that is not dead."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, new_future: Callable[[int], JournalFuture]) -> None:
+        self._new_future = new_future
         self._writer = writer
         self.dormant: list[_Page[str]] = []
         self.due: list[_Page[JournalFuture]] = []
@@ -81,7 +82,7 @@ class Backlog:
             if ids := [task_id for task_id, name in page.tasks.items() if name in names]:
                 spent = self._writer.call(partial(Store.rows_among, ids=ids, attempts=max_attempts))
                 ids = sorted({*ids} - {row.id for row in spent})
-                due = self._page({task_id: JournalFuture(task_id) for task_id in ids})
+                due = self._page({task_id: self._new_future(task_id) for task_id in ids})
                 rest = {task_id: name for task_id, name in page.tasks.items() if name not in names}
                 others = [self._page(rest)] if rest else []
                 self.due.append(due)  # first, so that no reader finds the backlog empty

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
-from pyworkq._engine import options_of_view
+from pyworkq._engine import Helper, options_of_view
 from pyworkq._executor import ThreadPoolExecutor
-from pyworkq._journal.clerks import Clerks
+from pyworkq._journal.calls import start_call
 from pyworkq._journal.folder import new_store
 from pyworkq._journal.ownership import Ownership
 from pyworkq._journal.store import Store, removal
 from pyworkq._journal.task import JournalFuture, JournalStats, JournalTask, Row, encode_arguments
 from pyworkq._pool.resubmit import Resubmitter
+from pyworkq._pool.unfinished import as_follow_up
 from pyworkq._util import checks
 from pyworkq._util.backoff import Backoff
 
@@ -28,6 +29,8 @@ class Journal:
     The first retry waits `backoff` seconds, and each further one twice as long, up to
     `max_backoff`. Raises JournalError if the file is in use, damaged, or not a journal.
     """
+
+    __module__ = "pyworkq"
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Journal:
             )
 
         self._functions: dict[str, Callable[..., object]] = {}
-        self._submitters = Clerks("pyworkq-journal-submit", _SUBMITTING_THREADS)
+        self._submitters = Helper("pyworkq-journal-submit", _SUBMITTING_THREADS, daemon=True)
         self._follows_forks = isinstance(path, _Folder)
         open_store = partial(new_store if self._follows_forks else Store, os.fsdecode(path))
         self._open = partial(Ownership, open_store, self._functions, resubmitter, attempts, pauses)
@@ -115,7 +118,7 @@ class Journal:
         self._check_registered(name)
         follow_up = self._latest.runner.called_by_task()
         submit = partial(self._submit, name, encode_arguments(args, kwargs), follow_up)
-        return await asyncio.wrap_future(self._submitters.start(submit))
+        return await asyncio.wrap_future(start_call(self._submitters, as_follow_up(submit)))
 
     def recover(self) -> list[JournalFuture]:
         """Start the tasks that an earlier process left unfinished, and return their futures.
@@ -176,25 +179,26 @@ class Journal:
         Tasks that have not finished after `timeout` seconds stay in the file for `recover`.
         The pool stays open.
         """
-        seconds = checks.time_limit("timeout", timeout)
+        self._close(checks.time_limit("timeout", timeout), starts_more=True)
+
+    def _close(self, timeout: float, *, starts_more: bool) -> None:
         if not self._latest.writer.inherited and self._latest.runner.called_by_task():
             raise RuntimeError("a journal cannot be closed by one of its own tasks")
         self._follows_forks = False
-        try:
-            self._latest.close(seconds)
-        finally:
-            self._submitters.close()
+        self._latest.close(timeout, starts_more=starts_more)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, KeyboardInterrupt):  # the tasks that wait are safe on disk
+            self._close(float("inf"), starts_more=False)
+        else:
+            self.close()
 
     def __del__(self) -> None:
         if hasattr(self, "_latest"):
             self._latest.runner.forget()
-            self._submitters.close()
 
     def _own(self) -> Ownership:
         """Return this process's file, or an inherited one, which refuses everything."""

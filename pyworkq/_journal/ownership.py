@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 
-from pyworkq._journal.clerks import Clerks
+from pyworkq._engine import call_uninterrupted, call_when_done, wait
 from pyworkq._journal.folder import copy_tasks
 from pyworkq._journal.recovery import Recovery
 from pyworkq._journal.runner import Runner
@@ -13,7 +13,6 @@ from pyworkq._observe.journals import track, untrack
 from pyworkq._pool.resubmit import Resubmitter
 from pyworkq._util.after_fork import repair_in_forked_child
 from pyworkq._util.backoff import Backoff
-from pyworkq._util.interruption import see_through
 
 
 class Ownership:
@@ -40,7 +39,7 @@ class Ownership:
             self.writer.close()
             raise
         # Attempts hold the runner, so the file stays open for them if the journal is dropped.
-        self._finalizer = weakref.finalize(self.runner, _close, self.writer, self.recovery.clerk)
+        self._finalizer = weakref.finalize(self.runner, self.writer.close)
         self._successor: dict[None, Ownership] = {}
         repair_in_forked_child(self.recovery, untrack)
         track(self.recovery)
@@ -53,25 +52,32 @@ class Ownership:
                 made.close(0)
         return self._successor[None]
 
-    def close(self, timeout: float) -> None:
+    def close(self, timeout: float, *, starts_more: bool = True) -> None:
         if not self.writer.inherited:
             try:
-                self.recovery.wait(timeout)
+                if starts_more:
+                    self.recovery.wait(timeout)
+                else:
+                    self._stop_starting()
+                    wait(self.runner.unsettled())
             finally:
-                see_through(self._stop)
+                call_uninterrupted(self._stop)
+
+    def _stop_starting(self) -> None:
+        self.runner.closing = True
+        self.runner.stop()
+        self.recovery.stop()
+        self.runner.stop()  # for the tasks that the recovery was loading
 
     def _stop(self) -> None:
-        self.runner.closing = True
         untrack(self.recovery)
         try:
-            self.runner.stop()
-            self.recovery.stop()
-            self.runner.stop()  # for what the clerk was loading
+            self._stop_starting()
         finally:
             # In a folder, another process would adopt a task that is still running here.
             running = self.runner.unsettled() if self.store.in_folder else []
             for future in running:
-                future.add_done_callback(self._release_if_idle)
+                call_when_done(future, self._release_if_idle)
             if not running:
                 self._release()
 
@@ -82,8 +88,3 @@ class Ownership:
     def _release(self) -> None:
         self.writer.close()
         self._finalizer.detach()
-
-
-def _close(writer: Writer, clerk: Clerks) -> None:
-    clerk.close()
-    writer.close()

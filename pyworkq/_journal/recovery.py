@@ -1,6 +1,6 @@
 """Gets the tasks that were already on disk to the runner, a few thousand at a time.
 
-All of it happens on one thread, the clerk, which needs no lock and which no signal interrupts.
+All of it happens on one helper thread, which needs no lock and which no signal interrupts.
 """
 
 import os
@@ -10,10 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pyworkq._engine import DelayedCall, is_exiting
+from pyworkq._engine import DelayedCall, Helper, call_when_done, is_exiting
 from pyworkq._journal import folder, layout
 from pyworkq._journal.backlog import PAGE, Backlog
-from pyworkq._journal.clerks import Clerks
+from pyworkq._journal.calls import make_call
 from pyworkq._journal.runner import Runner
 from pyworkq._journal.store import Store, removal, update
 from pyworkq._journal.task import JournalError, JournalFuture, JournalStats, Row
@@ -35,12 +35,12 @@ class Recovery:
     ) -> None:
         self.path = store.path
         self.pool_name = resubmitter.pool_name
-        self.clerk = Clerks("pyworkq-journal-clerk", 1)
+        self._helper = Helper("pyworkq-journal-recovery", daemon=True)
         self._store = store
         self._writer = writer
         self._runner = runner
         self._resubmitter = resubmitter
-        self._backlog = Backlog(writer)
+        self._backlog = Backlog(writer, runner.new_future)
         self._window: set[JournalFuture] = set()
         self._warnings: set[str] = set()
         self._unusable: set[tuple[str, int]] = set()  # paths and inodes, which scans skip
@@ -49,7 +49,7 @@ class Recovery:
     def recover(self) -> list[JournalFuture]:
         if not self._backlog.dormant and not self._store.in_folder:
             return []
-        return self.clerk.call(self._recover)
+        return make_call(self._helper, self._recover)
 
     def requeue(self, revive: Callable[[Store], Row]) -> JournalFuture:
         """Give new attempts to the dead task that `revive` finds."""
@@ -61,11 +61,11 @@ class Recovery:
 
         def start() -> JournalFuture:
             row = self._writer.call(write)
-            future = JournalFuture(row.id)
+            future = self._runner.new_future(row.id)
             self._runner.resume(row, future, time.time())
             return future
 
-        return self.clerk.call(start)
+        return make_call(self._helper, start)
 
     def discard(self, task_id: int) -> bool:
         """Remove a waiting task, wherever it is. Return False if there is none."""
@@ -76,7 +76,7 @@ class Recovery:
                 self._backlog.remove(task_id)
             return found
 
-        if self._backlog and not self._runner.has(task_id) and self.clerk.call(discard_unloaded):
+        if self._backlog and not self._runner.has(task_id) and make_call(self._helper, discard_unloaded):
             return True
         return self._runner.discard(task_id)
 
@@ -93,10 +93,8 @@ class Recovery:
         """Once the runner is closed, cancel the futures of the tasks that are left."""
         if self._next_scan is not None:
             self._next_scan.cancel()
-        if self.clerk.used:
-            self.clerk.call(self._backlog.abandon)
-        self.clerk.close()
-        self.clerk.join()
+        if self._backlog.due or self._helper.is_busy:
+            make_call(self._helper, self._backlog.abandon)
 
     def _recover(self) -> list[JournalFuture]:
         if self._store.in_folder:
@@ -111,7 +109,7 @@ class Recovery:
         # A weak reference, so that the timer keeps no dropped journal open.
         scan = partial(Recovery._scan, weakref.ref(self))
         with suppress(RuntimeError):  # no thread can start, as at interpreter exit
-            self._next_scan = DelayedCall(SCAN_SECONDS, partial(self.clerk.start, scan))
+            self._next_scan = self._helper.call_later(SCAN_SECONDS, scan)
 
     @staticmethod
     def _scan(reference: "weakref.ref[Recovery]") -> None:
@@ -190,7 +188,7 @@ class Recovery:
                 for row, future, since in self._backlog.load():
                     self._window.add(future)
                     future.add_done_callback(self._window.discard)
-                    future.add_done_callback(self._ended)
+                    call_when_done(future, self._ended)
                     self._runner.resume(row, future, since)
         except JournalError as error:
             logger.error("the tasks that wait in the file stay there: %s", error)
@@ -203,4 +201,4 @@ class Recovery:
 
     def _ended(self, future: object) -> None:
         if self._has_room() and not self._runner.closed:
-            self.clerk.start(self._refill)
+            self._helper.call_soon_or_here(self._refill)

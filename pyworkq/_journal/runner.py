@@ -16,16 +16,15 @@ from functools import partial
 from itertools import islice
 from types import CoroutineType
 from typing import Any
+from weakref import WeakMethod
 
-from pyworkq._engine import DelayedCall, Future, monotonic
+from pyworkq._engine import DelayedCall, Future, call_uninterrupted, call_when_done, monotonic
 from pyworkq._journal.store import Change, removal, update
 from pyworkq._journal.task import JournalError, JournalFuture, Row, decode_arguments
 from pyworkq._journal.writer import Writer
-from pyworkq._pool.resubmit import KeptTask, Resubmitter, call_when_done
+from pyworkq._pool.resubmit import KeptTask, Resubmitter
 from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
 from pyworkq._util.backoff import Backoff
-from pyworkq._util.errands import Errands
-from pyworkq._util.interruption import see_through
 from pyworkq._util.log import logger
 
 _STOP = object()
@@ -52,10 +51,13 @@ class Attempt(KeptTask):
         """Return whether `claimant` was the first to ask, now or before."""
         return self._claims.setdefault(None, claimant) is claimant
 
+    def is_awaited(self) -> bool:
+        return self.future in self._runner.awaited
+
     def run(self) -> None:
         self._runner._run(self)
 
-    def strand(self) -> None:
+    def abandon(self) -> None:
         """Unless the attempt has started, end the future. The row stays for a later process."""
         if not self.claim(_STOP):
             return
@@ -95,7 +97,8 @@ class Runner:
         self._writer = writer
         self._path = path
         self._backoff = backoff
-        self._retrier = Errands("pyworkq-journal-retry")
+        self._weak_find_task = WeakMethod(self._find_task)  # a future must not keep the file open
+        self.awaited: set[JournalFuture] = set()  # by workers of the pool
         self._attempts: dict[int, Attempt] = {}
         self._unsettled: set[JournalFuture] = set()
         self._last_suspect: JournalFuture | None = None
@@ -104,9 +107,28 @@ class Runner:
         self.closed = False
         repair_in_forked_child(self, Runner._fail_inherited)
 
+    def new_future(self, task_id: int) -> JournalFuture:
+        return JournalFuture(task_id, self._weak_find_task)
+
+    def _find_task(self, future: JournalFuture, pool: Any) -> futures.Future[Any] | None:
+        """Return the pool's future for the task's attempt, or `future` while the pool has none."""
+        if not self._resubmitter.is_for(pool):
+            return None
+        is_first_wait = future not in self.awaited
+        if is_first_wait:
+            self.awaited.add(future)
+            future.add_done_callback(self.awaited.discard)
+        if (attempt := self._attempts.get(future.task_id)) is None:
+            # It is still in the file, and will be loaded once enough of the others have run.
+            queued = (each.queued for each in self._attempts.copy().values() if each.due)
+            return future if future.running() else next(filter(None, queued), future)
+        if is_first_wait and attempt.queued is None:
+            self._resubmitter.expedite(attempt)
+        return attempt.queued or future
+
     def submit(self, row: Row, *, follow_up: bool = False) -> JournalFuture:
         """Write a new row, and offer it to the pool under the pool's policy."""
-        attempt = Attempt(self, row, JournalFuture(row.id), time.time())
+        attempt = Attempt(self, row, self.new_future(row.id), time.time())
         written = False
         try:
             self._attempts[row.id] = attempt
@@ -120,7 +142,7 @@ class Runner:
         except BaseException as error:
             # A failed write left nothing, but an interrupted wait leaves the write to go on.
             written = written or not isinstance(error, JournalError)
-            see_through(partial(self._refuse, attempt, written=written))
+            call_uninterrupted(partial(self._refuse, attempt, written=written))
             raise
         return attempt.future
 
@@ -156,9 +178,9 @@ class Runner:
             attempt.last_error = None  # so that its future is cancelled
             self._writer.write(removal(task_id), sync=True)
             self._attempts.pop(task_id, None)
-            attempt.strand()
+            attempt.abandon()
         except BaseException:
-            attempt.strand()
+            attempt.abandon()
             raise
         return True
 
@@ -191,13 +213,13 @@ class Runner:
                     if not future.done() and self._resubmitter.pool_closed:
                         for attempt in self._attempts.copy().values():
                             if attempt.queued is None:
-                                attempt.strand()
+                                attempt.abandon()
 
     def stop(self) -> None:
         """Start no more attempts, and leave their tasks on disk."""
         self.closed = True
         for attempt in self._attempts.copy().values():
-            attempt.strand()
+            attempt.abandon()
         self.forget()
 
     def forget(self) -> None:
@@ -222,23 +244,24 @@ class Runner:
             self._attempts.pop(attempt.row.id, None)
             if written:
                 self._record(attempt.row, removal(attempt.row.id), sync=True)
-            attempt.strand()
+            attempt.abandon()
 
     def _feed(self, attempt: Attempt) -> None:
         if self.closed:
-            attempt.strand()
+            attempt.abandon()
         else:
             self._resubmitter.put_sparingly(attempt)
 
     def _schedule(self, attempt: Attempt, delay: float) -> None:
         if not self.closed:
+            helper = self._resubmitter.helper
             with suppress(RuntimeError):  # no thread can start, as at interpreter exit
-                attempt.backoff = self._retrier.call_later(delay, partial(self._feed, attempt))
+                attempt.backoff = helper.call_later(delay, partial(self._feed, attempt))
                 return
-        attempt.strand()
+        attempt.abandon()
 
     def _schedule_next(self, attempt: Attempt, previous: futures.Future[Any]) -> None:
-        # Once closed, `stop` leaves it, without a recursion as deep as the line.
+        # Once closed, `stop` leaves it, which avoids a recursion through all of them.
         if not self.closed and attempt.backoff is None:
             self._schedule(attempt, 0)
 

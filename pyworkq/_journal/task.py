@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
 from typing import Any, Literal, NamedTuple
+from weakref import WeakMethod
 
 from pyworkq._engine import Future
 
@@ -26,10 +27,14 @@ _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 class JournalError(RuntimeError):
     """The journal's file cannot be used, or a task was left in it for a later `recover`."""
 
+    __module__ = "pyworkq"
+
 
 @dataclass(frozen=True)
 class JournalTask:
     """A task in a journal. `attempts` counts its starts, and `error` says how the last ended."""
+
+    __module__ = "pyworkq"
 
     id: int
     name: str
@@ -43,6 +48,8 @@ class JournalTask:
 class JournalStats:
     """The tasks in a journal's file. `oldest_age` is that of the oldest waiting one, or 0.0."""
 
+    __module__ = "pyworkq"
+
     waiting: int
     running: int
     dead: int
@@ -52,10 +59,15 @@ class JournalStats:
 class JournalFuture(Future[Any]):
     """The future of a journal's task, which is `task_id` in the file."""
 
-    __slots__ = ("task_id",)
+    __slots__ = ("_find_task", "task_id")
 
-    def __init__(self, task_id: int) -> None:
-        self.task_id = task_id
+    def __init__(self, task_id: int, find_task: "WeakMethod[Any]") -> None:
+        self.task_id, self._find_task = task_id, find_task
+
+    def _task_in(self, pool: object) -> Any:
+        """For the engine, so that a worker that waits for this future can be given a spare."""
+        find_task = self._find_task()
+        return find_task and find_task(self, pool)
 
     def cancel(self) -> bool:
         """Change nothing: asyncio cancels futures by itself. `Journal.discard` withdraws a task."""

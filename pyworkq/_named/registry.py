@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pyworkq import pools
-from pyworkq._drain import Drained, drain_all
+from pyworkq._drain import Drained, drain_pools
 from pyworkq._engine import Task
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._named.defaults import PoolSettings
@@ -37,6 +37,8 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
     Every pool gets `on_error` and `copy_context`, which are as for `ThreadPoolExecutor`.
     Raises `ValueError` for any mistake in the settings. Leaving a `with` block shuts all down.
     """
+
+    __module__ = "pyworkq"
 
     # Mapping's equality would compare, and so make, every pool.
     __eq__ = object.__eq__
@@ -122,7 +124,7 @@ class Registry(Mapping[str, ThreadPoolExecutor]):
         for pool in started:
             if pool._pyworkq_pool is None:  # under gevent it is the stdlib's, and this says so
                 pool.drain(timeout)
-        return drain_all([pool._pyworkq_pool for pool in started], timeout)
+        return drain_pools([pool._pyworkq_pool for pool in started], timeout)
 
     def __enter__(self) -> Self:
         return self

@@ -3,16 +3,16 @@
 Takes no lock on the way in, so that a signal handler may submit and be refused.
 """
 
-import _thread
 import atexit
 import math
 import os
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
-from pyworkq._engine import live_pools, monotonic
+from pyworkq._engine import Helper, live_pools, monotonic
 from pyworkq._observe.diagnosis import Diagnosis, diagnose
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import Snapshot, stats_from
@@ -24,6 +24,7 @@ Listener = TypeVar("Listener", bound=Callable[[Diagnosis], object])
 _MOST_REPORTS_AT_ONCE = 16
 _SECONDS_TO_WAIT_FOR_LOG = 2.0
 
+_reporter = Helper("pyworkq-reporter", _MOST_REPORTS_AT_ONCE, daemon=True)
 _interval: float | None = 600.0
 _listeners: list[Callable[[Diagnosis], object]] = []
 _reported_at: weakref.WeakKeyDictionary[Pool, float] = weakref.WeakKeyDictionary()
@@ -83,8 +84,7 @@ def _start_report(pool: Pool, now: float) -> None:
     _reported_at[pool] = now
     refused = pool.snapshot()
     try:
-        # Through a bare thread, since Thread.start() waits for the new one to get the GIL.
-        _thread.start_new_thread(_start_reporter, (pool, refused))
+        _reporter.call_soon(partial(_report, pool, refused))
     except RuntimeError as error:
         _log_without_diagnosis(pool, refused, error)
 
@@ -94,15 +94,6 @@ def _is_due(pool: Pool, now: float) -> bool:
     due = math.inf if interval is None else now if last is None else last + interval
     pool.report_due = due
     return now >= due
-
-
-def _start_reporter(pool: Pool, refused: Snapshot) -> None:
-    try:
-        threading.Thread(
-            target=_report, args=(pool, refused), name="pyworkq-reporter", daemon=True
-        ).start()
-    except RuntimeError:  # The interpreter is exiting, or this was the last thread to be had.
-        _report(pool, refused)
 
 
 def _report(pool: Pool, refused: Snapshot) -> None:

@@ -43,8 +43,8 @@ def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
     bound = "no bound" if stats.queue_size is None else f"room for {size(stats.queue_size)}"
     most = size(stats.max_workers)
     yield "pool", f"{stats.active} of {most} workers busy, {stats.queued} queued ({bound})"
-    if evidence.held_back:
-        yield "held back", f"{count(evidence.held_back, 'worker')}, counted among the busy"
+    if evidence.throttled:
+        yield "held back", f"{count(evidence.throttled, 'worker')}, counted among the busy"
     if deferred := round(evidence.deferred):
         yield "not ready", f"{deferred} of the queued, waiting for a key, a delay or a retry"
     if evidence.rate is not None:

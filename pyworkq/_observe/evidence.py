@@ -8,8 +8,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyworkq._engine import CollectorTimer, monotonic, nap_and_time_gil
-from pyworkq._observe.deadlock import find_deadlock
+from pyworkq._engine import CollectorTimer, find_deadlock, monotonic, nap, nap_and_time_gil
 from pyworkq._observe.snapshot import WorkerSample
 from pyworkq._observe.stacks import Frame, started_workers
 from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
@@ -94,7 +93,7 @@ class Evidence:
     gil_delay: float | None  # The upper quartile of waits for the GIL, if there is one.
     gil_contended: bool
     collections: Collections
-    held_back: int  # Workers that the pool kept from waiting tasks, for most of the time.
+    throttled: int  # Workers that the pool kept from waiting tasks, for most of the time.
     waits: tuple[Wait, ...]  # One for each busy worker, in a typical sample.
     continuous_waits: tuple[ContinuousWait, ...]
     deadlocked_workers: tuple[WorkerReport, ...]
@@ -120,8 +119,11 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         thread: _report(thread, worker, watch.readings.get(thread, []), contended)
         for thread, worker in snapshot.own.items()
     }
-    deadlock = find_deadlock(snapshot)
-    deadlocked = [reports[thread] for thread in reports if deadlock and thread in deadlock.workers]
+    stuck, pools = find_deadlock(pool)
+    if stuck:  # One search is not made at one instant, so it can find a deadlock that never was.
+        nap(0.01)
+        stuck &= find_deadlock(pool)[0]
+    deadlocked = [reports[thread] for thread in reports if thread in stuck]
     waits, at_one_lock = watch.sampler.typical(contended)
     first, last = watch.stats[0], watch.stats[-1]
     return Evidence(
@@ -140,7 +142,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         gil_delay=gil_delay,
         gil_contended=contended,
         collections=Collections(timer.collections, timer.seconds, timer.cpu_seconds, timer.longest),
-        held_back=sorted(watch.held_back)[len(watch.held_back) // 2],
+        throttled=sorted(watch.throttled)[len(watch.throttled) // 2],
         failed=last.failed - first.failed,
         waits=waits,
         continuous_waits=tuple(
@@ -149,7 +151,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
             if (reports[thread].cpu_share or 0.0) < 0.01
         ),
         deadlocked_workers=tuple(deadlocked),
-        deadlocked_with=deadlock.other_pools if deadlock else (),
+        deadlocked_with=tuple(sorted(other.name for other in pools - {pool})) if stuck else (),
         deferred=_mean(watch.deferred),
         rate=pool.sizing.rate,
     )
@@ -161,7 +163,7 @@ class _Watch:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.stats: list[PoolStats] = []
-        self.held_back: list[int] = []
+        self.throttled: list[int] = []
         self.deferred: list[int] = []
         self.queued: list[int] = []
         self.busy: list[int] = []
@@ -211,8 +213,8 @@ class _Watch:
             self.sampler.take(self.kernel_functions())
 
     def _count(self) -> None:
-        deferred, stats = self.pool.held, self.pool.stats()
-        deferred = min(max(deferred, self.pool.held), stats.queued)  # It may change meanwhile.
+        deferred, stats = self.pool.deferred, self.pool.stats()
+        deferred = min(max(deferred, self.pool.deferred), stats.queued)  # It may change meanwhile.
         queued = stats.queued - deferred
         self.stats.append(stats)
         self.deferred.append(deferred)
@@ -220,7 +222,7 @@ class _Watch:
         # A worker between two tasks of a backlog is not idle, unless it waits for the rate.
         has_backlog = queued and self.pool.sizing.rate is None
         self.busy.append(stats.pool_size if has_backlog else stats.active)
-        self.held_back.append(self.pool.held_back)
+        self.throttled.append(self.pool.throttled)
 
 
 def _busy_workers(sampler: WaitSampler) -> tuple[WorkerReport, ...]:

@@ -37,13 +37,13 @@ _GIL = Verdict(
     False,
     "Move the computing to processes, to code that releases the GIL, or to free-threaded Python.",
 )
-_HELD_BACK = Verdict(
+_THROTTLED = Verdict(
     "healthy",
     "workers are held back, because these tasks finish sooner without passing the GIL around",
     False,
     "This is not a fault: the pool uses more workers as soon as its tasks block.",
 )
-_HELD_BACK_AND_FULL = _GIL._replace(finding=f"{_HELD_BACK.finding}, but still more arrive")
+_THROTTLED_AND_FULL = _GIL._replace(finding=f"{_THROTTLED.finding}, but still more arrive")
 _CPU_SATURATED = Verdict(
     "cpu",
     "the workers are computing, and the processors are saturated",
@@ -96,8 +96,8 @@ def _judge_load(evidence: Evidence) -> Verdict:
         return spare or _HEALTHY
     if _collector_dominates(evidence):
         return _GC
-    if evidence.held_back:
-        return _HELD_BACK_AND_FULL if evidence.rejected else _HELD_BACK
+    if evidence.throttled:
+        return _THROTTLED_AND_FULL if evidence.rejected else _THROTTLED
     if spare and busy < 1.5:
         return spare
     if _gil_dominates(evidence, spent):

@@ -3,7 +3,7 @@
 import threading
 from typing import Any, NamedTuple
 
-from pyworkq._engine import Future, WorkerView, live_pools
+from pyworkq._engine import Future, WorkerView, is_pending, live_pools
 from pyworkq._observe.stacks import Position, positions, started_workers
 from pyworkq._pool.pool import Pool
 
@@ -31,10 +31,9 @@ class PoolSnapshot:
             others = [other for other in live_pools() if other is not pool]
             self.pools, self.workers = [pool, *others], self.own | _sample_workers(others)
         self._runners = {
-            task.future: thread
+            worker.view.task.future: thread
             for thread, worker in self.workers.items()
-            for task in (worker.view.task, *worker.view.nested)
-            if task
+            if worker.view.task
         }
 
     def runner_of(self, future: Any) -> threading.Thread | None:
@@ -44,16 +43,16 @@ class PoolSnapshot:
         """Return the pool in which the future's task waits to start, or waits for room."""
         if not isinstance(future, Future):
             return None
-        return next((pool for pool in self.pools if pool.holds(future)), None)
+        return next((pool for pool in self.pools if pool.has_queued(future)), None)
 
     def is_deferred(self, future: Any, waiter: WorkerSample) -> bool:
         """Say whether the task is kept back by its key, delay or retry, or by the pool's rate."""
         pool = self.queue_of(future)
         if pool is None:
             return False
-        if pool.sizing.rate is None or pool.is_held(future):
-            return pool.is_held(future)
-        # When the rate allows, a pool lets its own worker run the task, or starts another.
+        if pool.sizing.rate is None or pool.is_deferred(future):
+            return pool.is_deferred(future)
+        # When the rate allows, a pool gives its own worker a spare, or starts another.
         return pool is waiter.pool or len(pool.threads) < pool.sizing.max_workers
 
 
@@ -63,12 +62,10 @@ def _sample_workers(pools: list[Pool]) -> dict[threading.Thread, WorkerSample]:
     }
     where = positions(views) if views else {}
     return {
-        thread: WorkerSample(pool, view, where[thread], _pending(view, where[thread]))
+        thread: WorkerSample(pool, view, where[thread], _pending(view))
         for thread, (pool, view) in views.items()
     }
 
 
-def _pending(view: WorkerView, position: Position) -> frozenset[Any]:
-    awaited = view.waiting_on or position.awaited
-    # Not done(): on a stdlib future it takes a lock, which a stuck thread may hold.
-    return frozenset(future for future in awaited if future._state in ("PENDING", "RUNNING"))
+def _pending(view: WorkerView) -> frozenset[Any]:
+    return frozenset(filter(is_pending, view.waiting_on))

@@ -1,12 +1,11 @@
 """Where each worker is in its code. Gives names and lines only: values may be secrets."""
 
-import concurrent.futures
 import itertools
 import os
 import threading
 from collections.abc import Collection
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyworkq._engine import WorkerView, thread_stacks
 from pyworkq._pool.pool import Pool
@@ -15,11 +14,6 @@ from pyworkq._pool.pool import Pool
 _PACKAGE = os.path.dirname(os.path.dirname(Pool.join.__code__.co_filename)) + os.sep
 THREADING_FILE = threading.Condition.wait_for.__code__.co_filename
 _STDLIB = os.path.dirname(threading.__file__) + os.sep
-# The local variable in which each of the stdlib's waiting functions keeps its futures.
-_AWAITED = {
-    id(concurrent.futures.wait.__code__): "fs",
-    id(concurrent.futures.as_completed.__code__): "pending",
-}
 
 
 class Frame(NamedTuple):
@@ -32,7 +26,6 @@ class Frame(NamedTuple):
 
 class Position(NamedTuple):
     stack: tuple[Frame, ...]  # Innermost first, without the pool's own frames below the task.
-    awaited: tuple[Any, ...]  # The futures given to the stdlib's wait() or as_completed().
     instruction: tuple[CodeType, int] | None  # The innermost call's code, and the offset in it.
 
 
@@ -44,15 +37,14 @@ def started_workers(pool: Pool) -> dict[threading.Thread, WorkerView]:
 
 def positions(threads: Collection[threading.Thread]) -> dict[threading.Thread, Position]:
     """Return each thread's position at one instant."""
-    stacks = thread_stacks([thread.ident for thread in threads], _AWAITED)
+    stacks = thread_stacks([thread.ident for thread in threads])
     found = {}
     for thread in threads:
         calls = stacks.get(thread.ident, [])
-        stack = [Frame(code.co_qualname, code.co_filename, line) for code, line, *_ in calls]
-        awaited: Any = next((futures for *_, futures in calls if type(futures) is set), ())
+        stack = [Frame(code.co_qualname, code.co_filename, line) for code, line, _ in calls]
         shown = _above_worker_loop(stack)
         instruction = (calls[0][0], calls[0][2]) if shown else None
-        found[thread] = Position(shown, tuple(awaited), instruction)
+        found[thread] = Position(shown, instruction)
     return found
 
 

@@ -6,32 +6,30 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pyworkq._aio.caller import LoopCaller
 from pyworkq._engine import (
     DelayedCall,
     Future,
+    Submission,
     Task,
+    call_when_done,
     is_overdue,
     options_of_view,
     pool_of,
+    submit_as,
     timer_time,
 )
 from pyworkq._pool.pool import Pool
 from pyworkq._util import checks
 from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
+from pyworkq._util.log import logger
 
-
-class _Caller(LoopCaller):
-    """Like an event loop, it neither waits for room nor runs the task."""
-
-    copies_context = False
-
-    def _off_loop(self, pool: Pool, submit: Callable[[], Future[Any]]) -> Future[Any]:
-        return submit()  # only the task's own future shows whether it has outlived its timeout
+_FROM_TIMER = Submission(may_block=False, discards_result=True)
+# A run that takes less than this is not worth a warning, however short the interval is.
+_SECONDS_BEFORE_WARNING = 0.5
 
 
 class _Series:
-    """At any time it has one run under way, or one alarm for the next."""
+    """At any time it has one run under way, or one timer for the next."""
 
     def __init__(self, executor: Any, interval: float, task: Task) -> None:
         self._pool: Pool = pool_of(executor)
@@ -41,64 +39,79 @@ class _Series:
         self._executor = executor.options(delay=0) if self._delay else executor
         self._origin = timer_time() + self._delay
         self._number = 0  # of the next run, counting those that were skipped
-        self._alarm: DelayedCall | None = None
+        self._timer: DelayedCall | None = None  # for the next run, or for a warning
         self._run: Future[Any] | None = None
 
     def start(self) -> None:
         future = self._task.future
-        future.add_done_callback(self._stop)
+        call_when_done(future, self._stop)
         repair_in_forked_child(self, _Series._fail_inherited)
         try:
             self._pool.cancel_at_close(future)
             if self._delay:
-                self._await_turn()
+                self._schedule([None])
             else:
-                self._tick()
+                self._tick([None])
         except BaseException:
             future.cancel()
             raise
 
-    def _tick(self) -> None:
+    def _tick(self, turn: list[None]) -> None:
+        """Only one call can empty `turn`, so an interrupted `_schedule` can be repeated."""
+        try:
+            turn.pop()
+        except IndexError:
+            return
         self._number += 1
         if self._task.future.done():
             return
         if self._run is not None and is_overdue(self._run):
-            return self._await_turn()
+            self._warn_of_skips()
+            return self._schedule([None])
         task, handle = self._task, self._executor._pyworkq_handle
-        submit = partial(_Caller().submit, self._executor, task.fn, task.args, task.kwargs)
+        call = _FROM_TIMER, self._executor, task.fn, task.args, task.kwargs
         try:
-            self._run = run = self._context.copy().run(submit)
+            self._run = run = self._context.copy().run(submit_as, *call)
         except Exception as error:
-            if not self._pool.closed:
+            if not self._pool.is_stopping:
                 self._pool.task_failed(handle, task, error)
-            return self._await_turn()
+            return self._schedule([None])
         self._pool.report_if_it_fails(handle, Task(task.fn, task.args, task.kwargs, run))
-        run.add_done_callback(lambda _: self._await_turn())
-        self._stop_if_ended()
+        self._set_timer(max(self._interval, _SECONDS_BEFORE_WARNING), self._warn_of_skips)
+        call_when_done(run, partial(self._schedule, [None]))
 
-    def _await_turn(self) -> None:
-        if self._pool.closed:
+    def _schedule(self, turn: list[None], _ended: object = None) -> None:
+        if self._pool.is_stopping:
             self._task.future.cancel()
-        elif not self._task.future.done():
+        elif turn and not self._task.future.done():
             elapsed = timer_time() - self._origin
             self._number = max(self._number, math.ceil(elapsed / self._interval))
             delay = max(0.0, self._number * self._interval - elapsed)
-            self._alarm = self._pool.upkeep.call_later(delay, self._tick)
-            self._stop_if_ended()
+            self._set_timer(delay, partial(self._tick, turn))
 
-    def _stop_if_ended(self) -> None:
-        """A cancel may have come just too soon to find the run or the alarm."""
-        if self._task.future.done():
+    def _set_timer(self, delay: float, action: Callable[[], None]) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._pool.maintenance_helper.call_later(delay, action)
+        if self._task.future.done():  # the cancel came just too soon to find the run or the timer
             self._stop(None)
 
+    def _warn_of_skips(self) -> None:
+        if self._run is not None and (is_overdue(self._run) or not self._run.done()):
+            what = f"is skipping its runs every {self._interval:g} s, because the last has not ended"
+            self._pool.warn(f"skips of {self._task.name}", what, self._task)
+
     def _stop(self, _: object) -> None:
-        for pending in self._alarm, self._run:
-            if pending is not None:
-                pending.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._run is not None and not self._pool.is_draining:  # a drain lets that run finish
+            self._run.cancel()
 
     def _fail_inherited(self) -> None:
-        error = RuntimeError("the task repeats in the process that this one forked from")
-        fail_inherited(self._task.future, error)
+        if not self._task.future.done():
+            what = "repeats only in the process that this one forked from"
+            logger.warning("task %r of pool %r %s", self._task.name, self._pool.name, what)
+            fail_inherited(self._task.future, RuntimeError(f"the task {what}"))
 
 
 def every(

@@ -51,9 +51,6 @@ class Retry:
         """The longest pause."""
         return self._backoff.longest
 
-    def _pause_after(self, failures: int) -> float:
-        return self._backoff.after(failures)
-
     def __repr__(self) -> str:
         return (
             f"Retry({self.attempts}, on={self.on!r}, backoff={self.backoff}, "

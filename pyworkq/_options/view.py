@@ -46,10 +46,10 @@ def _asyncio_run() -> Callable[..., Any]:
 
 
 @cache
-def _new_group() -> Callable[[ExecutorBase], Group]:
-    from pyworkq._group.group import new_group
+def _group_class() -> type[Group]:
+    from pyworkq._group.group import Group
 
-    return new_group
+    return Group
 
 
 @cache
@@ -153,7 +153,7 @@ class Submitter(ExecutorBase, Executor):
 
         The first failure stops the group, and the block raises an `ExceptionGroup` of them all.
         """
-        return _new_group()(self)
+        return _group_class()(self)
 
     def options(
         self,
@@ -181,12 +181,16 @@ class Submitter(ExecutorBase, Executor):
         if timeout is not ...:
             timeout = checks.positive("timeout", timeout)
         if delay is not ...:
-            delay = checks.required_seconds("delay", delay)
+            is_past = isinstance(delay, int | float) and delay < 0  # which means now, as in asyncio
+            delay = checks.required_seconds("delay", 0 if is_past else delay)
             if delay == float("inf"):
                 raise ValueError("delay must be finite")
         if retry is not ... and retry is not None and not isinstance(retry, _retry_class()):
             raise TypeError(f"retry must be a pyworkq.Retry or None, not {retry!r}")
-        view = make_view(View, self, level, key, timeout, delay, retry)
+        retries: object = ...
+        if retry is not ...:
+            retries = (retry, min(retry.attempts, 1 << 62), retry.on) if retry else (None, 0, ())
+        view = make_view(View, self, level, key, timeout, delay, retries)
         if (target := self._pyworkq_handle.overflows_to) is not None:
             overflow_target(target, options_of_view(view))  # now, and not once the pool is full
         return view

@@ -1,18 +1,18 @@
 """What a submit does when there is no room.
 
-A policy says what should happen, and its caller how: a thread may wait and run any code, which an
-event loop may not. The engine calls it as `policy(task, pool, executor)`, adding the caller unless
-that is an ordinary thread. It returns a future or raises.
+The engine calls a policy as `policy(task, pool, executor)`. It returns a future or raises. The task's
+`Submission` says what the submitter allows: a thread may wait and run any code, and an event loop may
+do neither.
 """
 
 from __future__ import annotations
 
 import contextvars
 from concurrent.futures import Executor, Future
-from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 from functools import partial
 
-from pyworkq._engine import ExecutorBase
+from pyworkq._engine import Submission, call_as, call_when_done, fail, submit_as
+from pyworkq._pool.relay import call_user_code
 from pyworkq._util import checks
 
 TYPE_CHECKING = False
@@ -23,75 +23,65 @@ if TYPE_CHECKING:
     from pyworkq._engine import Task
     from pyworkq._pool.pool import Pool
 
-    Policy: TypeAlias = Callable[..., Future[Any]]
+    Policy: TypeAlias = Callable[[Task, Pool, Any], Future[Any]]
     UsersPolicy: TypeAlias = Callable[[Task, Any], Future[Any]]
     PolicyName: TypeAlias = Literal["abort", "caller_runs", "discard", "discard_oldest", "block"]
 
 
-class Caller:
-    """A thread that submits."""
-
-    copies_context = True  # this matters only for a call that began on an event loop
-
-    def wait_for_room(self, task: Task, pool: Pool, timeout: float | None) -> Future[Any]:
-        if (reason := pool.wait_for_room(task, timeout)) is None:
-            return task.future
-        pool.note_rejection(task)
-        raise pool.rejection(reason)
-
-    def run_task(self, task: Task, pool: Pool) -> Future[Any]:
-        if not pool.may_run_here(task):
-            if not pool.is_own_worker:
-                return self.wait_for_room(task, pool, None)
-            pool.overfill(task)  # this policy refuses nothing, and only workers can make room
-            return task.future
-        pool.note_rejection(task)
-        pool.warn("caller_runs", "is running in the caller, because the pool has no room", task)
-        pool.run_here(task)
-        return task.future
-
-    def pass_on(self, task: Task, pool: Pool, target: Executor) -> Future[Any]:
-        call: tuple[Any, ...] = (task.fn, *task.args)
-        # A context cannot follow a task into another process.
-        if pool.copy_context and isinstance(target, StdlibExecutor | ExecutorBase):
-            call = (contextvars.copy_context().run, *call)
-        return target.submit(*call, **task.kwargs)
-
-    def ask_user(self, task: Task, pool: Pool, decide: Callable[[], Future[Any]]) -> Future[Any]:
-        return decide()
-
-
-THREAD = Caller()
-
-
-def abort(task: Task, pool: Pool, executor: object, caller: Caller = THREAD) -> Future[Any]:
+def abort(task: Task, pool: Pool, executor: object) -> Future[Any]:
     pool.note_rejection(task)
     raise pool.rejection("full")
 
 
-def caller_runs(task: Task, pool: Pool, executor: object, caller: Caller = THREAD) -> Future[Any]:
-    return caller.run_task(task, pool)
+def caller_runs(task: Task, pool: Pool, executor: object) -> Future[Any]:
+    if task._submission.may_block and pool.may_run_here(task):
+        pool.note_rejection(task)
+        pool.warn("caller_runs", "is running in the caller, because the pool has no room", task)
+        pool.run_here(task)
+    elif task._submission.may_block and pool.is_own_worker:
+        pool.force_enqueue(task)  # this policy refuses nothing, and only workers can make room
+    else:
+        wait_for_room(task, pool, executor)
+    return task.future
 
 
-def discard(task: Task, pool: Pool, executor: object, caller: Caller = THREAD) -> Future[Any]:
+def discard(task: Task, pool: Pool, executor: object) -> Future[Any]:
     pool.note_rejection(task)
     pool.drop(task, "discarded")
     return task.future
 
 
-def discard_oldest(
-    task: Task, pool: Pool, executor: object, caller: Caller = THREAD
-) -> Future[Any]:
+def discard_oldest(task: Task, pool: Pool, executor: object) -> Future[Any]:
     if not pool.replace_oldest(task):
         return discard(task, pool, executor)
     pool.note_rejection(None)
     return task.future
 
 
-def line_up(task: Task, pool: Pool, executor: object = None) -> Future[Any]:
-    """Have the task admitted in its turn, without waiting for that."""
-    pool.line_up(task)
-    return task.future
+def wait_for_room(
+    task: Task, pool: Pool, executor: object, timeout: float | None = None
+) -> Future[Any]:
+    """The submitter waits if it may. Otherwise the task waits, and its future fails in its place."""
+    future = task.future
+    if task._submission.may_block or timeout == 0:
+        if (reason := pool.wait_for_room(task, timeout)) is None:
+            return future
+        pool.note_rejection(task)
+        raise pool.rejection(reason)
+
+    def give_up() -> None:
+        if pool.leave_wait_queue(future):
+            pool.note_rejection(task)
+            fail(future, pool.rejection("timeout"))
+
+    pool.join_wait_queue(task)
+    try:
+        timer = None if timeout is None else pool.callback_helper.call_later(timeout, give_up)
+        # The callback also keeps the executor, which would refuse the task if it were freed.
+        call_when_done(future, lambda _: executor and timer and timer.cancel())
+    except RuntimeError:  # no thread can start
+        give_up()
+    return future
 
 
 class Block:
@@ -108,8 +98,8 @@ class Block:
     def __call__(self, task: Task, pool: Any) -> Future[Any]:
         return self._decide(task, pool._pyworkq_pool, pool)
 
-    def _decide(self, task: Task, pool: Pool, _: object, caller: Caller = THREAD) -> Future[Any]:
-        return caller.wait_for_room(task, pool, self.timeout)
+    def _decide(self, task: Task, pool: Pool, executor: object) -> Future[Any]:
+        return wait_for_room(task, pool, executor, self.timeout)
 
     def __repr__(self) -> str:
         return f"Block(timeout={self.timeout!r})"
@@ -128,15 +118,39 @@ class Overflow:
     def __call__(self, task: Task, pool: Any) -> Future[Any]:
         return self._decide(task, pool._pyworkq_pool, pool)
 
-    def _decide(self, task: Task, pool: Pool, _: object, caller: Caller = THREAD) -> Future[Any]:
+    def _decide(self, task: Task, pool: Pool, executor: object) -> Future[Any]:
         pool.note_rejection(task)
-        return caller.pass_on(task, pool, overflow_target(self.executor, pool.options_of(task)))
+        target = overflow_target(self.executor, pool.options_of(task))
+        in_context = pool.copy_context or task._submission.copies_context
+        submission = task._submission.replace(copies_context=in_context, view=None)
+        if getattr(target, "_pyworkq_pool", None) is not None:
+            future = submit_as(submission, target, task.fn, task.args, task.kwargs)
+        else:
+            fn = _InContext(task.fn) if in_context else task.fn
+            submit = partial(target.submit, fn, *task.args, **task.kwargs)
+            future = call_user_code(pool, submission, lambda _: submit())
+        task.future.cancel()  # a group counts it, and the target has made another
+        return future
 
     def __repr__(self) -> str:
         return f"Overflow({self.executor!r})"
 
 
-def overflow_target(target: Any, options: dict[str, Any]) -> Executor:
+class _InContext:
+    """Calls a function in a copy of the present context, which stays behind if it is pickled."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+        self._context = contextvars.copy_context()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._context.run(self._fn, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (self._fn,)
+
+
+def overflow_target(target: Any, options: dict[str, Any]) -> Any:
     """The executor that runs a task with these options for an `Overflow`."""
     if "key" in options:
         raise TypeError("key cannot be combined with Overflow: the other executor has no such key")
@@ -147,16 +161,20 @@ def overflow_target(target: Any, options: dict[str, Any]) -> Executor:
             f"{unknown[0]} cannot be combined with Overflow to a {type(target).__name__}, "
             "which would ignore it"
         )
-    return target  # type: ignore[no-any-return]
+    return target
 
 
-def _ask_user(
-    policy: UsersPolicy, task: Task, pool: Pool, executor: object, caller: Caller = THREAD
-) -> Future[Any]:
-    def decide() -> Future[Any]:
+def _ask_user(policy: UsersPolicy, task: Task, pool: Pool, executor: object) -> Future[Any]:
+    is_relayed = not task._submission.may_call_user_code
+    may_block = task._submission.may_block or is_relayed
+
+    def decide(submission: Submission) -> Future[Any]:
+        task._submission = submission.replace(may_block=may_block)  # for a Block that it calls
+        # Whatever else the policy submits has neither the task's group nor its options.
+        own = Submission(may_block=may_block, copies_context=submission.copies_context)
         future = None
         try:
-            future = policy(task, executor)
+            future = call_as(own, policy, task, executor)
             if not isinstance(future, Future):
                 raise TypeError(f"policy must return a Future, not {type(future).__name__}")
             return future
@@ -165,12 +183,15 @@ def _ask_user(
             if future is not task.future:
                 task.future.cancel()  # the policy may have kept it, and it must not stay pending
 
-    return caller.ask_user(task, pool, decide)
+    chosen = call_user_code(pool, task._submission, decide)
+    if is_relayed:  # cancelling the relay must also end a wait for room inside the policy
+        call_when_done(chosen, lambda _: task.future.cancel())
+    return chosen
 
 
-def after_expiry(policy: Policy, task: Task, pool: Pool, *rest: object) -> Future[Any]:
+def after_expiry(policy: Policy, task: Task, pool: Pool, executor: object) -> Future[Any]:
     """For a pool with a `queue_timeout`, where expired tasks must cause no refusal."""
-    return task.future if pool.replace_expired(task) else policy(task, pool, *rest)
+    return task.future if pool.replace_expired(task) else policy(task, pool, executor)
 
 
 _BY_NAME: dict[str, Policy] = {
@@ -178,7 +199,7 @@ _BY_NAME: dict[str, Policy] = {
     "caller_runs": caller_runs,
     "discard": discard,
     "discard_oldest": discard_oldest,
-    "block": Block()._decide,
+    "block": wait_for_room,
 }
 
 

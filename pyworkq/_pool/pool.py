@@ -5,36 +5,45 @@ from __future__ import annotations
 import sys
 import threading
 from concurrent.futures.thread import BrokenThreadPool
+from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from pyworkq._engine import Pool as EnginePool
 from pyworkq._engine import (
+    Helper,
     PoolHandle,
+    call_as,
+    call_when_done,
     fail,
     is_exiting,
+    lazy_result_error,
     monotonic,
     nap,
-    note_refusal_by_drain,
+    submitters_pool,
+    this_task,
     threads_are_green,
 )
+from pyworkq._engine import Pool as EnginePool
+from pyworkq._pool import unfinished
 from pyworkq._pool.errors import RejectedExecutionError
+from pyworkq._pool.relay import call_user_code
 from pyworkq._pool.threads import WorkerSetup, watch_for_early_end, work
 from pyworkq._util.log import Throttle, logger
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection, Container
     from concurrent.futures import Executor
     from typing import Any, Literal
 
-    from pyworkq._engine import Future, Task, Worker
+    from pyworkq._engine import Future, Submission, Task, Worker
     from pyworkq._pool.errors import Reason
     from pyworkq._pool.sizing import Sizing
     from pyworkq._stats import PoolStats, Snapshot, State
-    from pyworkq._util.errands import Errands
 
 _JOIN_SLICE_SECONDS = 0.05
+# When these call a future's `cancel`, it is not the program that has given the task up.
+_CANCELS_FOR_US = ("asyncio.futures", "concurrent.futures._base", "pyworkq.")
 
 
 class Handle(PoolHandle):
@@ -54,7 +63,8 @@ class Pool(EnginePool):
     discards = False  # its policy is "discard"
     broken: str | None = None
     report_due = float("-inf")  # until then, a refusal is not passed to `report_refusal`
-    on_closed_submit: Callable[[], None] | None = None  # called on the thread that is refused
+    is_draining = False  # it stays so, once the drain has closed it
+    drains: Collection[Container[Pool]] = ()  # the pools of each drain that is under way
 
     def __init__(
         self,
@@ -68,7 +78,7 @@ class Pool(EnginePool):
         self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
         self._report_refusal = report_refusal
         self._report_long_runs = report_long_runs
-        self._errands: dict[str, Errands] = {}
+        self._helpers: dict[str, Helper] = {}
         self._to_cancel: set[Future[Any]] = set()
         self._thread_numbers = count()
         self._throttle = Throttle()
@@ -79,9 +89,18 @@ class Pool(EnginePool):
     def state(self) -> State:
         if self.broken:
             return "broken"
-        if not self.closed:
+        if not self.is_stopping:
             return "running"
         return "terminated" if self.terminated else "shutting_down"
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.closed or self.is_draining
+
+    def open(self) -> None:
+        super().open()
+        if unfinished.tracks_every_pool:
+            self.tracks_unfinished = True
 
     def snapshot(self) -> Snapshot:
         return self.name, self.state, self.sizing, self.counts()
@@ -99,6 +118,25 @@ class Pool(EnginePool):
 
     def close(self, broken: bool = False) -> None:
         super().close(broken)
+        self._cancel_periodic()
+
+    def join_drain(self, pools: Container[Pool]) -> None:
+        """Take tasks from now on only from the tasks of `pools`."""
+        vars(self).setdefault("drains", []).append(pools)
+        self.is_draining = self.tracks_unfinished = True
+        self.restart_interrupted_starts()
+        self.begin_drain()
+        self._cancel_periodic()
+
+    def leave_drain(self, pools: Container[Pool]) -> None:
+        with suppress(KeyError, ValueError):  # Ctrl-C came as the pool joined
+            vars(self)["drains"].remove(pools)
+
+    def is_follow_up(self, own_pool: Pool | None) -> bool:
+        own_pool = own_pool or unfinished.this_thread.acts_for
+        return own_pool is not None and any(own_pool in pools for pools in self.drains)
+
+    def _cancel_periodic(self) -> None:
         for future in self._to_cancel.copy():
             future.cancel()
 
@@ -106,12 +144,22 @@ class Pool(EnginePool):
         """Raises what a submit would, if the pool is closed already."""
         self._to_cancel.add(future)
         future.add_done_callback(self._to_cancel.discard)
-        if self.closed or is_exiting():
+        if self.is_stopping or is_exiting():
             raise self.closed_error()
 
     def stop_intake(self) -> None:
         self.shut_down = True
         self.close()
+
+    def interrupt(self) -> None:
+        """After Ctrl-C: stop intake, and start no more retries or delayed tasks."""
+        self.stop_intake()
+        if cancelled := self.cancel_delayed():
+            logger.warning(
+                "pool %r was interrupted, and cancelled %d task(s) that awaited a delay or a retry",
+                self.name,
+                cancelled,
+            )
 
     def fail_initializer(self) -> None:
         self.broken = "A thread initializer failed, the thread pool is not usable anymore"
@@ -129,7 +177,7 @@ class Pool(EnginePool):
         factory = given.thread_factory
         thread = (threading.Thread if factory is None else factory)(
             target=partial(work, worker, [given.setup], self.fail_initializer),
-            name=f"{self.name}_{next(self._thread_numbers)}",
+            name=f"{self.name}_{'spare_' * worker.is_spare}{next(self._thread_numbers)}",
         )
         if not isinstance(thread, threading.Thread):
             raise TypeError(f"thread_factory must return a Thread, not {type(thread).__name__}")
@@ -162,51 +210,83 @@ class Pool(EnginePool):
 
     def _is_over(self) -> bool:
         """The callbacks of a task that the timer has failed may have yet to run."""
-        return self.terminated and (not self.owes_errands or self.errands.is_this_thread)
+        return self.terminated and not self.has_callbacks_due
 
     def adapt(self, handle: Any, fn: Any, args: Any, kwargs: Any) -> Any:
         return handle.setup.adapt(fn, args, kwargs)
 
-    # What the timer passes on.
+    def submit_overridden(
+        self, submission: Submission, executor: Any, fn: Any, args: Any, kwargs: Any
+    ) -> Future[Any]:
+        return call_user_code(
+            self, submission, lambda given: call_as(given, executor.submit, fn, *args, **kwargs)
+        )
+
+    def retry_pause(self, retry: Any, attempts: int) -> float:
+        return retry._backoff.after(attempts)  # type: ignore[no-any-return]
+
+    def time_for_retries(self, retry: Any, attempts: int, timeout: float) -> float:
+        pauses: float = retry._backoff.least_total(attempts, retry.attempts)
+        return pauses + timeout * min(retry.attempts - attempts, 1 << 62)  # type: ignore[no-any-return]
+
+    # Helper threads, for what the timer and event loops must not run.
 
     @property
-    def errands(self) -> Errands:
-        """For ending futures."""
-        return self._errands_for("errands")
+    def callback_helper(self) -> Helper:
+        """Ends the futures that time out or expire. Their callbacks may block."""
+        return self._helper("callbacks", 8)
 
     @property
-    def upkeep(self) -> Errands:
-        """For what must not wait behind their callbacks."""
-        return self._errands_for("upkeep")
+    def maintenance_helper(self) -> Helper:
+        """Starts workers and periodic tasks, which must not wait behind those callbacks."""
+        return self._helper("maintenance", 4)
 
-    def _errands_for(self, job: str) -> Errands:
-        if job not in self._errands:
-            from pyworkq._util.errands import Errands
+    @property
+    def submit_helper(self) -> Helper:
+        """Makes submits for event loops, in order."""
+        return self._helper("submit", 1)
 
-            self._errands.setdefault(job, Errands(f"{self.name}-{job}", in_order=False))
-        return self._errands[job]
+    def _helper(self, job: str, max_threads: int) -> Helper:
+        return self._helpers.get(job) or self._helpers.setdefault(
+            job, Helper(f"{self.name}-{job}", max_threads)
+        )
 
-    def run_upkeep(self, errand: Callable[[], object]) -> None:
-        self.upkeep.call_soon_or_here(errand)
+    @property
+    def has_callbacks_due(self) -> bool:
+        return self.has_pending_completions and not self.callback_helper.is_this_thread
 
-    def run_errand(self, errand: Callable[[], object]) -> None:
-        self.errands.call_soon_or_here(errand)
+    @property
+    def has_submits_due(self) -> bool:
+        return "submit" in self._helpers and self.submit_helper.is_busy
+
+    def run_maintenance(self, call: Callable[[], object]) -> None:
+        self.maintenance_helper.call_soon_or_here(call)
+
+    def run_callbacks_later(self, call: Callable[[], object]) -> None:
+        self.callback_helper.call_soon_or_here(call)
 
     def warn_of_long_runs(self, threads: list[threading.Thread]) -> None:
-        self.run_upkeep(partial(self._report_long_runs, self, threads))
+        self.run_maintenance(partial(self._report_long_runs, self, threads))
 
     # Tasks that do not get in, do not run, or fail.
 
     def closed_error(self) -> Exception:
-        if self.on_closed_submit is not None:
-            self.on_closed_submit()
+        if self.tracks_unfinished and (task := this_task()) and (own_pool := submitters_pool()):
+            unfinished.note(own_pool, task, "refused")
         if self.broken:
             return self.broken_error(self.broken)
-        what = "shutdown" if self.shut_down or not is_exiting() else "interpreter shutdown"
-        error = RuntimeError(f"cannot schedule new futures after {what}")
-        if self.on_closed_submit is not None:
-            note_refusal_by_drain(error)
-        return error
+        is_own_choice = self.shut_down or self.is_draining or not is_exiting()
+        what = "shutdown" if is_own_choice else "interpreter shutdown"
+        return RuntimeError(f"cannot schedule new futures after {what}")
+
+    def note_cancel(self, task: Task, by_cancel_method: bool) -> None:
+        caller = sys._getframe().f_back if by_cancel_method else None
+        module = "" if caller is None else str(caller.f_globals.get("__name__"))
+        if not by_cancel_method or module.startswith(_CANCELS_FOR_US):
+            unfinished.note(self, task, "unstarted")
+
+    def note_unfinished(self, task: Task, has_started: bool) -> None:
+        unfinished.note(self, task, "running" if has_started else "unstarted")
 
     def rejection(self, reason: Reason) -> RejectedExecutionError:
         return RejectedExecutionError(reason, self.snapshot())
@@ -249,18 +329,22 @@ class Pool(EnginePool):
             logger.exception("on_error raised for task %r in pool %r", task.name, self.name)
 
     def report_if_it_fails(self, handle: Handle, task: Task) -> None:
+        unreported = [task]
+
         def report(future: Any) -> None:
-            error = None if future.cancelled() else future.exception()
+            if future.cancelled():
+                return
+            if (error := future.exception()) is None:
+                error = lazy_result_error(future.result())
             # A drop has been logged already, at a limited rate.
-            if error is not None and not (
-                isinstance(error, RejectedExecutionError) and error.__traceback__ is None
-            ):
-                self.task_failed(handle, task, error)
+            was_dropped = isinstance(error, RejectedExecutionError) and error.__traceback__ is None
+            if error is not None and not was_dropped and unreported:
+                self.task_failed(handle, unreported.pop(), error)
 
         # One of our own that has been let go of has been reported and marked by now.
         ours = self.owns(task.future) or getattr(task.future, "_reported_in", None) is self
         if not (ours and self.reports_errors):
-            task.future.add_done_callback(report)
+            call_when_done(task.future, report)
 
 
 def _seconds_until(deadline: float | None) -> float | None:

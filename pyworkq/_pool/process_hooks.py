@@ -3,20 +3,29 @@
 import os
 import threading
 
-from pyworkq._engine import after_fork_in_child, begin_exit, live_pools
+from pyworkq._engine import after_fork_in_child, await_helper_starts, begin_exit, live_pools
 from pyworkq._util.log import logger
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
-def await_sigterm_drain() -> None:
-    """Replaced by `drain_on_signal`."""
+# Each waits for a drain that has begun. They are called before and after the pools are joined.
+drain_waits: "set[Callable[[], None]]" = set()
 
 
 def _drain_at_exit() -> None:
-    await_sigterm_drain()
+    _await_drains()
     try:
         _join_pools()
+        await_helper_starts()
     finally:
-        await_sigterm_drain()  # the signal may have come meanwhile
+        _await_drains()  # one may have begun meanwhile
+
+
+def _await_drains() -> None:
+    for wait in drain_waits.copy():
+        wait()
 
 
 def _join_pools() -> None:

@@ -7,20 +7,28 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from pyworkq._engine import ExecutorBase, offer_call
+from pyworkq._engine import (
+    ExecutorBase,
+    Helper,
+    Submission,
+    call_uninterrupted,
+    call_when_done,
+    monotonic,
+    nap,
+    offer_call,
+)
 from pyworkq._pool.errors import RejectedExecutionError
-from pyworkq._pool.policies import line_up
+from pyworkq._pool.policies import wait_for_room
 from pyworkq._pool.pool import Pool
 from pyworkq._util.after_fork import repair_in_forked_child
-from pyworkq._util.errands import Errands
-from pyworkq._util.interruption import see_through
 
+_WITHOUT_BLOCKING = Submission(may_block=False)
 # How long a place in the window stays empty after the pool has dropped its task.
 _PAUSE = 0.05
 
 
 class KeptTask(ABC):
-    """A task for a `Resubmitter`, which sees to it that `run` or `strand` is called.
+    """A task for a `Resubmitter`, which sees to it that `run` or `abandon` is called.
 
     After an interruption either may be called again, so the task must see to it that it acts once.
     """
@@ -38,12 +46,16 @@ class KeptTask(ABC):
         if (queued := self.queued) is not None:
             queued.cancel()
 
+    def is_awaited(self) -> bool:
+        """Whether a worker of the pool has waited for the task."""
+        return False
+
     @abstractmethod
     def run(self) -> None:
         """Do the work, on the pool."""
 
     @abstractmethod
-    def strand(self) -> None:
+    def abandon(self) -> None:
         """Learn, on any thread, that the pool will not run this task."""
 
 
@@ -64,7 +76,7 @@ class Resubmitter:
             )
         self._executor: Any = pool  # a pool whose executor is freed shuts down
         self._pool: Pool = pool._pyworkq_pool
-        self.helper = Errands(name)
+        self.helper = Helper(name)
         self._start_afresh()
         repair_in_forked_child(self, Resubmitter._start_afresh)
 
@@ -75,7 +87,10 @@ class Resubmitter:
 
     @property
     def pool_closed(self) -> bool:
-        return self._pool.closed
+        return self._pool.is_stopping
+
+    def is_for(self, pool: Pool) -> bool:
+        return pool is self._pool
 
     @property
     def pool_name(self) -> str:
@@ -92,11 +107,11 @@ class Resubmitter:
         return None
 
     def put(self, task: KeptTask) -> bool:
-        """Queue `task` now or in its turn for room, without waiting. False if it is stranded."""
+        """Queue `task` now or in its turn for room, without waiting. False if it is abandoned."""
         try:
-            queued = offer_call(self._executor, line_up, None, task, (), {})
+            queued = offer_call(self._executor, wait_for_room, _WITHOUT_BLOCKING, task, (), {})
         except Exception:  # shut down, or no worker could be started
-            task.strand()
+            task.abandon()
             return False
         self._watch(task, queued)
         return True
@@ -108,19 +123,22 @@ class Resubmitter:
         else:
             self._pass_to_helper(task, 0)
 
+    def expedite(self, task: KeptTask) -> None:
+        """Take a task out of turn from the backlog, now that a worker waits for it."""
+        self.helper.call_soon_or_here(partial(self._put_if_awaited, task))
+
     def _watch(self, task: KeptTask, queued: Future[Any]) -> None:
         task.queued = queued
-        call_when_done(queued, partial(self._ended, task))
-
-    def _ended(self, task: KeptTask, queued: Future[Any]) -> None:
-        if task.queued is queued:
-            see_through(partial(self._left_pool, task, queued))
+        call_when_done(queued, partial(self._left_pool, task))
+        if task.is_awaited():
+            self._pool.note_release()
 
     def _left_pool(self, task: KeptTask, queued: Future[Any]) -> None:
-        task.queued = None
+        if task.queued is queued:
+            task.queued = None
         if task.due and not _was_dropped(queued):
+            call_uninterrupted(task.abandon)
             task.due = False
-            see_through(task.strand)
         if task in self._window:
             self._pass_to_helper(task, _PAUSE if task.due else 0)
         elif task.due:
@@ -128,27 +146,38 @@ class Resubmitter:
 
     def _pass_to_helper(self, task: KeptTask, delay: float) -> None:
         try:
-            self.helper.call_before_exit(delay, partial(self._refill, task))
+            self.helper.call_soon(partial(self._refill, task, monotonic() + delay))
         except RuntimeError:  # no thread can start, as at interpreter exit
             self._window.discard(task)
             for each in task, *self._backlog.copy():
                 if each.due:
                     each.due = False
-                    each.strand()
+                    each.abandon()
 
-    def _refill(self, task: KeptTask) -> None:
+    def _refill(self, task: KeptTask, not_before: float) -> None:
         """Take in a task that the pool does not have, and fill the window."""
+        if (pause := not_before - monotonic()) > 0:
+            nap(pause)  # and not on the timer, which exit would not wait for
+        if task.queued is not None:  # this call is a repeat
+            return
         if task in self._window:
             self._window.discard(task)
             self._backlog.appendleft(task)
         else:
             self._backlog.append(task)
+        self._put_if_awaited(task)
         while self._backlog and len(self._window) < self._window_size():
             task = self._backlog.popleft()
-            if task.due:
+            if task.due and task.queued is None:
                 self._window.add(task)
                 if not self.put(task):
                     self._window.discard(task)
+
+    def _put_if_awaited(self, task: KeptTask) -> None:
+        """The tasks in the window may be the very ones that wait for it."""
+        if task.due and task.is_awaited() and task in self._backlog:
+            self._backlog.remove(task)
+            self.put(task)
 
     def _window_size(self) -> float:
         """A task for each worker, but no more than half of the pool's room."""
@@ -156,14 +185,6 @@ class Resubmitter:
         if queue_size is None or queue_size >= workers:
             return workers
         return (workers + queue_size) / 2
-
-
-def call_when_done(future: Future[Any], callback: Callable[[Any], object]) -> None:
-    """Add `callback` twice, as no `try` of its own can catch a Ctrl-C at its very entry."""
-    try:
-        future.add_done_callback(callback)
-    finally:
-        future.add_done_callback(callback)
 
 
 def _was_dropped(queued: Future[Any]) -> bool:

@@ -10,19 +10,29 @@ import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from signal import SIG_DFL, SIGTERM
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
+
+from pyworkq._engine import SignalArrival
 
 Handler = Callable[[int, FrameType | None], object]
-# Is given the program's handler, or None for the default action, and acts in its place.
-Listener = Callable[[Handler | None, FrameType | None], None]
+
+
+class Listener(Protocol):
+    def handler_was_set(self, is_default: bool) -> None:
+        """Python has just installed ours, in front of the program's handler or the default."""
+
+    def on_sigterm(self, handler: Handler | None, frame: FrameType | None) -> None:
+        """Act in place of the program's handler, which is None for the default action."""
+
 
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
-_listener: Listener | None = None
+_listener: Listener
 _listening = False  # in this process, as opposed to one that it forked from
 _forking = threading.local()
 
@@ -32,19 +42,18 @@ class _InFront:
     of: Any
 
     def __call__(self, signum: int, frame: FrameType | None) -> None:
-        assert _listener is not None
-        _listener(self.of if callable(self.of) else None, frame)
+        _listener.on_sigterm(self.of if callable(self.of) else None, frame)
 
 
 def intercept(listener: Listener) -> None:
     """Give every SIGTERM to `listener`. A forked child does so once it sets a handler itself."""
     global _listener, _listening
-    if _listener is None and hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_step_aside)
+    if "_listener" not in globals() and hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_step_aside)
     _listener, _listening = listener, True
     _signal.signal, _signal.getsignal = _set_behind, _get_behind
     handler = _get_behind(SIGTERM)
-    _replace(_InFront(handler if callable(handler) else _signal.SIG_DFL))
+    _replace(_set_behind, handler if callable(handler) else _signal.SIG_DFL)
 
 
 def end_process() -> NoReturn:
@@ -56,9 +65,11 @@ def end_process() -> NoReturn:
 
 def _set_behind(signum: int, handler: Any, /) -> Any:
     global _listening
-    if signum == SIGTERM and (callable(handler) or (_listening and handler == SIG_DFL)):
-        handler, _listening = _InFront(handler), True
-    return _behind(_set_handler(signum, handler))
+    if signum != SIGTERM or not (callable(handler) or (_listening and handler == SIG_DFL)):
+        return _behind(_set_handler(signum, handler))
+    previous, _listening = _set_handler(signum, _InFront(handler)), True
+    _listener.handler_was_set(not callable(handler))
+    return _behind(previous)
 
 
 def _get_behind(signum: int, /) -> Any:
@@ -69,24 +80,20 @@ def _behind(handler: Any) -> Any:
     return handler.of if isinstance(handler, _InFront) else handler
 
 
-def _replace(handler: Any) -> None:
+def _replace(set_handler: Callable[[int, Any], object], handler: Any) -> None:
     """Keep SA_RESTART, with which gunicorn shields the system calls of a request."""
-    if os.name != "posix" or not callable(_behind(handler)):
-        _set_handler(SIGTERM, handler)
-        return
-    sigaction = ctypes.CDLL(None).sigaction
-    action = (ctypes.c_void_p * 64)()  # larger than any struct sigaction
-    sigaction(SIGTERM, None, action)
-    _set_handler(SIGTERM, handler)
-    sigaction(SIGTERM, action, None)  # all Python handlers share one C function
+    restarts = callable(handler) and SignalArrival.restarts_system_calls(SIGTERM)
+    set_handler(SIGTERM, handler)
+    if restarts and sys.platform != "win32":
+        signal.siginterrupt(SIGTERM, False)
 
 
-def _hold() -> None:
+def _block() -> None:
     """CPython forgets a signal that a new child catches, so keep it pending across the fork."""
     _forking.was_blocked = SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTERM])
 
 
-def _release() -> None:
+def _unblock() -> None:
     if not getattr(_forking, "was_blocked", True):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [SIGTERM])
 
@@ -95,5 +102,5 @@ def _step_aside() -> None:
     global _listening
     _listening = False
     if isinstance(handler := _get_handler(SIGTERM), _InFront):
-        _replace(handler.of)
-    _release()
+        _replace(_set_handler, handler.of)
+    _unblock()

@@ -435,7 +435,7 @@ def test_cancelling_frees_a_users_policy_that_waits_for_room(make_pool, gate, dr
     @drive
     async def _():
         call = pool.run(int)
-        await until(lambda: asked and pool._pyworkq_pool.holds(asked[0][0]))
+        await until(lambda: asked and pool._pyworkq_pool.has_queued(asked[0][0]))
         call.cancel()
         await until(lambda: not asked[0][1].is_alive())
 

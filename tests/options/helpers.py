@@ -18,7 +18,7 @@ def pass_time(seconds):
 
 
 def await_held(pool, count):
-    wait_until(lambda: pool._pyworkq_pool.held == count)
+    wait_until(lambda: pool._pyworkq_pool.deferred == count)
 
 
 def flush(pool):

@@ -83,7 +83,7 @@ def test_keys_with_equal_hashes_are_told_apart(make_pool, gate):
     for key in -1, -2:
         gate.occupy(pool.options(key=key))
     waiting = [pool.options(key=key).submit(int) for key in (-1.0, -2.0)]
-    assert pool._pyworkq_pool.held == 2
+    assert pool._pyworkq_pool.deferred == 2
     gate.open()
     assert [future.result(PATIENCE) for future in waiting] == [0, 0]
 
@@ -124,7 +124,7 @@ def test_resize_raises_and_lowers_the_limit(make_pool, gate):
     pool.resize(per_key=3)
     gate.await_arrivals(2)
     pool.resize(per_key=1)
-    assert futures[0].running() and pool._pyworkq_pool.held == 1
+    assert futures[0].running() and pool._pyworkq_pool.deferred == 1
 
 
 def test_drain_hands_back_those_that_wait_in_their_order(make_pool, gate):

@@ -2,7 +2,7 @@ import queue
 
 import pytest
 
-from pyworkq._pool.policies import Caller
+from pyworkq._pool.pool import Pool
 
 from ..support import PATIENCE, wait_until
 from .helpers import in_thread
@@ -16,7 +16,7 @@ class Line:
 
     def await_arrival(self):
         task, pool = self.refused.get(timeout=PATIENCE)
-        wait_until(lambda: pool.holds(task.future))
+        wait_until(lambda: pool.has_queued(task.future))
 
     def join(self, submit, *args):
         """Return a future of what `submit(*args)` returns, once that call is blocked."""
@@ -27,13 +27,13 @@ class Line:
 
 @pytest.fixture
 def line(monkeypatch):
-    line, block = Line(), Caller.wait_for_room
+    line, block = Line(), Pool.wait_for_room
 
-    def observed_block(caller, task, pool, timeout):
+    def observed_block(pool, task, timeout):
         line.refused.put((task, pool))
-        return block(caller, task, pool, timeout)
+        return block(pool, task, timeout)
 
-    monkeypatch.setattr(Caller, "wait_for_room", observed_block)
+    monkeypatch.setattr(Pool, "wait_for_room", observed_block)
     return line
 
 

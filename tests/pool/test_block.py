@@ -110,7 +110,7 @@ def test_ctrl_c_wakes_a_blocked_submitter_and_withdraws_its_task(send):
                 return super().__call__(task, pool)
 
         def interrupt():
-            while not (refused and pool._pyworkq_pool.holds(refused[0])):
+            while not (refused and pool._pyworkq_pool.has_queued(refused[0])):
                 time.sleep(0.001)
             signal.{send}
             release.wait()

@@ -43,7 +43,7 @@ def once_holding_back(pool, then, make_batch=None):
         if seen:
             then()
         # Other threads may empty the queue within stats(), but none runs once `to_come` is read.
-        elif pool._pyworkq_pool.held_back and pool.stats().queued > workers and to_come > workers:
+        elif pool._pyworkq_pool.throttled and pool.stats().queued > workers and to_come > workers:
             seen.append(True)
         return crowd(number)
 
@@ -163,7 +163,7 @@ def test_a_native_task_ends_the_holding_back(make_pool):
 
     def submit_native():
         if not held_back:
-            held_back.extend([pool.submit(native_abs, -3), pool._pyworkq_pool.held_back])
+            held_back.extend([pool.submit(native_abs, -3), pool._pyworkq_pool.throttled])
 
     once_holding_back(pool, submit_native)
     assert (held_back[0].result(PATIENCE), held_back[1]) == (3, 0)
@@ -197,4 +197,4 @@ def test_a_diagnosis_says_that_workers_are_held_back(make_pool):
 @pytest.mark.skipif(not FREE_THREADED, reason="needs a free-threaded build")
 def test_without_a_gil_no_worker_is_held_back(make_pool):
     pool = make_pool(WORKERS)
-    assert not any(pool.map(lambda _: crowd(pool._pyworkq_pool.held_back), range(BATCH)))
+    assert not any(pool.map(lambda _: crowd(pool._pyworkq_pool.throttled), range(BATCH)))

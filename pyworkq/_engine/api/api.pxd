@@ -5,24 +5,9 @@ cdef class ExecutorBase:
     # The names are unlikely ones, because users subclass the executor.
     cdef readonly Pool _pyworkq_pool
     cdef readonly PoolHandle _pyworkq_handle
-    cdef readonly object _pyworkq_policy  # called with (task, pool, executor[, caller])
+    cdef readonly object _pyworkq_policy  # called with (task, pool, executor)
     cdef ExecutorBase original  # of a copy or a view, which leaves the closing to it
     cdef Options task_options  # of a view
-    cpdef _submit_indirectly(self, caller, fn, args, kwargs)
-
-
-@cython.final
-cdef class ThroughView:
-    # A caller that carries a view's options through code that knows nothing of them.
-    cdef object caller
-    cdef ExecutorBase view
-
-
-cdef class GroupCaller:
-    cdef readonly GroupState tasks
-    cdef GroupCallback overseer
-    cdef public bint copies_context
-    cdef offer(self, ExecutorBase executor, policy, FutureBase future)
 
 
 cdef struct Waiters:  # on one side of a queue

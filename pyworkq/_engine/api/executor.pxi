@@ -10,8 +10,8 @@ cdef class ExecutorBase:
             self._pyworkq_handle, self._pyworkq_policy, self.original = handle, policy, original
             self._pyworkq_pool = <Pool?>handle.pool
 
-    cpdef _submit_indirectly(self, caller, fn, args, kwargs):
-        """For the Python layer: there is no pool, or the stdlib's submit has been wrapped."""
+    def _submit_indirectly(self, submission, fn, args, kwargs):
+        """Hook: submit when there is no pool, or when the stdlib's submit has been wrapped."""
         raise NotImplementedError
 
     def __dealloc__(self):
@@ -39,9 +39,3 @@ def make_view(type view_class, ExecutorBase executor not None, level, key, timeo
 def options_of_view(ExecutorBase executor not None):
     """As keywords for `options`, without the defaults."""
     return {} if executor.task_options is None else executor.task_options.given()
-
-
-@cython.final
-cdef class ThroughView:
-    def __cinit__(self, caller, ExecutorBase view not None):
-        self.caller, self.view = caller, view

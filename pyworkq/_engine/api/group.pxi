@@ -1,66 +1,44 @@
 # The way into a pool for a group's tasks, and the way out of its block.
 
 
-cdef class GroupCaller:
-    """A caller whose tasks join a group. Its subclass tells a policy how to wait."""
-
-    def __cinit__(self, GroupState tasks not None, bint forgives=False):
-        self.tasks, self.overseer = tasks, GroupCallback(tasks, forgives)
-
-    cdef offer(self, ExecutorBase executor, policy, FutureBase future):
-        self.overseer.oversee(future)
-        try:
-            if admit(executor._pyworkq_pool, future):
-                self.tasks.show(future)
-                return future
-            chosen = self.through(policy, describe(future), executor._pyworkq_pool, executor, self)
-            if chosen is future:
-                self.tasks.show(future)
-        except BaseException:
-            cancel_future(future)  # which counts it out, unless it has started
-            raise
-        if pwq_load_u32(&self.tasks.is_stopped) and chosen.cancelled():
-            raise CancelledError("the group has stopped")
-        return chosen
-
-    def through(self, submit, *args):
-        """Return `submit(*args)`, a future that joins the group whoever has made it."""
-        self.tasks.count_in()
-        try:
-            future = submit(*args)
-            self.overseer.adopt(future)
-        finally:
-            self.tasks.count_out(None)
-        return future
-
-
 cdef class GroupBase:
     cdef readonly ExecutorBase _executor
-    cdef readonly GroupState _tasks
-    cdef GroupCaller thread_caller
-    cdef GroupCaller loop_caller  # written once, before the group is open
+    cdef readonly GroupState _state
+    cdef Submission from_thread
+    cdef Submission from_loop  # written once, before the group is open
     cdef unsigned long loop_thread
 
-    def __cinit__(self, ExecutorBase executor not None, GroupCaller caller not None):
-        pool_of(executor)
-        self._executor, self._tasks, self.thread_caller = executor, caller.tasks, caller
+    def __cinit__(self, ExecutorBase executor not None):
+        self._executor, self._state = executor, GroupState.__new__(GroupState, pool_of(executor))
+        self.from_thread = Submission.__new__(Submission)
+        self.from_thread.group = GroupCallback.__new__(GroupCallback, self._state, False)
 
-    def _open_on_loop(self, GroupCaller caller not None):
+    def _open_on_loop(self, Submission submission not None):
+        submission = submission.replace(group=self.from_thread.group)
         with cython.critical_section(self):
-            if self.loop_caller is None and not self._tasks.is_open:
-                self.loop_caller, self.loop_thread = caller, PyThread_get_thread_ident()
-        self._tasks.open()
+            if self.from_loop is None and not self._state.is_open:
+                self.from_loop, self.loop_thread = submission, PyThread_get_thread_ident()
+        self._state.open()
 
-    cpdef GroupCaller _caller(self):
+    cpdef Submission _submission(self):
         """The one for this thread."""
         if self.loop_thread and self.loop_thread == PyThread_get_thread_ident():
-            return self.loop_caller
-        return self.thread_caller
+            return self.from_loop
+        return self.from_thread
+
+    def _submit_forgiving(self, fn, *args):
+        """As `submit`, for a task whose exception fails no group."""
+        submission = self._submission().replace(group=GroupCallback(self._state, True))
+        return submit_as(submission, self._executor, fn, args, {})
+
+    def _conclude(self, failures, stopped_for_owner):
+        """Hook: raise what the block should, or return True."""
+        raise NotImplementedError
 
     # In Python, Ctrl-C could strike between the block and the first line of these.
 
     def __enter__(self):
-        self._tasks.open()
+        self._state.open()
         return self
 
     def __exit__(self, kind, error, traceback):
@@ -68,30 +46,39 @@ cdef class GroupBase:
         while True:
             try:
                 if error is not None:
-                    self._tasks.fail(error)
-                self._tasks.await_end(self._executor._pyworkq_pool)
+                    self._state.fail(error)
+                if not self._state.leave():
+                    sleep_through(self._state, NULL, PWQ_FOREVER)
                 break
             except BaseException as interruption:
                 interruptions += 1
                 if interruptions > 1:
-                    self._tasks.close()
+                    self._state.close()
                     raise
                 error = interruption
-        return self._conclude(*self._tasks.close())
+        return self._conclude(*self._state.close())
 
 
-cdef group_submit_entry(GroupBase group, PyObject **arguments, Py_ssize_t count, PyObject *names):
+cdef inline submit_in_group(
+    GroupBase group, uint8_t origin, PyObject **arguments, Py_ssize_t count, PyObject *names
+):
     if count == 0:
         raise TypeError("missing 1 required positional argument: 'fn'")
     fn, keywords = <object>arguments[0], None if names == NULL else <object>names
-    caller = group._caller() if group.loop_thread else group.thread_caller
-    if submit_is_overridden(group._executor):
-        return caller.submit(group._executor, fn, *unpack_call(arguments + 1, count - 1, keywords))
-    return submit_call(group._executor, caller, SUBMITTED, fn, arguments + 1, count - 1, keywords)
+    submission = group._submission() if group.loop_thread else group.from_thread
+    if submit_is_overridden(group._executor) or (origin == UNREAD and stdlib_submit_is_wrapped()):
+        args, kwargs = unpack_call(arguments + 1, count - 1, keywords)
+        submission = submission.replace(discards_result=origin == UNREAD)
+        return submit_as(submission, group._executor, fn, args, kwargs)
+    return submit_call(group._executor, submission, origin, fn, arguments + 1, count - 1, keywords)
+
+
+cdef group_submit_entry(GroupBase group, PyObject **arguments, Py_ssize_t count, PyObject *names):
+    return submit_in_group(group, SUBMITTED, arguments, count, names)
 
 
 cdef group_execute_entry(GroupBase group, PyObject **arguments, Py_ssize_t count, PyObject *names):
-    group_submit_entry(group, arguments, count, names)
+    submit_in_group(group, UNREAD, arguments, count, names)
 
 
 cdef PyMethodDef group_submit_definition = PyMethodDef(

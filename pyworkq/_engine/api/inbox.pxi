@@ -16,7 +16,7 @@ cdef class LoopInbox:
     """
 
     cdef readonly object loop
-    cdef PoolState throttling  # the pool of the worker that woke the loop, if it holds workers back
+    cdef PoolState throttling  # the pool of the worker that woke the loop, if it throttles workers
     cdef Py_ssize_t owed  # calls not yet delivered; for the loop's thread alone
     # A critical section guards these two.
     cdef list arrived
@@ -27,10 +27,10 @@ cdef class LoopInbox:
         self.loop = loop
         self.arrived = []
 
-    def expect(self, call, future):
-        """Have the loop run `call._settle()` once `future` has ended."""
+    def expect(self, settle, future):
+        """Have the loop call `settle()` once `future` has ended."""
         cdef Arrival arrival = Arrival.__new__(Arrival)
-        arrival.destination = call
+        arrival.destination = settle
         self.follow(future, arrival)
 
     cdef follow(self, future, Arrival arrival):
@@ -41,7 +41,7 @@ cdef class LoopInbox:
     cpdef bint poll(self, future) except -1:
         """Poll briefly for a lone short task, which ends sooner than the loop could sleep and wake.
 
-        After True nothing wakes the loop: the caller must `deliver` or `stand_down`.
+        After True nothing wakes the loop: the caller must `deliver` or `stop_polling`.
         """
         if self.owed != 1 or not isinstance(future, FutureBase):
             return False
@@ -51,7 +51,7 @@ cdef class LoopInbox:
             self.loop_is_coming = True
         if wait_detached(pwq_task_done, never_park, &(<FutureBase>future).task, &await_spin, 0):
             return True
-        self.stand_down()
+        self.stop_polling()
         return False
 
     def deliver(self):
@@ -72,7 +72,7 @@ cdef class LoopInbox:
         finally:
             self.owed -= settled
 
-    cpdef stand_down(self):
+    cpdef stop_polling(self):
         """Go back to waking the loop."""
         for arrival in self.take_batch():
             self.post(arrival)
@@ -123,7 +123,7 @@ cdef class Arrival(QuickCallback):
 
     cdef settle(self):
         """On the loop. It is repeated if it is interrupted."""
-        self.destination._settle()
+        self.destination()
 
 
 @cython.final
@@ -146,19 +146,19 @@ cdef class Delivery(Arrival):
         """As the inbox's."""
         return self.inbox.poll(self.source)
 
-    def call_off(self):
+    def cancel_task(self):
         """Cancel the task or, if it runs, ask it to stop."""
         if self.source is not None:
-            call_off([self.source])
+            cancel_or_stop_all([self.source])
 
-    def call_off_if_cancelled(self):
+    def cancel_task_if_cancelled(self):
         """For a future that cannot be made to tell this itself."""
         self.listener = self._destination_ended
         self.destination.add_done_callback(self.listener)
 
     def _destination_ended(self, destination):
         if destination.cancelled():
-            self.call_off()
+            self.cancel_task()
 
     cdef settle(self):
         source, destination = self.source, self.destination

@@ -35,7 +35,6 @@ cdef extern from *:
     }
     """
     ctypedef struct PyFrameObject
-    object PyFrame_GetLocals(PyFrameObject *frame)
     int PyFrame_GetLineNumber(PyFrameObject *frame)
     int PyFrame_GetLasti(PyFrameObject *frame)
     object code_of "(PyObject *)PyFrame_GetCode"(PyFrameObject *frame)
@@ -113,12 +112,12 @@ def read_kernel_files(list requests not None):
     return [files[index].content[:files[index].length] for index in range(count)]
 
 
-cdef list paused_stack(frame, dict variables, list frames):
+cdef list paused_stack(frame, list frames):
     """Takes no lock that a paused thread may hold, and runs no Python code.
 
     Before 3.14.4, a thread can be paused with a critical section's lock that was handed to it as it
     slept (CPython's gh-144513). So this looks up no attribute, which can take the lock of all
-    types, and ends at a locked frame. `f_code` and `id()` would also run audit hooks.
+    types, and ends at a locked frame. `f_code` would also run audit hooks.
     """
     cdef list stack = []
     cdef int line
@@ -126,28 +125,21 @@ cdef list paused_stack(frame, dict variables, list frames):
         frames.append(frame)
         code = code_of(<PyFrameObject *>frame)
         line = PyFrame_GetLineNumber(<PyFrameObject *>frame)
-        value = None
-        if (name := variables.get(<size_t><PyObject *>code)) is not None:
-            local_variables = PyFrame_GetLocals(<PyFrameObject *>frame)
-            if name in local_variables:
-                value = local_variables[name]
         offset = PyFrame_GetLasti(<PyFrameObject *>frame)
-        stack.append((code, None if line < 0 else <object>line, offset, value))
+        stack.append((code, None if line < 0 else <object>line, offset))
         frame = wq_caller_of(frame)
     return stack
 
 
-def thread_stacks(list idents not None, dict variables not None):
-    """Return {ident: [(code, line, offset, value), ...]} for those threads, innermost call first.
+def thread_stacks(list idents not None):
+    """Return {ident: [(code, line, offset), ...]} for those threads, innermost call first.
 
     `offset` is that of the instruction in progress.
-    `value` is None, unless `variables` maps id(code) to the name of a local variable to fetch.
     """
     cdef dict stacks = {}
     # A frame that has returned owns its locals, whose finalizers must not run during the pause.
     cdef list frames = []
     cdef dict innermost
-    variables = variables.copy()  # reading a dict that another thread made can lock it
     # 3.11 can collect in any allocation, even under the lock that sys._current_frames() holds.
     cdef bint collector_was_on = PY_VERSION_HEX < 0x030C0000 and PyGC_Disable()
     try:
@@ -157,7 +149,7 @@ def thread_stacks(list idents not None, dict variables not None):
             return stacks
         try:
             for ident in idents:
-                stacks[ident] = paused_stack(innermost.get(ident), variables, frames)
+                stacks[ident] = paused_stack(innermost.get(ident), frames)
         finally:
             wq_resume_other_threads()
     finally:

@@ -94,9 +94,7 @@ cdef inline int gather_one(list futures, list results) except -1:
 
 cdef inline await_result(future, uint64_t deadline, bint returns_errors):
     if type(future) is not future_type or stdlib_future_is_patched():
-        timeout = () if deadline == PWQ_FOREVER else (
-            (<double>deadline - <double>pwq_os_now()) / PWQ_SECOND,
-        )
+        timeout = () if deadline == PWQ_FOREVER else (seconds_until(deadline),)
         error = future.exception(*timeout) if returns_errors else None
         return future.result(*timeout) if error is None else error
     if not pwq_task_done(&(<FutureBase>future).task):
@@ -107,8 +105,10 @@ cdef inline await_result(future, uint64_t deadline, bint returns_errors):
 
 
 cdef int cancel_all(list futures) except -1:
-    if not drain_has_refused():  # which may be why the results are given up
-        for future in futures:
+    for future in futures:
+        if type(future) is future_type and not is_patched("cancel"):
+            cancel_future(<FutureBase>future)  # so that a drain knows that the program did not
+        else:
             future.cancel()
     return 0
 
@@ -165,8 +165,9 @@ cdef class Arrivals:
             and future in self.waiter.pending
         ):
             original, future = future, future_type()
+            future._task_in = functools.partial(task_of_proxy, original)
             self.foreign[future] = original
-            original.add_done_callback(functools.partial(end_stand_in, future))
+            original.add_done_callback(functools.partial(end_proxy, future))
         if not self.waiter.follow(<FutureBase>future):
             self.waiter.pending.add(future)
             self.waiter.add(<FutureBase>future)
@@ -192,8 +193,14 @@ cdef class Arrivals:
         return cancel_all(futures)
 
 
-def end_stand_in(FutureBase stand_in not None, _original):
-    finish_unstarted(stand_in, None, False)
+def task_of_proxy(original, PoolState pool):
+    if not is_with_workers_of(original, pool):
+        return None
+    return original._task_in(pool) if (<FutureBase>original).origin == HAND_MADE else original
+
+
+def end_proxy(FutureBase proxy not None, _original):
+    finish_unstarted(proxy, None, False)
 
 
 def results_as_they_come(

@@ -1,10 +1,7 @@
 # The one way in, for submit(), execute(), run(), map() and the journal.
 #
-# A call comes with its caller, which tells a policy how to wait, and whether the task runs in a
-# copy of its context. None is an ordinary thread. The two methods are hand-written vectorcall
-# entries, because Cython builds a tuple and a dict for `*args, **kwargs` on every call.
-
-cdef pwq_atomic_u32 call_as_is_in_use  # until then, submit is spared the thread-local read
+# The two methods are hand-written vectorcall entries, because Cython builds a tuple and a dict for
+# `*args, **kwargs` on every call.
 
 cdef object stdlib_executor = stdlib_thread.ThreadPoolExecutor
 # The stdlib's own submit and its code, once seen. Each is written once.
@@ -71,129 +68,130 @@ cdef tuple unpack_call(PyObject **arguments, Py_ssize_t positional, keywords):
     return tuple_of(arguments, positional), kwargs
 
 
-cdef inline bint runs_in_context(Pool pool, caller) except -1:
-    if pool.copy_context or caller is None:
-        return pool.copy_context
-    if isinstance(caller, GroupCaller):
-        return (<GroupCaller>caller).copies_context  # without a lookup
-    return caller.copies_context
+cdef ask_policy(ExecutorBase executor, policy, Submission submission, FutureBase future):
+    task = describe(future)
+    task._submission = FROM_THREAD if submission is None else submission
+    if submission is None or submission.group is None:
+        return policy(task, executor._pyworkq_pool, executor)
+    return submission.group.adopt(policy, task, executor._pyworkq_pool, executor)
 
 
-cdef inline offer(ExecutorBase executor, policy, caller, FutureBase future):
+cdef offer_in_group(ExecutorBase executor, policy, Submission submission, FutureBase future):
+    group = submission.group.group
+    submission.group.enroll(future)
+    try:
+        if admit(executor._pyworkq_pool, future):
+            group.publish(future)
+            return future
+        chosen = ask_policy(executor, policy, submission, future)
+        if chosen is future:
+            group.publish(future)
+    except BaseException:
+        cancel_future(future)  # which counts it out, unless it has started
+        raise
+    if pwq_load_u32(&group.is_stopped) and chosen.cancelled():
+        raise CancelledError("the group has stopped")
+    return chosen
+
+
+cdef inline offer(ExecutorBase executor, policy, Submission submission, FutureBase future):
     """Return the future for submit to return: this one or, if there is no room, the policy's."""
-    if caller is not None and isinstance(caller, GroupCaller):
-        return (<GroupCaller>caller).offer(executor, policy, future)
+    if submission is not None and submission.group is not None:
+        return offer_in_group(executor, policy, submission, future)
     if admit(executor._pyworkq_pool, future):
         return future
-    if caller is None:
-        return policy(describe(future), executor._pyworkq_pool, executor)
-    return policy(describe(future), executor._pyworkq_pool, executor, caller)
+    return ask_policy(executor, policy, submission, future)
 
 
-cdef offer_with_options(
-    ExecutorBase executor, policy, caller, uint8_t origin,
+cdef inline create_and_offer(
+    ExecutorBase executor, policy, Submission submission, uint8_t origin,
     fn, PyObject **arguments, Py_ssize_t positional, keywords,
 ):
-    """As the last lines of submit_call, for a task that may have come through a view."""
-    pool, options = executor._pyworkq_pool, executor.task_options
-    if options is not None:
-        executor = executor.original
-    while type(caller) is ThroughView:
-        view, caller = (<ThroughView>caller).view, (<ThroughView>caller).caller
-        if options is None and view._pyworkq_pool is pool:
-            options = view.task_options
-    cdef bint in_context = runs_in_context(pool, caller)
+    cdef bint in_context = executor._pyworkq_pool.copy_context
+    cdef PyObject *view = <PyObject *>executor
+    if submission is not None:
+        in_context |= submission.copies_context
+        origin = UNREAD if submission.discards_result and origin == SUBMITTED else origin
+        if submission.view is not None and executor.task_options is None:
+            if submission.view._pyworkq_pool is executor._pyworkq_pool:
+                view = <PyObject *>submission.view
     future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
     future.origin = origin
-    if options is None:
-        return offer(executor, policy, caller, future)
-    apply_options(pool, future, options)
+    if (<ExecutorBase>view).task_options is None:
+        return offer(executor, policy, submission, future)
+    return offer_with_options(<ExecutorBase>view, policy, submission, future)
+
+
+cdef offer_with_options(ExecutorBase view, policy, Submission submission, FutureBase future):
+    apply_options(view._pyworkq_pool, future, view.task_options)
     try:
-        return offer(executor, policy, caller, future)
+        return offer(view.original, policy, submission, future)
     except BaseException:
-        cancel_future(future)  # or the exception would keep its key, and its place at the timer
+        cancel_future(future)  # or the exception would keep its key, and its slot at the timer
         raise
 
 
-def offer_call(ExecutorBase executor not None, policy, caller, fn, tuple args, dict kwargs):
+def offer_call(
+    ExecutorBase executor not None, policy, Submission submission, fn, tuple args, dict kwargs
+):
     """Submit past any wrapper or override."""
     pool = pool_of(executor)
     if pool.adapts_tasks:
         fn, args, kwargs = pool.adapt(executor._pyworkq_handle, fn, args, kwargs)
     values, keywords = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, None)
-    return offer_with_options(
-        executor, policy, caller, SUBMITTED, fn, items_of(values), len(args), keywords
+    return create_and_offer(
+        executor, policy, submission, SUBMITTED, fn, items_of(values), len(args), keywords
     )
 
 
-cdef submit_unpacked(ExecutorBase executor, caller, fn, tuple call):
+cdef submit_unpacked(ExecutorBase executor, Submission submission, fn, tuple call):
     if executor._pyworkq_pool is None or stdlib_submit_is_wrapped():
         if executor.task_options is not None:
-            executor, caller = executor.original, ThroughView(caller, executor)
-        return executor._submit_indirectly(caller, fn, call[0], call[1])
-    return offer_call(executor, executor._pyworkq_policy, caller, fn, call[0], call[1])
+            executor, submission = executor.original, through_view(submission, executor)
+        return executor._submit_indirectly(submission, fn, call[0], call[1])
+    return offer_call(executor, executor._pyworkq_policy, submission, fn, call[0], call[1])
 
 
 cdef inline submit_call(
-    ExecutorBase executor, caller, uint8_t origin,
+    ExecutorBase executor, Submission submission, uint8_t origin,
     fn, PyObject **arguments, Py_ssize_t positional, keywords,
 ):
     pool = executor._pyworkq_pool
     if pool is None or pool.adapts_tasks or stdlib_submit_is_wrapped():
-        return submit_unpacked(executor, caller, fn, unpack_call(arguments, positional, keywords))
-    if executor.task_options is not None or type(caller) is ThroughView:
-        return offer_with_options(
-            executor, executor._pyworkq_policy, caller, origin, fn, arguments, positional, keywords
-        )
-    cdef bint in_context = runs_in_context(pool, caller)
-    future = create_task(executor._pyworkq_handle, in_context, fn, arguments, positional, keywords)
-    future.origin = origin
-    return offer(executor, executor._pyworkq_policy, caller, future)
+        call = unpack_call(arguments, positional, keywords)
+        return submit_unpacked(executor, submission, fn, call)
+    return create_and_offer(
+        executor, executor._pyworkq_policy, submission, origin, fn, arguments, positional, keywords
+    )
 
 
 cdef submit_for_outer_caller(
     ExecutorBase executor, uint8_t origin, fn, PyObject **arguments, Py_ssize_t positional, keywords
 ):
-    """Callbacks that run meanwhile submit for themselves."""
-    global this_threads_caller
-    caller, this_threads_caller = <object>this_threads_caller, NULL
+    """The callbacks that run meanwhile submit for themselves."""
+    global this_threads_submission
+    submission, this_threads_submission = <Submission>this_threads_submission, NULL
     try:
-        return submit_call(executor, caller, origin, fn, arguments, positional, keywords)
+        return submit_call(executor, submission, origin, fn, arguments, positional, keywords)
     finally:
-        this_threads_caller = <PyObject *>caller
+        this_threads_submission = <PyObject *>submission
 
 
 cdef inline submit_for_this_thread(
     ExecutorBase executor, uint8_t origin, fn, PyObject **arguments, Py_ssize_t positional, keywords
 ):
-    if pwq_load_u32(&call_as_is_in_use) and this_threads_caller != NULL:
+    if pwq_load_u32(&call_as_is_in_use) and this_threads_submission != NULL:
         return submit_for_outer_caller(executor, origin, fn, arguments, positional, keywords)
     return submit_call(executor, None, origin, fn, arguments, positional, keywords)
 
 
-def call_as(caller, fn, /, *args, **kwargs):
-    """Call a user's code, which cannot pass `caller` on to the submits that it makes."""
-    global this_threads_caller
-    outer, this_threads_caller = this_threads_caller, NULL
-    if caller is not None:
-        pwq_store_u32(&call_as_is_in_use, 1)
-        this_threads_caller = <PyObject *>caller
-    try:
-        return fn(*args, **kwargs)
-    finally:
-        this_threads_caller = outer
-
-
-def current_caller():
-    return None if this_threads_caller == NULL else <object>this_threads_caller
-
-
-def submit_as(caller, ExecutorBase executor not None, fn, tuple args, dict kwargs):
-    """As the executor's submit. Returns None if its class has overridden that."""
+cpdef submit_as(Submission submission, ExecutorBase executor, fn, tuple args, dict kwargs):
+    """As the executor's `submit`, which its class may have overridden."""
     if submit_is_overridden(executor):
-        return None
+        call = pool_of(executor).submit_overridden, submission, executor, fn, args, kwargs
+        return call[0](*call[1:]) if submission.group is None else submission.group.adopt(*call)
     values, keywords = (args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else (args, None)
-    return submit_call(executor, caller, SUBMITTED, fn, items_of(values), len(args), keywords)
+    return submit_call(executor, submission, SUBMITTED, fn, items_of(values), len(args), keywords)
 
 
 cdef submit_entry(ExecutorBase executor, PyObject **arguments, Py_ssize_t count, PyObject *names):
@@ -208,7 +206,7 @@ cdef view_submit_entry(ExecutorBase view, PyObject **arguments, Py_ssize_t count
     if not submit_is_overridden(view):
         return submit_entry(view, arguments, count, names)
     args, kwargs = unpack_call(arguments, count, None if names == NULL else <object>names)
-    return call_as(ThroughView(current_caller(), view), view.original.submit, *args, **kwargs)
+    return call_as(through_view(current_submission(), view), view.original.submit, *args, **kwargs)
 
 
 cdef execute_entry(ExecutorBase executor, PyObject **arguments, Py_ssize_t count, PyObject *names):

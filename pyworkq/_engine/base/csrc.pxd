@@ -11,17 +11,17 @@ cdef extern from "pool/pool.h" nogil:
     void pwq_store_u32 "pwq_store" (pwq_atomic_u32 *at, uint32_t value)
     void pwq_store_relaxed_u32 "pwq_store_relaxed" (pwq_atomic_u32 *at, uint32_t value)
     uint32_t pwq_or_u32 "pwq_or" (pwq_atomic_u32 *at, uint32_t value)
+    uint32_t pwq_add_u32 "pwq_add" (pwq_atomic_u32 *at, uint32_t value)
     void pwq_cpu_relax()
     void pwq_store_u64 "pwq_store" (pwq_atomic_u64 *at, uint64_t value)
     cbool pwq_cas_u64 "pwq_cas" (pwq_atomic_u64 *at, uint64_t *expected, uint64_t desired)
     cbool pwq_cas_u32 "pwq_cas" (pwq_atomic_u32 *at, uint32_t *expected, uint32_t desired)
 
     ctypedef enum pwq_status:
-        PWQ_OK, PWQ_EMPTY, PWQ_FULL, PWQ_CLOSED, PWQ_DECLINED, PWQ_KEPT, PWQ_DEADLOCK, PWQ_NO_MEMORY
+        PWQ_OK, PWQ_EMPTY, PWQ_FULL, PWQ_CLOSED, PWQ_DECLINED, PWQ_KEPT, PWQ_NO_MEMORY
 
     const uint64_t PWQ_FOREVER, PWQ_MILLISECOND, PWQ_SECOND
     uint64_t pwq_os_now()
-    size_t pwq_os_stack_size()
     uint64_t pwq_deadline_after(uint64_t start, uint64_t duration)
 
     ctypedef struct pwq_spin:
@@ -70,6 +70,7 @@ cdef extern from "pool/pool.h" nogil:
         pwq_atomic_u32 other_levels
     ctypedef enum pwq_level:
         PWQ_HIGH, PWQ_NORMAL, PWQ_LOW, PWQ_LEVELS
+    int pwq_run_queue_first_kind(pwq_run_queue *run_queue, pwq_hazards *mine)
     pwq_level pwq_level_of(uint32_t state)
     uint64_t pwq_run_queue_expiry(pwq_run_queue *run_queue, uint64_t queued_at)
     uint64_t pwq_run_queue_first_arrival(pwq_run_queue *run_queue, pwq_hazards *mine, pwq_level level)
@@ -103,14 +104,14 @@ cdef extern from "pool/pool.h" nogil:
     ctypedef struct pwq_pool:
         pwq_gauge gauge
         pwq_limiter limiter
-        pwq_atomic_u32 workers, max_workers, unwatched, in_user_code, nested
+        pwq_atomic_u32 workers, max_workers, unwatched, in_user_code, on_spares, helpers, waiting
         void (*on_deferred_admitted)() noexcept nogil
         pwq_rate rate
         pwq_atomic_u64 accepted, rejected, caller_ran
         pwq_run_queue run_queue
         pwq_timings timings
     ctypedef struct pwq_counts:
-        uint64_t workers, largest, active, queued, blocked_workers
+        uint64_t workers, largest, active, queued
         uint64_t accepted, completed, failed, cancelled, dropped, rejected, caller_ran
     pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout)
     void pwq_pool_destroy(pwq_pool *pool)
@@ -123,10 +124,9 @@ cdef extern from "pool/pool.h" nogil:
     pwq_status pwq_pool_force_enqueue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
     pwq_status pwq_pool_replace_oldest(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_task **evicted, cbool *claimed)
-    pwq_status pwq_pool_join_wait_queue(
-        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool from_worker)
-    cbool pwq_pool_leave_wait_queue(
-        pwq_pool *pool, pwq_hazards *mine, pwq_task *task, cbool only_if_deadlocked)
+    pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    cbool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    cbool pwq_pool_force_admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
     pwq_withdrawal pwq_pool_withdraw(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit)
     pwq_status pwq_pool_release(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
@@ -140,7 +140,10 @@ cdef extern from "pool/pool.h" nogil:
     pwq_task *pwq_pool_evict(
         pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, cbool only_if_expired, cbool *claimed)
     cbool pwq_pool_has_waiting(pwq_pool *pool)
-    pwq_task *pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine)
+    ctypedef struct pwq_batch:
+        uint32_t unless, count
+        pwq_task **tasks
+    cbool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch)
     cbool pwq_pool_short_of_workers(pwq_pool *pool)
     uint64_t pwq_pool_workers_wanted(pwq_pool *pool)
     cbool pwq_pool_has_idle_reserve(pwq_pool *pool, uint32_t size)
@@ -154,7 +157,7 @@ cdef extern from "pool/pool.h" nogil:
 cdef extern from "pool/worker.h" nogil:
     ctypedef struct pwq_worker:
         pwq_pool *pool
-        cbool lock_is_exclusive
+        cbool lock_is_exclusive, is_spare
         pwq_stopwatch stopwatch
     ctypedef enum pwq_step:
         PWQ_STEP_RUN, PWQ_STEP_EXPIRED, PWQ_STEP_BROKEN, PWQ_STEP_WITHDRAWN, PWQ_STEP_ANNOUNCE
@@ -167,11 +170,9 @@ cdef extern from "pool/worker.h" nogil:
     void pwq_worker_expect_task(pwq_worker *worker)
     void pwq_worker_enter_user_code(pwq_worker *worker)
     void pwq_worker_leave_user_code(pwq_worker *worker)
-    ctypedef struct pwq_nested:
-        cbool has_reference
-    pwq_step pwq_worker_take_nested(pwq_worker *worker, pwq_task *task, pwq_nested *nested)
-    void pwq_worker_complete_nested(pwq_worker *worker, pwq_nested *nested, cbool failed)
-    void pwq_worker_set_aside(pwq_worker *worker, pwq_nested *nested)
+    void pwq_worker_set_aside(pwq_worker *worker)
+    pwq_step pwq_spare_take(pwq_worker *spare, pwq_task *task, cbool *has_reference)
+    cbool pwq_worker_run_native(pwq_worker *worker, pwq_task *task)
     pwq_task *pwq_worker_current(pwq_worker *worker)
     cbool pwq_worker_let_go(pwq_worker *worker)
     pwq_task *pwq_worker_borrow(pwq_worker *worker)

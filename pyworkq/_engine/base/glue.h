@@ -9,22 +9,15 @@
 /* The worker that runs on this thread, borrowed, or NULL. */
 static _Thread_local PyObject *this_threads_worker;
 
-/* The caller for which this thread is running a user's code, borrowed, or NULL. */
-static _Thread_local PyObject *this_threads_caller;
+/* The Submission on whose behalf this thread is running a user's code, borrowed, or NULL. */
+static _Thread_local PyObject *this_threads_submission;
 
-/* The innermost task that this thread runs inside other code, borrowed, and how many there are. */
-static _Thread_local PyObject *this_threads_nested_task;
+/* The innermost task that "caller_runs" is running on this thread, borrowed, and their number. */
+static _Thread_local PyObject *this_threads_inline_task;
 static _Thread_local uint32_t this_threads_depth;
 
 /* The native task whose function this thread is calling, or NULL. */
 static _Thread_local pwq_native *this_threads_native;
-
-/* Falls as calls get deeper. Not a local's address, which a sanitizer may move off the stack. */
-#ifdef _MSC_VER
-#define stack_position() ((size_t)_AddressOfReturnAddress())
-#else
-#define stack_position() ((size_t)__builtin_frame_address(0))
-#endif
 
 /* For Cython's code, which follows. CPython drops an exception if it has no memory to unwind a
  * frame, and from 3.12 it crashes if it is then asked to add to the traceback. */
@@ -35,13 +28,7 @@ static inline int add_to_traceback(PyFrameObject *frame) {
 }
 #define PyTraceBack_Here add_to_traceback
 
-/* The exception that an `except` block is handling, or None. */
-static inline PyObject *handled_exception(void) {
-    PyObject *exception = PyErr_GetHandledException();
-    return exception ? exception : Py_NewRef(Py_None);
-}
-
-/* Never zero, and half the size of a thread's identity. */
+/* Identifies this thread in 32 bits, and is never zero. */
 static inline uint32_t this_threads_number(void) {
     static pwq_atomic_u32 numbered;
     static _Thread_local uint32_t number;

@@ -10,7 +10,6 @@ cdef extern from "Python.h":
     const unsigned long Py_Version
     PyThreadState *PyEval_SaveThread()
     unsigned long PyThread_get_thread_ident()
-    size_t PyThread_get_stacksize()
 
     ctypedef struct PyMethodDef:
         const char *ml_name
@@ -20,7 +19,7 @@ cdef extern from "Python.h":
     enum:
         METH_FASTCALL, METH_KEYWORDS
     ctypedef struct PyTypeObject:
-        pass
+        const char *tp_name
     object PyDescr_NewMethod(PyTypeObject *owner, PyMethodDef *definition)
     PyObject *_PyType_Lookup(PyTypeObject *owner, object name)  # borrowed
 
@@ -34,9 +33,9 @@ cdef extern from "Python.h":
     PyObject *PyFunction_GET_CODE(object function)  # borrowed
     int Py_EnterRecursiveCall(const char *where) except -1
     void Py_LeaveRecursiveCall()
-    void PyErr_SetHandledException(object exception)
 
     object PyContext_CopyCurrent()
+    object empty_context "PyContext_New" ()
     int PyContext_Enter(PyObject *context)
     int PyContext_Exit(PyObject *context)
 
@@ -46,14 +45,14 @@ cdef extern from "gil.h":
     pwq_gauge gil_gauge()
     void gil_take_politely(PyThreadState *thread)
 
-cdef extern from "glue.h":
+cdef extern from "glue.h" nogil:
     PyObject *this_threads_worker
-    PyObject *this_threads_caller
-    PyObject *this_threads_nested_task
+
+cdef extern from "glue.h":
+    PyObject *this_threads_submission
+    PyObject *this_threads_inline_task
     uint32_t this_threads_depth
     pwq_native *this_threads_native
-    size_t stack_position()
-    object handled_exception()
     uint32_t this_threads_number()
     object take_over(PyObject *owned)
     object allocate(object kind, tuple no_arguments)

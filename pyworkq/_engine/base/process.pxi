@@ -10,7 +10,7 @@ cdef inherited_error():
 
 
 def begin_exit():
-    """Refuse every task from now on."""
+    """Close every pool that is made from now on."""
     cdef uint32_t running = 0
     pwq_cas_u32(&interpreter_exiting, &running, 1)
 
@@ -19,30 +19,48 @@ def is_exiting():
     return pwq_load_u32(&interpreter_exiting) != 0
 
 
-cdef pwq_atomic_u32 draining_generation
+def call_uninterrupted(step, *args):
+    """Return `step(*args)`, which must be safe to repeat. If it raises, repeat it and then raise.
+
+    Ctrl-C can interrupt Python code anywhere, even before its first `try`. It cannot interrupt this.
+    """
+    try:
+        return step(*args)
+    except BaseException:
+        step(*args)
+        raise
 
 
-def note_refusal_by_drain(error):
-    """The drain at SIGTERM has promised to run the other tasks, or to hand them over."""
-    vars(error)["_refused_by_drain"] = True
-    pwq_store_u32(&draining_generation, fork_generation)
-
-
-cdef bint drain_has_refused() noexcept:
-    return pwq_load_u32(&draining_generation) == fork_generation
+cdef int call_for_each(list items, action) except -1:
+    """Call `action` with every item, even if one call raises. Then raise the first exception."""
+    errors = []
+    for item in items:
+        try:
+            action(item)
+        except BaseException as error:
+            errors = errors or [error]
+    if errors:
+        raise errors.pop()  # a variable would tie the exception to its own traceback
+    return 0
 
 
 cdef object is_finalizing = sys.is_finalizing
 
 
-def start_thread(thread):
+cdef int refuse_thread_if_finalizing() except -1:
     """Before 3.12, a start from a finalizer at exit would wait for ever, and not raise."""
     if is_finalizing():
         raise RuntimeError("can't create new thread at interpreter shutdown")
-    thread.start()
+    return 0
 
 
-def threads_are_green():
+def start_thread(thread):
+    """Start a thread of our own, which must not keep its starter's context variables alive."""
+    refuse_thread_if_finalizing()
+    empty_context().run(thread.start)
+
+
+cpdef bint threads_are_green() except -1:
     """Whether gevent has made threads into greenlets, which a native wait would never wake."""
     # A greenlet needs an identity of its own, so patching `threading` always replaces this.
     return not isinstance(threading.get_ident, types.BuiltinFunctionType)

@@ -37,6 +37,10 @@ cdef inline bint has_passed(uint64_t deadline) noexcept:
     return deadline != PWQ_FOREVER and pwq_os_now() >= deadline
 
 
+cdef seconds_until(uint64_t deadline):
+    return None if deadline == PWQ_FOREVER else (<double>deadline - pwq_os_now()) / PWQ_SECOND
+
+
 cdef inline uint64_t within_a_slice(uint64_t deadline) noexcept nogil:
     return min(deadline, pwq_os_now() + WAIT_SLICE)
 

@@ -28,6 +28,26 @@ cdef inline PyObject *keywords_of(FutureBase future) noexcept:
     return <PyObject *>future.keywords
 
 
+def lazy_result_error(result):
+    """Return a TypeError if `result` is a coroutine or a generator, whose body has not run."""
+    if not isinstance(result, (types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType)):
+        return None
+    if type(result) is types.CoroutineType and result.cr_frame is not None:
+        if not (result.cr_suspended or result.cr_running):
+            result.close()  # which spares the user a second warning
+    kind = type(result).__name__
+    return TypeError(f"the task returned a {kind} object, which nothing would await or iterate")
+
+
+cdef fail_if_lazy(result, bint *failed):
+    try:
+        error = lazy_result_error(result)
+    except MemoryError as shortage:
+        error = shortage
+    failed[0] = error is not None
+    return error if failed[0] else result
+
+
 cdef inline make_call(FutureBase future, bint *failed):
     """Run a task that this thread has claimed, and return its result or its exception."""
     # Borrowed. The spare first slot lets a bound method add its `self` without copying.
@@ -53,6 +73,8 @@ cdef inline make_call(FutureBase future, bint *failed):
         returned = PyObject_Vectorcall(<PyObject *>future.fn, arguments, count | spare, keywords)
         if context != NULL:
             PyContext_Exit(context)
+    if future.origin >= UNREAD and returned != NULL and returned != <PyObject *>None:
+        return fail_if_lazy(take_over(returned), failed)
     failed[0] = returned == NULL
     return take_raised_exception() if returned == NULL else take_over(returned)
 
@@ -79,8 +101,8 @@ cdef inline int take_call(FutureBase future, PyObject **held) noexcept:
 cdef inline int forget_call(FutureBase future) except -1:
     """Let go of the function, its arguments and the pool."""
     cdef PyObject *held[REFERENCES_OF_A_CALL]
-    if (plan := option_state_of(future)) is not None:
-        plan.end()
+    if (option_state := option_state_of(future)) is not None:
+        option_state.end()
     release_all(held, take_call(future, held))
     return 0
 
@@ -131,3 +153,19 @@ cdef Task describe(FutureBase future):
         task.args, task.kwargs = values[:count], dict(zip(keywords, values[count:]))
     show_to_collector(future)
     return task
+
+
+cdef PoolState pool_of_task(FutureBase future):
+    """None if the future has let go of its call, or was made by hand."""
+    with cython.critical_section(future):
+        return None if future.handle is None else future.handle.pool
+
+
+cdef int tell_pool_unfinished(FutureBase future, bint has_started) except -1:
+    pool = pool_of_task(future)
+    if pool is not None and pool.tracks_unfinished and (task := describe(future)) is not None:
+        pool.note_unfinished(task, has_started)
+    return 0
+
+
+(<PyTypeObject *>Task).tp_name = b"pyworkq.Task"

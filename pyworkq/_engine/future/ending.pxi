@@ -31,7 +31,7 @@ cdef int withdraw(FutureBase future) except -1:
     if phase_of(future) & PWQ_DONE:
         return False
     cdef pwq_hazards *mine = my_hazards()
-    # Pairs with line_up, and with the hold for a retry, after which it would be pending again.
+    # Pairs with join_wait_queue and defer_for_retry, which would give the task to the pool again.
     if pwq_task_change(&future.task, KEEP_OUT, 0, 0, KEEP_OUT) & PWQ_PHASE != PWQ_PENDING:
         return False
     # A second canceller waits here, so it cannot end the future before the room is free.
@@ -51,7 +51,12 @@ cdef int finish_by_hand(FutureBase future, outcome, bint failed) except -1:
     return 0
 
 
-cdef bint cancel_future(FutureBase future) except -1:
+cdef bint cancel_future(FutureBase future, bint by_cancel_method=False) except -1:
+    if phase_of(future) == PWQ_PENDING and pwq_task_state(&future.task) & PWQ_QUEUED:
+        pool = pool_of_task(future)
+        # First, or a drain could see the pool empty and end before it has heard of the task.
+        if pool is not None and pool.tracks_unfinished and (task := describe(future)) is not None:
+            pool.note_cancel(task, by_cancel_method)
     withdraw(future)
     cdef uint32_t before = pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_CANCELLED)
     if before & PWQ_PHASE != PWQ_PENDING:

@@ -7,12 +7,15 @@ cdef enum:
     NOT_YET_NOTIFIED = LOCKED << 3  # cancelled by assigning `_state`: no waiter hears yet
     REJECTED = LOCKED << 4  # counted as a rejection
     STOP_REQUESTED = LOCKED << 5
-    IN_GROUP = LOCKED << 6  # its first callback is its group's GroupCallback
+    IN_GROUP = LOCKED << 6  # its first callback is its group's
     EVICTED = LOCKED << 7  # its pool has taken it out of the queue
-    RUNS_IN_CALLER = LOCKED << 8  # and that is no worker of its pool
-    NUDGED = LOCKED << 9  # a worker that waits for it should look for a deadlock
+    RUNS_IN_CALLER = LOCKED << 8  # and that caller is no worker of its pool
+    FROM_TASK = LOCKED << 9  # it waits for room, and a task submitted it
     KEEP_OUT = LOCKED << 10  # a thread has tried to end it, so no pool may take it in again
     TIMED_OUT = LOCKED << 11  # it is still running, past its timeout
+    FANNED_OUT = LOCKED << 12  # a task other than its group's owner submitted it to the group
+    ONE_WAKE = LOCKED << 13
+    WAKES = 15 * ONE_WAKE  # a counter: each change makes the workers that wait for it wake up
 
 cdef enum:
     INLINE_ARGUMENTS = 3
@@ -21,13 +24,20 @@ cdef enum:
 cdef enum:
     HAND_MADE
     SUBMITTED
-    EXECUTED  # nobody will look at the outcome
+    UNREAD  # nobody will read its result
+    EXECUTED  # nor its exception, which the pool must report
+
+cdef enum:
+    FOR_RESULT
+    FOR_GROUP
+    FOR_ROOM
 
 
-cdef class PoolState:
+cdef class PoolState(PoolHooks):
     # Owns the C pool.
     cdef pwq_pool *shared
     cdef pwq_atomic_u32 stopping  # no result of its running tasks is wanted
+    cdef public bint tracks_unfinished  # for a drain, which hands such tasks over
 
 
 cdef class PoolHandle:
@@ -37,18 +47,44 @@ cdef class PoolHandle:
     cdef object __weakref__
 
 
+cdef class Wait:
+    # What one thread waits for. pool/blocked.pxi reads and acts on the waits of workers.
+    cdef pwq_task *signal  # what the thread sleeps on; it lives as long as this object
+    cdef uint8_t kind
+    cdef bint is_timed
+    cdef bint is_blocking  # only the waiter's own pool can end the wait, and it counts the waiter
+    cdef bint is_refused  # a wait for room that could never end
+    cdef bint is_mixed  # it may come to be blocking, with no wake-up to say so
+    cdef object error  # of a spare that never began, for the waiter to raise
+    # For whichever thread is finding the next task for a spare.
+    cdef list candidates
+    cdef uint64_t next_scan, scanned_at_release
+    cdef Py_ssize_t scanned
+    cdef bint is_over(self) noexcept
+    cdef list awaited(self)  # the futures, oldest first; any thread may ask
+    cdef bint needs(self, PoolState pool) except -1  # only that pool's workers can end the wait
+
+
+@cython.final
+cdef class FutureWait(Wait):
+    cdef FutureBase future
+
+
 cdef class ThreadState:
-    cdef PoolState home
-    cdef object waiting_on  # a future or a set of them; guarded by a critical section
-    # For the thread itself. The pool's Worker implements them.
+    # The part of a pool's Worker that futures know. Only the thread itself calls the methods.
+    cdef PoolState own_pool
     cdef PyObject *current_task(self) noexcept  # borrowed, or NULL
-    cdef bint run_queued(self, FutureBase future) except -1  # False if it is not queued at home
-    cdef int wait_for_home(self, pwq_task *task, awaited, pwq_spin *spin) except -1
+    cdef int block_on(self, Wait wait, pwq_spin *spin, uint64_t deadline) except -1
 
 
 cdef class QuickCallback:
     # A done callback of our own, which never blocks: a worker that runs it still counts as free.
     pass
+
+
+cdef class LastCallback:
+    # A done callback of our own, which runs after the others, and even at the recursion limit.
+    cdef int call(self, future) except -1
 
 
 cdef class NativeCall:
@@ -69,7 +105,7 @@ cdef class NativeCallable:
 
 @cython.no_gc
 cdef class BaseOptionState(TimerEntry):
-    # Of a task with options. It takes the place of the keywords, so that no future is larger.
+    # The state of a task's options. It takes the place of the keywords, so no future is larger.
     cdef object keywords
     cdef void end(self) noexcept  # the task will not run again; may be repeated
 
@@ -95,64 +131,25 @@ cdef class FutureBase:
 @cython.final
 cdef class Task:
     cdef readonly object fn, args, kwargs, future
+    cdef public object _submission  # for a policy: who is submitting the task
 
 
 @cython.final
-cdef class Waiter:
-    cdef pwq_task signal  # DONE while there may be something to take
+cdef class Waiter(Wait):
+    cdef pwq_task news  # DONE while there may be something to take
     cdef list ended
     cdef bint missed_one  # for lack of memory
     cdef uint32_t generation
-    cdef PoolState throttling  # the pool of the last task to end, if it was holding workers back
-    # The waiting thread's own.
+    cdef PoolState throttling  # the pool of the last task to end, if it was throttling workers
+    # Only the waiting thread writes these.
     cdef set pending
-    cdef PoolState home  # the pool of that thread, if it is a worker
-    cdef dict at_home  # as keys, in order: those of `pending` that need a worker of `home`
-    cdef list maybe_queued  # a stack of some of those
+    cdef PoolState own_pool  # the pool of that thread, if it is a worker
+    cdef dict in_own_pool  # as keys, in order: those of `pending` that need one of its workers
     cdef int follow(self, FutureBase future) except -1
     cdef int unfollow(self, FutureBase future) except -1
     cdef int add(self, FutureBase future) except -1
     cdef list take(self, uint64_t deadline)
-    cdef bint depends_on_home(self) except -1
     cdef int leave(self) except -1
-
-
-@cython.final
-cdef class GroupState:
-    cdef pwq_task signal  # DONE at the end or, if it has a helper, at any change
-    cdef pwq_atomic_u32 is_stopped
-    cdef uint32_t generation
-    cdef FutureBase owner  # the task that runs the block; for that thread alone
-    # A critical section guards the rest.
-    cdef Py_ssize_t unfinished
-    cdef dict shown, failures
-    cdef tuple passed_to  # other pools
-    cdef bint is_open, is_left, has_helper, stopped_for_owner
-    cdef object wake
-    cdef int check_process(self) except -1
-    cpdef int count_in(self) except -1
-    cdef int count_again(self, ticket, FutureBase future) except -1
-    cpdef int count_out(self, future) except -1
-    cpdef int show(self, future) except -1
-    cdef int note_pool_of(self, FutureBase future) except -1
-    cdef list snapshot(self)
-    cdef bint is_first_to_stop(self) noexcept
-    cpdef int stop(self) except -1
-    cdef list stop_for_owner(self)
-    cdef list note_failure(self, error)
-    cpdef int fail(self, error) except -1
-    cpdef bint leave(self, wake=*) except -1
-    cdef int await_end(self, PoolState pool) except -1
-    cdef bint help_with(self, list futures) except -1
-
-
-@cython.final
-cdef class GroupCallback:
-    cdef GroupState tasks
-    cdef bint forgives
-    cdef int task_ended(self, future) except -1
-    cdef int oversee(self, FutureBase future) except -1
-    cdef int adopt(self, future) except -1
 
 
 cdef type future_type
@@ -174,24 +171,24 @@ cdef exception_of(FutureBase future)
 cdef uint32_t phase_of(FutureBase future) except? 0xFF
 cdef int collect_finished(PoolState pool) except -1
 cdef uint32_t record_finish(FutureBase future, outcome, bint failed) except? 0xFF
+cdef int tell_pool_unfinished(FutureBase future, bint has_started) except -1
 cdef bint has_only_a_quick_callback(FutureBase future) noexcept
 cdef int tell_waiters(FutureBase future) except -1
 cdef int announce(FutureBase future) except -1
 cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1
 cdef int withdraw(FutureBase future) except -1
-cdef bint cancel_future(FutureBase future) except -1
+cdef bint cancel_future(FutureBase future, bint by_cancel_method=*) except -1
 cdef PoolState throttling_pool_of(FutureBase future)
 cdef PoolState this_workers_throttling_pool()
 cdef void give_way(PoolState pool, uint64_t deadline) noexcept
-cdef GroupCallback group_callback_of(FutureBase future)
-cdef bint group_has_stopped(FutureBase future) except -1
-cdef tuple groups_opened_by(FutureBase future)
-cdef int call_off(list unwanted) except -1
-cdef int fail_group(FutureBase future, error) except -1
-cdef note_waiting_on(ThreadState thread, awaited)
+cdef PoolState this_threads_pool()
+cdef PoolState pool_of_task(FutureBase future)
+cdef bint is_with_workers_of(future, PoolState pool) except -1
+cdef void wake_sleepers(pwq_task *signal) noexcept
+cdef FutureWait wait_for(FutureBase future, uint8_t kind)
+cdef int sleep_through(Wait wait, pwq_spin *spin, uint64_t deadline) except -1
 cdef result_of(FutureBase future)
 cdef int await_or_raise(FutureBase future, uint64_t deadline) except -1
 cdef bint stdlib_future_is_patched() except -1
 cdef bint is_patched(str name) except -1
 cdef patch_of(future, str name)
-cdef int forget_parents_news() except -1

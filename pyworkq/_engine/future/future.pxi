@@ -39,7 +39,7 @@ cdef class FutureBase:
         """Cancel the task unless it has started. Returns whether the future is now cancelled."""
         if is_patched("cancel"):
             return patch_of(self, "cancel")()
-        return cancel_future(self)
+        return cancel_future(self, True)
 
     def cancelled(self):
         """Return whether the future was cancelled."""
@@ -103,6 +103,12 @@ cdef class FutureBase:
             detail += f" {'raised' if self.failed else 'returned'} {type(outcome).__name__}"
         return f"<{type(self).__name__} at {id(self):#x} state={detail}>"
 
+    def _task_in(self, pool):
+        """Hook: a future that was made by hand may stand for a task of `pool`.
+
+        Returns that task's future, or itself while the pool has no such task, or else None.
+        """
+
     # The stdlib's private attributes, which its wait(), asyncio and much other code rely on.
 
     def _get_snapshot(self):
@@ -149,6 +155,8 @@ cdef class FutureBase:
 
     @property
     def _waiters(self):
+        if this_threads_worker != NULL:
+            replace_event_of_new_waiter()
         return listener_list(self, WAITERS)
 
     @property

@@ -81,8 +81,8 @@ cdef int remove_waiter(FutureBase future, waiter) except -1:
 
 
 cdef int run_callback(FutureBase future, callback) except -1:
-    if type(callback) is GroupCallback:  # even at the recursion limit, or its group would never end
-        return (<GroupCallback>callback).task_ended(future)
+    if pwq_task_state(&future.task) & IN_GROUP and isinstance(callback, LastCallback):
+        return (<LastCallback>callback).call(future)
     try:
         # A chain of callbacks written in C would otherwise overflow the stack unchecked.
         Py_EnterRecursiveCall(" in a chain of done callbacks")
@@ -102,15 +102,16 @@ cdef int run_callbacks(FutureBase future) except -1:
         future.callbacks = None
     if type(callbacks) is not list:
         return 0 if callbacks is None else run_callback(future, callbacks)
-    if callbacks and type((<list>callbacks)[0]) is GroupCallback:
+    if callbacks and isinstance((<list>callbacks)[0], LastCallback):
         # Last, so that its group waits for the others, and takes what they submit.
         (<list>callbacks).append((<list>callbacks).pop(0))
-    interruption = None
-    for callback in <list>callbacks:
-        try:
-            run_callback(future, callback)
-        except BaseException as error:
-            interruption = interruption or [error]
-    if interruption:
-        raise interruption.pop()
-    return 0
+    return call_for_each(callbacks, functools.partial(run_one_callback, future))
+
+
+def run_one_callback(FutureBase future not None, callback):
+    run_callback(future, callback)
+
+
+def call_when_done(future, step):
+    """Add a done callback that does our own bookkeeping. `step` must be safe to repeat."""
+    future.add_done_callback(functools.partial(call_uninterrupted, step))

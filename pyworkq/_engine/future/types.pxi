@@ -1,4 +1,4 @@
-# The small types of task.pxd.
+# The small types of future.pxd.
 
 
 cdef class NativeCall:
@@ -24,7 +24,7 @@ cdef class NativeCallable:
         raise NotImplementedError
 
 
-cdef class PoolState:
+cdef class PoolState(PoolHooks):
     def __dealloc__(self):
         if self.shared != NULL:
             pwq_pool_destroy(self.shared)
@@ -45,14 +45,19 @@ cdef class QuickCallback:
     pass
 
 
+cdef class LastCallback:
+    cdef int call(self, future) except -1:
+        raise NotImplementedError
+
+    def __call__(self, future):
+        self.call(future)
+
+
 cdef class ThreadState:
     cdef PyObject *current_task(self) noexcept:
         return NULL
 
-    cdef bint run_queued(self, FutureBase future) except -1:
-        raise NotImplementedError
-
-    cdef int wait_for_home(self, pwq_task *task, awaited, pwq_spin *spin) except -1:
+    cdef int block_on(self, Wait wait, pwq_spin *spin, uint64_t deadline) except -1:
         raise NotImplementedError
 
 

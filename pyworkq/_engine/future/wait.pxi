@@ -2,6 +2,8 @@
 
 
 cdef bint all_are_ours(futures) except -1:
+    if threads_are_green():  # a native wait would stop every greenlet
+        return False
     for future in futures:
         if not isinstance(future, FutureBase):
             return False
@@ -55,7 +57,7 @@ def wait(fs, timeout=None, return_when="ALL_COMPLETED"):
     cdef uint64_t deadline = deadline_after(timeout)
     if return_when == "ALL_COMPLETED":
         # Last first: tasks end roughly in order, so this usually sleeps once. But a worker may
-        # have to run them itself.
+        # have to lend its place to each in turn.
         for future in (reversed(in_order) if this_threads_worker == NULL else in_order):
             if not await_future(<FutureBase>future, deadline):
                 break

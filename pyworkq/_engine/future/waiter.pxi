@@ -4,23 +4,23 @@ cdef pwq_spin waiter_spin
 
 
 @cython.final
-cdef class Waiter:
+cdef class Waiter(Wait):
     """A waiter that gathers futures as they end."""
 
     def __cinit__(self):
-        self.ended = []
+        self.signal, self.ended = &self.news, []
         self.pending = set()
         self.generation = fork_generation
         if this_threads_worker != NULL:
-            self.home, self.at_home = this_threads_pool(), {}
+            self.own_pool, self.in_own_pool = this_threads_pool(), {}
 
     cdef int follow(self, FutureBase future) except -1:
         """Returns False if the future has already ended."""
         if not pwq_task_done(&future.task):
             self.pending.add(future)
             if listen(future, WAITERS, self):
-                if self.home is not None and is_with_workers_of(future, self.home):
-                    self.at_home[future] = None
+                if self.own_pool is not None and is_with_workers_of(future, self.own_pool):
+                    self.in_own_pool[future] = None
                 return True
             self.unfollow(future)
         return False
@@ -29,8 +29,8 @@ cdef class Waiter:
         """Returns whether it was being followed."""
         if not PySet_Discard(self.pending, future):
             return False
-        if self.home is not None:
-            self.at_home.pop(future, None)
+        if self.own_pool is not None:
+            self.in_own_pool.pop(future, None)
         remove_waiter(future, self)
         return True
 
@@ -50,7 +50,7 @@ cdef class Waiter:
                 self.missed_one = True
         if THREADS_TAKE_TURNS:
             self.throttling = this_workers_throttling_pool()
-        pwq_task_end(&self.signal, PWQ_DONE)
+        pwq_task_end(&self.news, PWQ_DONE)
         return 0
 
     cdef list take(self, uint64_t deadline):
@@ -58,14 +58,11 @@ cdef class Waiter:
         cdef list taken = [], told
         if self.generation != fork_generation:
             raise inherited_error()
-        if not pwq_task_done(&self.signal):
+        if not pwq_task_done(&self.news):
             give_way(self.throttling, deadline)
-        while not taken and wait_for_end(
-            &self.signal, self.pending, &waiter_spin, deadline,
-            self if self.depends_on_home() else None,
-        ):
+        while not taken and sleep_through(self, &waiter_spin, deadline):
             told = []
-            pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)
+            pwq_task_change(&self.news, 0, 0, PWQ_DONE, 0)
             with cython.critical_section(self):
                 told, self.ended = self.ended, told
                 if self.missed_one:
@@ -75,18 +72,22 @@ cdef class Waiter:
                     taken.append(future)
         return taken
 
-    cdef bint depends_on_home(self) except -1:
-        """Whether this thread is a worker, and only those of its pool can end any of the tasks."""
-        home = this_threads_pool()
-        if home is None:
-            return False
-        if home is not self.home:  # an iterator has been passed to this thread
-            self.at_home = {each: None for each in self.pending if is_with_workers_of(each, home)}
-            self.home, self.maybe_queued = home, None
-        return len(self.at_home) == len(self.pending)
+    cdef bint needs(self, PoolState pool) except -1:
+        if pool is not self.own_pool:  # an iterator has been passed to this thread
+            own = {each: None for each in self.pending if is_with_workers_of(each, pool)}
+            with cython.critical_section(self):
+                _previous, self.in_own_pool, self.own_pool = self.in_own_pool, own, pool
+        return len(self.in_own_pool) == len(self.pending)
+
+    cdef list awaited(self):
+        with cython.critical_section(self):
+            own = self.in_own_pool
+        in_order = {} if own is None else own.copy()
+        return [*in_order, *self.pending.copy().difference(in_order)]
 
     cdef int leave(self) except -1:
-        self.home = self.at_home = self.maybe_queued = None
+        if self.own_pool is not None:
+            self.in_own_pool.clear()
         while self.pending:
             remove_waiter(<FutureBase>self.pending.pop(), self)
         return 0

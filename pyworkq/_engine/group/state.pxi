@@ -1,39 +1,21 @@
 # The unfinished tasks of a group, and its failures.
 #
-# A task is counted before it is offered to a pool, and counted out by its last callback. It is
-# shown, so that a stop can cancel it, only afterwards: a pool admits only a future that no other
-# thread has. Whoever shows a task then looks for a stop, and whoever stops then looks at the tasks.
+# A task is counted in before it is offered to a pool, and counted out by its last callback. It is
+# published among the members, where a stop can cancel it, only afterwards: a pool admits only a
+# future that no other thread has. Whoever publishes a task then checks for a stop, and whoever stops
+# the group then reads its members.
 
 
 cdef inline key_of(future):
-    """Hashing it runs no user code."""
+    """Hashing this key runs no user code."""
     return future if type(future) is future_type else id(future)
 
 
-cdef inline bint ran_in_caller(FutureBase future) noexcept:
-    """Then its callbacks, which count it out, need no worker either."""
-    return pwq_task_state(&future.task) & RUNS_IN_CALLER != 0
-
-
-cdef bint comes_of_a_drain(error, dict known, int depth) except -1:
-    """Whether a drain at SIGTERM has caused the error, by refusing a task."""
-    if error is None or depth == 0:
-        return False
-    if (key := id(error)) not in known:
-        known[key] = False  # a group may be the context of its own members
-        if isinstance(error, BaseExceptionGroup):
-            known[key] = all([comes_of_a_drain(e, known, depth - 1) for e in error.exceptions])
-        elif type(error) is RuntimeError and "_refused_by_drain" in vars(error):
-            known[key] = True
-        else:
-            known[key] = comes_of_a_drain(error.__context__, known, depth - 1)
-    return known[key]
-
-
 @cython.final
-cdef class GroupState:
-    def __cinit__(self):
-        self.shown, self.failures, self.passed_to = {}, {}, ()
+cdef class GroupState(Wait):
+    def __cinit__(self, PoolState pool not None):
+        self.signal, self.kind = &self.end, FOR_GROUP
+        self.members, self.failures, self.pools = {}, {}, (pool,)
         self.generation = fork_generation
 
     @property
@@ -66,19 +48,22 @@ cdef class GroupState:
             others = tuple([each for each in open_groups.pop(owner) if each is not self])
             if others:
                 open_groups[owner] = others
-                if is_unwanted(owner):  # a request may have just missed them
+                if is_unwanted(owner):  # a request to stop may have just missed them
                     for each in others:
-                        call_off((<GroupState>each).stop_for_owner())
+                        cancel_or_stop_all((<GroupState>each).stop_for_owner())
         self.check_process()
         cdef dict failures = {}
         with cython.critical_section(self):
             failures, self.failures = self.failures, failures
+            _candidates, self.candidates = self.candidates, None
             stopped_for_owner = self.stopped_for_owner
+        if stopped_for_owner and owner is not None:
+            tell_pool_unfinished(owner, True)
         return list(failures.values()), stopped_for_owner
 
     # Tasks.
 
-    cpdef int count_in(self) except -1:
+    cdef int count_in(self) except -1:
         self.check_process()
         if pwq_load_u32(&self.is_stopped):
             raise CancelledError("the group has stopped")
@@ -97,54 +82,58 @@ cdef class GroupState:
         with cython.critical_section(self):
             if self.unfinished == 0:
                 return False
-            self.shown[key] = future
+            self.members[key] = future
             self.unfinished += 1
         return True
 
-    cpdef int count_out(self, future) except -1:
+    cdef int count_out(self, future) except -1:
         if self.generation != fork_generation:
             return 0
         key = key_of(future)
         with cython.critical_section(self):
             self.unfinished -= 1
-            _future = self.shown.pop(key, None)
-            is_over = self.is_left and self.unfinished == 0
-            is_news, wake = is_over or self.has_helper, self.wake
-        if is_news:
-            pwq_task_end(&self.signal, PWQ_DONE)
-        if is_over and wake is not None:
-            wake()
+            _future = self.members.pop(key, None)
+            if self.unfinished or not self.is_left:
+                return 0
+            wake = self.wake
+        pwq_task_end(&self.end, PWQ_DONE)
+        if wake is not None:
+            call_uninterrupted(wake)
         return 0
 
-    cpdef int show(self, future) except -1:
+    cdef int publish(self, future) except -1:
         """For a future that has been counted in. One of ours may have been counted out since."""
         if self.generation != fork_generation:
             return 0
         key = key_of(future)
         with cython.critical_section(self):
             if not (isinstance(future, FutureBase) and pwq_task_done(&(<FutureBase>future).task)):
-                self.shown[key] = future
-            is_news = self.has_helper
-        if is_news:
-            pwq_task_end(&self.signal, PWQ_DONE)
-        return call_off([future]) if pwq_load_u32(&self.is_stopped) else 0
+                self.members[key] = future
+                # A worker will drop these two, and must not have to wait for this thread to do so.
+                share_reference(key)
+                share_reference(future)
+            is_awaited = self.is_blocking
+        if is_awaited:  # by a worker, which may have to lend its place
+            wake_sleepers(&self.end)
+        return cancel_or_stop_all([future]) if pwq_load_u32(&self.is_stopped) else 0
 
-    cdef int note_pool_of(self, FutureBase future) except -1:
-        with cython.critical_section(future):
-            handle = future.handle
+    cdef int note_pool(self, PoolState pool) except -1:
         with cython.critical_section(self):
-            if handle is None or handle.pool in self.passed_to:
+            if pool is None or pool in self.pools:
                 return 0
-            self.passed_to = (*self.passed_to, handle.pool)
-        pwq_task_end(&self.signal, PWQ_DONE)  # one of its workers may be waiting already
+            self.pools = (*self.pools, pool)
+        wake_sleepers(&self.end)  # one of its workers may be waiting for the group already
         return 0
 
-    cdef list snapshot(self):
-        """The tasks that have been shown, oldest first."""
+    cdef bint needs(self, PoolState pool) except -1:
+        with cython.critical_section(self):
+            return pool in self.pools
+
+    cdef list awaited(self):
         cdef list futures = []
         if self.generation == fork_generation:
             with cython.critical_section(self):
-                futures.extend(self.shown.values())
+                futures.extend(self.members.values())
         return futures
 
     # Stopping.
@@ -155,28 +144,26 @@ cdef class GroupState:
 
     cpdef int stop(self) except -1:
         self.is_first_to_stop()
-        return call_off(self.snapshot())
+        return cancel_or_stop_all(self.awaited())
 
     cdef list stop_for_owner(self):
-        """Returns the tasks to call off."""
+        """Returns the tasks for the caller to cancel."""
         if self.generation != fork_generation:
             return []
         with cython.critical_section(self):
             is_first = self.is_first_to_stop()
             self.stopped_for_owner |= is_first
-        return self.snapshot() if is_first else []
+        return self.awaited() if is_first else []
 
     cdef list note_failure(self, error):
-        """Keep the error, once however many pass it on. Returns the tasks to call off."""
+        """Keep the error, once however many pass it on. Returns the tasks to cancel."""
         if self.generation != fork_generation:
             return []
         if isinstance(error, CancelledError) and pwq_load_u32(&self.is_stopped):
-            return []  # an effect of the stop
+            return []  # the stop has caused it
         with cython.critical_section(self):
             self.failures[id(error)] = error
-        if drain_has_refused() and comes_of_a_drain(error, {}, 20):
-            return []  # which has promised to run the other tasks, or to hand them over
-        return self.snapshot() if self.is_first_to_stop() else []
+        return self.awaited() if self.is_first_to_stop() else []
 
     cpdef int fail(self, error) except -1:
         try:
@@ -184,9 +171,7 @@ cdef class GroupState:
         except BaseException:
             self.stop()
             raise
-        return call_off(unwanted)
-
-    # Leaving.
+        return cancel_or_stop_all(unwanted)
 
     cpdef bint leave(self, wake=None) except -1:
         """End as soon as no task is left, and call `wake` then. Returns whether that is now."""
@@ -196,87 +181,57 @@ cdef class GroupState:
             _previous, self.wake = self.wake, wake
             return self.unfinished == 0
 
-    cdef int await_end(self, PoolState pool) except -1:
-        """Leave, and wait for the end. A worker of `pool`, or of one that a policy has passed tasks
-        to, meanwhile runs those that are queued in its own."""
-        cdef list futures
-        cdef PoolState home = this_threads_pool()
-        cdef bint helps
-        self.check_process()
-        while True:
-            pwq_task_change(&self.signal, 0, 0, PWQ_DONE, 0)
-            with cython.critical_section(self):
-                helps = self.has_helper = home is pool or home in self.passed_to
-            if self.leave():
-                return 0
-            futures = self.snapshot() if helps else []
-            if helps and self.help_with(futures):
-                continue
-            futures = self.snapshot() if this_threads_worker != NULL else []
-            awaited = {each for each in futures if isinstance(each, FutureBase)}
-            # With none to show, it waits for a submit that is under way.
-            stalls = helps and 0 < len(awaited) == len(futures) and all([
-                is_with_workers_of(each, home) or (each.done() and not ran_in_caller(each))
-                for each in awaited
-            ])
-            futures = None
-            wait_for_end(&self.signal, awaited, NULL, PWQ_FOREVER, self if stalls else None)
-
-    cdef bint help_with(self, list futures) except -1:
-        """Returns whether it ran any."""
-        cdef bint ran = False
-        futures.reverse()
-        while futures:  # a stack, so that no finished task is kept
-            future = futures.pop()
-            if isinstance(future, FutureBase):
-                ran |= (<ThreadState>this_threads_worker).run_queued(<FutureBase>future)
-        return ran
-
 
 @cython.final
-cdef class GroupCallback:
+cdef class GroupCallback(LastCallback):
     """The done callback of a group's tasks. If it `forgives`, their exceptions fail no group."""
 
-    def __cinit__(self, GroupState tasks not None, bint forgives):
-        self.tasks, self.forgives = tasks, forgives
+    def __cinit__(self, GroupState group not None, bint forgives):
+        self.group, self.forgives = group, forgives
 
-    def __call__(self, future):
-        self.task_ended(future)
-
-    cdef int task_ended(self, future) except -1:
+    cdef int call(self, future) except -1:
         cdef bint is_ours = isinstance(future, FutureBase)
         try:
             if phase_of(<FutureBase>future) == PWQ_CANCELLED if is_ours else future.cancelled():
-                # Who cancelled a foreign future cannot be told, and a gap must not be silent.
+                # We cannot tell who cancelled a foreign future, and a gap must not be silent.
                 if not is_ours or pwq_task_state(&(<FutureBase>future).task) & EVICTED:
-                    self.tasks.fail(CancelledError("the pool cancelled a task of the group"))
+                    self.group.fail(CancelledError("the pool cancelled a task of the group"))
             elif not self.forgives:
                 error = exception_of(<FutureBase>future) if is_ours else future.exception()
                 if error is not None:
-                    self.tasks.fail(error)
+                    self.group.fail(error)
         finally:
-            self.tasks.count_out(future)
+            self.group.count_out(future)
         return 0
 
-    cdef int oversee(self, FutureBase future) except -1:
-        """For a new future, which no other thread has."""
-        self.tasks.count_in()
+    cdef int enroll(self, FutureBase future) except -1:
+        """Make a member of a new future, which no other thread has."""
+        cdef uint32_t flags = IN_GROUP | PWQ_WATCHED
+        if this_threads_worker != NULL:
+            if (<ThreadState>this_threads_worker).current_task() != <PyObject *>self.group.owner:
+                flags |= FANNED_OUT
+        self.group.count_in()
         future.callbacks = self
         share_reference(self)
-        pwq_task_change(&future.task, 0, 0, 0, IN_GROUP | PWQ_WATCHED)
+        pwq_store_relaxed_u32(&future.task.state, pwq_task_state(&future.task) | flags)
         return 0
 
-    cdef int adopt(self, future) except -1:
-        """For a future that someone else has made, while the caller is counted in."""
-        if isinstance(future, FutureBase) and group_callback_of(<FutureBase>future) is self:
-            return 0
-        self.tasks.check_process()
-        with cython.critical_section(self.tasks):
-            self.tasks.unfinished += 1
+    def adopt(self, submit, *args):
+        """Return `submit(*args)`, a future that joins the group whoever has made it."""
+        self.group.count_in()
         try:
+            future = submit(*args)
             if isinstance(future, FutureBase):
-                self.tasks.note_pool_of(<FutureBase>future)
-            self.tasks.show(future)
+                self.group.note_pool(pool_of_task(<FutureBase>future))
+                if group_callback_of(<FutureBase>future) is self:
+                    return future
+            self.group.check_process()
+            with cython.critical_section(self.group):
+                self.group.unfinished += 1
+            try:
+                self.group.publish(future)
+            finally:
+                future.add_done_callback(self)
+            return future
         finally:
-            future.add_done_callback(self)
-        return 0
+            self.group.count_out(None)

@@ -7,14 +7,14 @@ cdef dict open_groups = {}  # a tuple of GroupStates for each task; only the tas
 
 
 cdef inline FutureBase running_task():
-    """The innermost task that this thread is in, or None."""
-    cdef PyObject *future = this_threads_nested_task
+    """The task that this thread is running, or None."""
+    cdef PyObject *future = this_threads_inline_task
     if future == NULL and this_threads_worker != NULL:
         future = (<ThreadState>this_threads_worker).current_task()
     if future == NULL:
         return None
     if pwq_task_state(&(<FutureBase>future).task) & (PWQ_DONE | TIMED_OUT) == PWQ_DONE:
-        return None  # as in a callback
+        return None  # the thread is in one of its callbacks
     return <FutureBase>future
 
 
@@ -30,8 +30,8 @@ cdef GroupCallback group_callback_of(FutureBase future):
 
 
 cdef bint group_has_stopped(FutureBase future) except -1:
-    overseer = group_callback_of(future)
-    return overseer is not None and pwq_load_u32(&overseer.tasks.is_stopped) != 0
+    callback = group_callback_of(future)
+    return callback is not None and pwq_load_u32(&callback.group.is_stopped) != 0
 
 
 cdef tuple groups_opened_by(FutureBase future):
@@ -59,41 +59,40 @@ def stop_requested():
         return False
     catch_up_with_fork(future)
     # The handle of a running task is let go of only by the thread that runs it.
-    return is_unwanted(future) or (
+    if is_unwanted(future) or (
         future.handle is not None and pwq_load_u32(&future.handle.pool.stopping) != 0
-    )
+    ):
+        tell_pool_unfinished(future, True)  # it may now return with its work half done
+        return True
+    return False
 
 
 cdef int flag_unwanted(FutureBase future, list unwanted) except -1:
     """Adds to `unwanted` the tasks of the groups that it has open."""
     # Pairs with GroupState.open, which enters the group and then reads the flag.
     pwq_task_change(&future.task, 0, 0, 0, STOP_REQUESTED)
-    for tasks in groups_opened_by(future):
-        unwanted += (<GroupState>tasks).stop_for_owner()
+    for group in groups_opened_by(future):
+        unwanted += (<GroupState>group).stop_for_owner()
     return 0
 
 
-cdef int call_off(list unwanted) except -1:
-    """Cancel each task or, if it runs, ask it to stop. A loop, since groups can nest deeply."""
-    interruption = None
-    for future in unwanted:
-        try:
-            if type(future) is future_type and not is_patched("cancel"):
-                is_cancelled = cancel_future(<FutureBase>future)
-            else:
-                is_cancelled = future.cancel()
-            if not is_cancelled and isinstance(future, FutureBase):
-                flag_unwanted(<FutureBase>future, unwanted)
-        except BaseException as error:  # from a callback
-            interruption = interruption or [error]
-    if interruption:
-        raise interruption.pop()
-    return 0
+def cancel_or_flag(list unwanted not None, future):
+    if type(future) is future_type and not is_patched("cancel"):
+        is_cancelled = cancel_future(<FutureBase>future)
+    else:
+        is_cancelled = future.cancel()
+    if not is_cancelled and isinstance(future, FutureBase):
+        flag_unwanted(<FutureBase>future, unwanted)
+
+
+cdef int cancel_or_stop_all(list unwanted) except -1:
+    """Cancel each task or, if it runs, ask it to stop. The list grows, since groups can nest."""
+    return call_for_each(unwanted, functools.partial(cancel_or_flag, unwanted)) if unwanted else 0
 
 
 def cancel_or_stop(future):
-    """For a task whose result is no longer wanted."""
-    call_off([future])
+    """Cancel a task whose result is no longer wanted or, if it runs, ask it to stop."""
+    cancel_or_stop_all([future])
 
 
 def request_stop(future):
@@ -101,7 +100,7 @@ def request_stop(future):
     cdef list unwanted = []
     if isinstance(future, FutureBase):
         flag_unwanted(<FutureBase>future, unwanted)
-        call_off(unwanted)
+        cancel_or_stop_all(unwanted)
 
 
 def is_overdue(future):
@@ -111,14 +110,7 @@ def is_overdue(future):
     )
 
 
-def was_asked_to_stop(FutureBase future not None):
-    """Whether request_stop, or the stop of its group, has reached the task."""
-    return pwq_task_state(&future.task) & STOP_REQUESTED != 0
-
-
-cdef int fail_group(FutureBase future, error) except -1:
-    """Before a failure can be seen, so that whoever sees it finds the group stopped."""
-    overseer = group_callback_of(future)
-    if overseer is not None and not overseer.forgives:
-        overseer.tasks.fail(error)
-    return 0
+def this_task():
+    """The Task that this thread is running, or None."""
+    future = running_task()
+    return None if future is None else describe(future)

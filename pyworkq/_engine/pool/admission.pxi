@@ -5,16 +5,14 @@ cdef pwq_spin room_spin
 
 cdef bint follow_up_unqueued(Pool pool, FutureBase future, pwq_status status) except -1:
     if status == PWQ_KEPT:
-        option_state = <OptionState>option_state_of(future)
+        state = <OptionState>option_state_of(future)
         with cython.critical_section(timer_lock):
-            if option_state is not None:
-                arrive(option_state, future, False)
-            is_too_late = pool.gate_is_shut
-        if is_too_late and withdraw(future):  # so the drain has missed it
+            is_too_late = pool.refuses_deferrals  # so whoever emptied the pool has missed the task
+            if state is not None and not is_too_late:
+                arrive(state, future, False)
+        if is_too_late and withdraw(future):
             cancel_future(future)
             raise pool.closed_error()
-        if <uint32_t>pwq_load_u64(&pool.stalls):
-            wake_blocked(pool, None)
         if must_follow_up(pool):
             grow_for(pool, future)
         return True
@@ -36,9 +34,16 @@ cdef inline bint check_admission(Pool pool, FutureBase future, pwq_status status
     return follow_up_unqueued(pool, future, status)
 
 
+cpdef PoolState submitters_pool():
+    """The pool of the task or callback that this thread is running, or None."""
+    if this_threads_inline_task != NULL:
+        return pool_of_task(<FutureBase>this_threads_inline_task)
+    return this_threads_pool()
+
+
 cdef inline bint admit(Pool pool, FutureBase future) except -1:
     cdef pwq_hazards *mine = my_hazards()
-    if pwq_load_u32(&interpreter_exiting):
+    if pwq_load_u32(&pool.is_draining) and not pool.is_follow_up(submitters_pool()):
         raise pool.closed_error()
     if pool.has_user_code:
         remember_handle(pool, future.handle)
@@ -50,9 +55,7 @@ cdef inline bint admit(Pool pool, FutureBase future) except -1:
 cdef bint owns(Pool pool, FutureBase future) except -1:
     """Whether the future's task is the pool's, and has yet to be let go of."""
     phase_of(future)
-    with cython.critical_section(future):
-        handle = future.handle
-    return handle is not None and handle.pool is pool
+    return pool_of_task(future) is pool
 
 
 cdef FutureBase refused_future(Pool pool, Task task, bint may_be_cancelled=False):
@@ -68,14 +71,14 @@ cdef FutureBase refused_future(Pool pool, Task task, bint may_be_cancelled=False
     return future
 
 
-cdef int overfill(Pool pool, FutureBase future) except -1:
+cdef int force_enqueue(Pool pool, FutureBase future) except -1:
     cdef pwq_hazards *mine = my_hazards()
     Py_INCREF(future)
     return check_admission(pool, future, pwq_pool_force_enqueue(pool.shared, mine, &future.task))
 
 
 cdef FutureBase deferred_task_to_discard(Pool pool, FutureBase newcomer):
-    """If the oldest task of the lowest priority is held, take it, but leave its room taken."""
+    """If the oldest task of the lowest priority is deferred, take it, but not its room."""
     cdef int level, highest = pwq_level_of(pwq_task_state(&newcomer.task))
     cdef uint64_t queued_at
     if pwq_pool_closed(pool.shared) or not pwq_pool_deferred(pool.shared):
@@ -117,26 +120,27 @@ cdef bint replace_oldest(Pool pool, FutureBase future) except -1:
             return False
 
 
-cdef bint line_up(Pool pool, FutureBase future, bint from_worker) except -1:
-    """Returns False if that would leave every worker blocked."""
+cdef int join_wait_queue(Pool pool, FutureBase future) except -1:
     cdef pwq_hazards *mine = my_hazards()
-    grow_for(pool, None)  # a worker that another submit is about to start counts against deadlock
-    # A group or a user's policy may have shown the future to a thread that cancels it.
-    option_state = <OptionState>option_state_of(future) if pwq_task_state(&future.task) & PWQ_DEFERRED else None
-    also = future if option_state is None else timer_lock
+    cdef uint32_t flags = 0 if submitters_pool() is None else FROM_TASK
+    # A group or a user's policy may have passed the future to a thread that cancels it.
+    state = <OptionState>option_state_of(future)
+    if not pwq_task_state(&future.task) & PWQ_DEFERRED:
+        state = None
+    also = future if state is None else timer_lock
     with cython.critical_section(future, also):
-        if pwq_task_state(&future.task) & (PWQ_PHASE | KEEP_OUT) != PWQ_PENDING:
-            return True
+        if pwq_task_change(&future.task, 0, 0, 0, flags) & (PWQ_PHASE | KEEP_OUT) != PWQ_PENDING:
+            return 0
         Py_INCREF(future)
-        status = pwq_pool_join_wait_queue(pool.shared, mine, &future.task, from_worker)
-        if status == PWQ_OK and option_state is not None:
-            arrive(option_state, future, True)
+        status = pwq_pool_join_wait_queue(pool.shared, mine, &future.task)
+        if status == PWQ_OK and state is not None:
+            arrive(state, future, True)
     return check_admission(pool, future, status)
 
 
-cdef bint leave_wait_queue(Pool pool, FutureBase future, bint only_if_deadlocked) except -1:
+cdef bint leave_wait_queue(Pool pool, FutureBase future) except -1:
     drop_expired_for_waiting(pool)
-    if not pwq_pool_leave_wait_queue(pool.shared, my_hazards(), &future.task, only_if_deadlocked):
+    if not pwq_pool_leave_wait_queue(pool.shared, my_hazards(), &future.task):
         return False
     forget_waiting(<OptionState>option_state_of(future))
     Py_DECREF(future)
@@ -150,45 +154,58 @@ cdef bint is_own_worker(Pool pool) noexcept:
     return worker.pool is pool and worker.generation == fork_generation
 
 
+cdef bint may_exceed_bound(Worker worker, GroupState group) except -1:
+    """Whether a worker may queue one more of a group's tasks, although there is no room.
+
+    In a crawl every task submits a few more, so workers that waited for room would wait for each
+    other. But a task that submits without end must wait. So each task may queue the group's
+    `allowance` past the bound. That is zero until the group fans out, and doubles at each deadlock.
+    """
+    cdef FutureBase current = current_of(worker)
+    cdef uint64_t identity = 0
+    if current is not None:
+        identity = <uintptr_t><PyObject *>current ^ current.task.queued_at
+        if pwq_task_state(&current.task) & FANNED_OUT and not pwq_load_u64(&group.allowance):
+            raise_allowance(worker.pool, group, 0)
+    if worker.forced_by != identity:
+        worker.forced_by, worker.forced = identity, 0
+    if worker.forced >= pwq_load_u64(&group.allowance):
+        return False
+    worker.forced += 1
+    return True
+
+
 cdef wait_for_room(Pool pool, FutureBase future, uint64_t deadline):
-    cdef bint from_worker = is_own_worker(pool)
-    cdef bint stalls = from_worker and deadline == PWQ_FOREVER
-    cdef uint64_t stuck_at = PWQ_FOREVER, was_stuck_at
-    cdef ThreadState me = None if this_threads_worker == NULL else <ThreadState>this_threads_worker
-    outer = None if me is None else note_waiting_on(me, future)
-    if stalls:
-        pwq_add_u64(&pool.blocked_for_ever, 1)
+    """Returns None once the task has room or has been cancelled, or else why it was refused."""
+    cdef FutureWait wait = None
+    cdef bint has_left
+    callback = group_callback_of(future)
+    cdef bint is_never_refused = callback is not None and is_own_worker(pool)
+    if is_never_refused and may_exceed_bound(<Worker>this_threads_worker, callback.group):
+        force_enqueue(pool, future)
+        return None
     try:
-        if not line_up(pool, future, from_worker):
-            return "deadlock"
-        if stalls and <uint32_t>pwq_load_u64(&pool.stalls):
-            wake_blocked(pool, <Worker>this_threads_worker)
+        if callback is not None:  # so that a stop of the group ends the wait
+            callback.group.publish(future)
+        join_wait_queue(pool, future)
         if pwq_task_state(&future.task) & PWQ_WAITING:
             give_way(throttling_pool_of(future), deadline)
-        # Nobody announces that a resize has left only blocked workers.
-        while not wait_while(
-            &future.task, PWQ_WAITING, PWQ_WAITING, &room_spin,
-            within_a_slice(deadline) if from_worker else deadline,
-        ):
-            if has_passed(deadline) and leave_wait_queue(pool, future, False):
-                return "timeout"
-            if from_worker:
-                # Twice, and with no task ending in between: a key takes a moment to pass on.
-                stuck_at, was_stuck_at = progress_of(pool), stuck_at
-                if not room_cannot_come(pool, stuck_at):
-                    stuck_at = PWQ_FOREVER
-                if leave_wait_queue(pool, future, stuck_at != was_stuck_at or stuck_at == PWQ_FOREVER):
-                    return "deadlock"
+        if this_threads_worker == NULL:
+            has_left = wait_while(&future.task, PWQ_WAITING, PWQ_WAITING, &room_spin, deadline)
+        else:
+            wait = wait_for(future, FOR_ROOM)
+            has_left = block_on(<Worker>this_threads_worker, wait, &room_spin, deadline)
+        if not has_left or (wait is not None and wait.is_refused):
+            if not (is_never_refused and force_admit(pool, future)):
+                if leave_wait_queue(pool, future):
+                    return "deadlock" if has_left else "timeout"
     except BaseException:
         cancel_future(future)
         raise
-    finally:
-        if me is not None:
-            note_waiting_on(me, outer)
-        if stalls and is_own_worker(pool):  # not after a fork
-            pwq_add_u64(&pool.blocked_for_ever, <uint64_t>-1)
-    if pwq_pool_closed(pool.shared) and not pwq_task_state(&future.task) & PWQ_ADMITTED:
-        error = pool.closed_error()
-        finish_unstarted(future, error, True)  # unless the closing thread is first
-        raise exception_of(future) or error  # the same object, which a group reports once
-    return None
+    if pwq_task_state(&future.task) & PWQ_ADMITTED or not (
+        pwq_pool_closed(pool.shared) or pwq_load_u32(&pool.is_draining)
+    ):
+        return None
+    error = pool.closed_error()
+    finish_unstarted(future, error, True)  # unless the closing thread is first
+    raise exception_of(future) or error  # the same object, which a group reports once

@@ -1,56 +1,92 @@
-# Whether a worker that waits for room waits in vain, although not every worker is in the wait queue.
+# Ending a wait for room that could never end by itself.
+
+cdef enum:
+    FIRST_ALLOWANCE = 32
+
+# While nothing changes, one search serves all the threads that poll within this time.
+cdef uint64_t BETWEEN_DEADLOCK_CHECKS = 10 * PWQ_MILLISECOND
 
 
-cdef inline uint64_t progress_of(Pool pool) noexcept:
-    """Changes whenever a task leaves the pool, or a worker stalls or goes on."""
-    return pwq_pool_exits(pool.shared) + (pwq_load_u64(&pool.stalls) >> 32)
-
-
-cdef int count_stuck(Pool pool, uint64_t in_vain_at=PWQ_FOREVER) except -1:
-    """A stalled worker may have what it waits for, and only not be awake yet."""
-    cdef int stuck = 0
-    cdef Worker worker
-    for worker in pool.members.copy():
-        with cython.critical_section(worker):
-            if in_vain_at == PWQ_FOREVER or in_vain_at == worker.in_vain_at:
-                stuck += worker.stalled_on != NULL and not pwq_task_done(worker.stalled_on)
-    return stuck
-
-
-cdef int count_starting(Pool pool) except -1:
-    """An initializer can wait for room, and is no task."""
-    cdef int starting = 0
-    for worker in pool.members.copy():
-        starting += (<Worker>worker).first_context is None
-    return starting
-
-
-cdef bint has_paused_task(Pool pool) noexcept:
-    cdef int level
+cdef bint force_admit(Pool pool, FutureBase task) except -1:
+    """Admit a task that waits for room, past the bound. Returns False if it no longer waits."""
+    state = <OptionState>option_state_of(task)
+    if not pwq_pool_force_admit(pool.shared, my_hazards(), &task.task):
+        return False
     with cython.critical_section(timer_lock):
-        for level in range(PWQ_LEVELS):
-            if pool.paused[level].first != NULL:
+        if state is not None and state.phase == AWAITING_ROOM:  # out of the wait queue's order
+            remove_link(&state.in_chain)
+            begin_deferral(state)
+    grow_for(pool, None)
+    note_release(pool)
+    return True
+
+
+cdef bint admit_awaited(Pool pool, Wait wait) except -1:
+    """Admit one of the tasks that the wait needs. Returns False if none of them waits for room."""
+    for future in wait.awaited():
+        task = task_behind(future, pool)
+        if task is not None and pwq_task_state(&task.task) & PWQ_WAITING:
+            if pool_of_task(task) is pool and force_admit(pool, task):
+                wait.next_scan = 0
+                wake_sleepers(wait.signal)
                 return True
     return False
 
 
-cdef bint room_cannot_come(Pool pool, uint64_t progress) except -1:
-    """Either the other workers are stalled with nothing to run, or they are idle because all the
-    room is held by tasks that are nested on such workers, or that need their keys."""
-    cdef bint any_at_key = False
-    cdef int level
-    cdef uint64_t blocked = pwq_pool_count(pool.shared).blocked_workers
-    cdef uint64_t hopeless = count_stuck(pool, progress) if pwq_load_u64(&pool.stalls) else 0
-    if hopeless and hopeless + blocked >= pwq_load_u32(&pool.shared.workers):
+cdef list waits_for_room(Pool pool):
+    return [
+        wait for worker in pool.members.copy() for wait in waits_of(<Worker>worker)
+        if (<Wait>wait).kind == FOR_ROOM and (<Wait>wait).is_blocking and not (<Wait>wait).is_over()
+    ]
+
+
+cdef int raise_allowance(Pool pool, GroupState group, uint64_t allowance) except -1:
+    """Let each of the group's tasks queue more past the bound, starting with those that wait to."""
+    pwq_store_u64(&group.allowance, max(allowance, <uint64_t>FIRST_ALLOWANCE))
+    for wait in waits_for_room(pool):
+        callback = group_callback_of((<FutureWait>wait).future)
+        if callback is not None and callback.group is group:
+            force_admit(pool, (<FutureWait>wait).future)
+    return 0
+
+
+cdef int break_deadlock(Pool pool) except -1:
+    """If no room can come, let an awaited task or a group's in, or else refuse one submit."""
+    if not (pwq_load_u32(&pool.shared.waiting) and nothing_runs(pool)):
+        return 0
+    cdef uint64_t progress = progress_of(pool)
+    if progress == pwq_load_u64(&pool.checked_progress):
+        if pwq_os_now() < pwq_load_u64(&pool.next_deadlock_check):
+            return 0
+    cdef WaitGraph graph = WaitGraph()
+    graph.only_pool = pool
+    if graph.can_go_on((pool,)) or not make_way(pool, progress):
+        pwq_store_u64(&pool.next_deadlock_check, pwq_os_now() + BETWEEN_DEADLOCK_CHECKS)
+        pwq_store_u64(&pool.checked_progress, progress)
+    return 0
+
+
+cdef bint make_way(Pool pool, uint64_t progress) except -1:
+    """Returns False if there is nothing to do, as when only outsiders wait for room."""
+    cdef Wait wait, refused = None
+    if progress != progress_of(pool):
         return True
-    if has_paused_task(pool):  # a free worker may yet run it
+    for worker in pool.members.copy():
+        for wait in waits_of(worker) if spare_of(worker) is None else ():
+            if wait.is_blocking and wait.kind != FOR_ROOM and admit_awaited(pool, wait):
+                return True
+    mine = waits_of(<Worker>this_threads_worker)
+    for wait in waits_for_room(pool):
+        if (callback := group_callback_of((<FutureWait>wait).future)) is not None:
+            raise_allowance(pool, callback.group, 2 * pwq_load_u64(&callback.group.allowance))
+            return True
+        if refused is None or wait in mine:  # the last to block, if that was a submit
+            refused = wait
+    if refused is None:
         return False
-    with cython.critical_section(timer_lock):
-        for level in range(PWQ_LEVELS):
-            any_at_key |= pool.at_key[level].first != NULL
-    cdef uint64_t nested = pwq_load_u32(&pool.shared.nested)
-    return (any_at_key or nested > 0) and (
-        pwq_pool_runnable(pool.shared) + pwq_load_u32(&pool.shared.in_user_code)
-        + count_starting(pool)
-        <= blocked + nested + count_stuck(pool)
-    )
+    with cython.critical_section(pool):  # so that two searches do not refuse two submits
+        if progress == progress_of(pool):
+            refused.is_refused = True
+            pwq_add_u64(&pool.wait_changes, 1)
+    wake_sleepers(refused.signal)
+    return True

@@ -1,17 +1,37 @@
 # How a task that will not run gets out of a pool.
 
 
+cdef int refuse_waiting(Pool pool, uint32_t unless) except -1:
+    """Fail the tasks that wait for room, but for those with any of the flags `unless`."""
+    cdef pwq_batch batch
+    cdef uint32_t i
+    cdef list errors = []
+    batch.unless = unless
+    while pwq_pool_has_waiting(pool.shared):
+        if not pwq_pool_evict_waiting(pool.shared, my_hazards(), &batch):
+            break
+        for i in range(batch.count):
+            try:
+                refuse_as_closed(pool, adopt(batch.tasks[i]))
+            except BaseException as error:
+                errors = errors or [error]
+    if errors:
+        raise errors.pop()
+    return 0
+
+
+cdef int refuse_as_closed(Pool pool, FutureBase future) except -1:
+    try:
+        error = pool.closed_error()
+    except BaseException as interruption:
+        finish_unstarted(future, interruption, True)
+        raise
+    return finish_unstarted(future, error, True)
+
+
 cdef int close_pool(Pool pool) except -1:
-    cdef pwq_task *task
     pwq_pool_close(pool.shared)
-    if not pwq_pool_has_waiting(pool.shared):
-        return 0
-    while True:
-        error = pool.closed_error()  # first, since it can fail
-        task = pwq_pool_evict_waiting(pool.shared, my_hazards())
-        if task == NULL:
-            return 0
-        finish_unstarted(adopt(task), error, True)
+    return pwq_pool_has_waiting(pool.shared) and refuse_waiting(pool, 0)
 
 
 cdef FutureBase receive_evicted(pwq_task *task, bint claimed):
@@ -27,33 +47,34 @@ cdef FutureBase receive_evicted(pwq_task *task, bint claimed):
     return None
 
 
-cdef FutureBase evict(Pool pool, pwq_exit exit, bint only_if_expired):
+cdef FutureBase evict_from_run_queue(Pool pool, pwq_exit exit, bint only_if_expired):
     cdef pwq_hazards *mine = my_hazards()
     cdef pwq_task *task
     cdef cbool claimed
-    cdef int level
     while (task := pwq_pool_evict(pool.shared, mine, exit, only_if_expired, &claimed)) != NULL:
-        future = receive_evicted(task, claimed)
-        if future is not None:
-            pwq_task_change(&future.task, 0, 0, 0, EVICTED)
-            return future
-    for level in range(0 if only_if_expired else PWQ_LEVELS):
-        if pool.keys is not None and (future := take_deferred(pool, level, PWQ_FOREVER)) is not None:
-            pwq_pool_release_capacity(pool.shared, mine, exit)
+        if (future := receive_evicted(task, claimed)) is not None:
             pwq_task_change(&future.task, 0, 0, 0, EVICTED)
             return future
     return None
 
 
-cdef uint64_t accepted_at(FutureBase future) except? 0:
-    option_state = <OptionState>option_state_of(future)
-    return future.task.queued_at if option_state is None else (
-        option_state.accepted_at or future.task.queued_at
-    )
+cdef FutureBase evict(Pool pool, pwq_exit exit):
+    """Take out one task that has not started, and leave its future pending."""
+    cdef int level
+    future = evict_from_run_queue(pool, exit, False)
+    if future is not None or pool.keys is None:
+        return future
+    for level in range(PWQ_LEVELS):
+        if (future := take_deferred(pool, level, PWQ_FOREVER)) is not None:
+            pwq_pool_release_capacity(pool.shared, my_hazards(), exit)
+            pwq_task_change(&future.task, 0, 0, 0, EVICTED)
+            return future
+    return evict_from_run_queue(pool, exit, False)  # the timer may have released one meanwhile
 
 
-def age_order(Task task not None):
-    return accepted_at(task.future)
+def accepted_at(FutureBase future not None):
+    state = <OptionState>option_state_of(future)
+    return (state is not None and state.accepted_at) or future.task.queued_at
 
 
 cdef int drop_task(Pool pool, FutureBase future, reason) except -1:
@@ -68,7 +89,7 @@ cdef int drop_task(Pool pool, FutureBase future, reason) except -1:
 
 
 cdef bint drop_expired(Pool pool) except -1:
-    future = evict(pool, PWQ_AS_DROPPED, True)
+    future = evict_from_run_queue(pool, PWQ_AS_DROPPED, True)
     if future is None:
         return False
     drop_task(pool, future, "expired")
@@ -82,42 +103,78 @@ cdef int drop_expired_for_waiting(Pool pool) except -1:
     return 0
 
 
-cdef void shut_gate(Pool pool) noexcept:
-    """From now on no task is let through it, or tried again."""
+cdef void refuse_deferrals(Pool pool) noexcept:
     with cython.critical_section(timer_lock):
-        pool.gate_is_shut = True
+        pool.refuses_deferrals = True
 
 
-cdef int cancel_queued(Pool pool, list described) except -1:
-    # All are taken out first: a callback may let a worker in, which would start the next one.
-    cdef list futures = []
-    future = interruption = None
-    shut_gate(pool)
+cdef int evict_all(Pool pool, list futures) except -1:
+    """Add the futures of all the tasks that have not started, oldest first."""
+    cdef list evicted = []
+    future = None
+    if pwq_pool_closed(pool.shared):
+        refuse_deferrals(pool)
+    with cython.critical_section(timer_lock):
+        pool.evictions += 1
     pwq_transit_await(pool.shared)
     try:
-        while (future := evict(pool, PWQ_AS_CANCELLED, False)) is not None:
-            futures.append(future)
-            if described is not None and (task := describe(future)) is not None:
-                described.append(task)
-        if described and (pool.keys is not None or pwq_load_u32(&pool.shared.run_queue.other_levels)):
-            described.sort(key=age_order)
+        while (future := evict(pool, PWQ_AS_CANCELLED)) is not None:
+            evicted.append(future)
+        if pool.keys is not None or pwq_load_u32(&pool.shared.run_queue.other_levels):
+            evicted.sort(key=accepted_at)
     finally:
         pwq_transit_await(pool.shared)
-        for each in futures:
-            try:
-                cancel_future(<FutureBase>each)
-            except BaseException as error:
-                interruption = interruption or [error]
-        if future is not None:  # the loop failed while it held this one
+        with cython.critical_section(timer_lock):
+            pool.evictions -= 1
+        if future is not None:  # the loop failed while it had this one
             cancel_future(future)
-    if interruption:
-        raise interruption.pop()
+        futures += evicted
+        give_all_turns(pool)
     return 0
 
 
+def cancel_evicted(FutureBase future not None):
+    cancel_future(future)
+
+
+def cancel_queued(list pools not None, before_cancelling=None):
+    """Cancel every task of these pools that has not started.
+
+    All are taken out first, since a callback may free a worker, which would start the next one.
+    """
+    cdef list futures = []
+    try:
+        for pool in pools:
+            evict_all(<Pool?>pool, futures)
+        for future in futures:
+            tell_pool_unfinished(<FutureBase>future, False)
+        if before_cancelling is not None:
+            before_cancelling()
+    finally:
+        call_for_each(futures, cancel_evicted)
+
+
+cdef int cancel_delayed(Pool pool) except -1:
+    """For a closed pool: start no more retries, nor any task that has a delay."""
+    cdef list futures = []
+    cdef int level
+    with cython.critical_section(timer_lock):
+        pool.refuses_deferrals = True
+        defer_admitted(pool)
+        for level in range(PWQ_LEVELS):  # those at a key first, so that no key passes to them
+            add_delayed(&pool.at_key[level], futures)
+        for level in range(PWQ_LEVELS):
+            add_delayed(&pool.paused[level], futures)
+        add_delayed(&pool.released, futures)
+    for future in futures:
+        pwq_task_change(&(<FutureBase>future).task, PWQ_QUEUED, PWQ_QUEUED, 0, EVICTED)
+    call_for_each(futures, cancel_evicted)
+    return len(futures)
+
+
 cdef fail_abandoned(Pool pool, error):
+    """Fail the queued tasks of a pool that has no worker, and could not start one."""
     while pwq_load_u32(&pool.shared.workers) == 0:
-        future = evict(pool, PWQ_AS_DROPPED, False)
-        if future is None:
+        if (future := evict(pool, PWQ_AS_DROPPED)) is None:
             break
         drop_task(pool, future, error)

@@ -9,13 +9,13 @@ cdef bint threads_can_start_at_exit = Py_Version >> 16 != 0x030C
 
 
 cdef inline bint may_put_off_growth(Pool pool) noexcept:
-    """Not with a user's factory: if that blocked, so would the worker that tasks wait for."""
+    """A user's factory may block, so it must not run on the worker that tasks are waiting for."""
     return threads_can_start_at_exit and not pool.has_thread_factory
 
 
 cdef inline bint must_grow_now(Pool pool) noexcept:
     """A burst of short tasks outruns idle workers that have yet to get the GIL, and would start
-    hundreds of threads for nothing. So while many are idle, it is they who ask, as they wake."""
+    hundreds of threads for nothing. So while many are idle, they start the threads as they wake."""
     return pwq_pool_short_of_workers(pool.shared) and not (
         may_put_off_growth(pool) and pwq_pool_has_idle_reserve(pool.shared, IDLE_RESERVE)
     )
@@ -32,27 +32,35 @@ cdef bint decide_claim(Worker worker, uint32_t fate) noexcept:
 
 
 cdef int abandon(Worker worker) except -1:
+    """Give up a worker whose thread has not claimed it. Returns False if that is too late."""
     if not decide_claim(worker, ABANDONED) or worker.generation != fork_generation:
         return False
-    pwq_pool_unreserve_worker(worker.pool.shared)
+    if not worker.state.is_spare:
+        pwq_store_u32(&worker.pool.start_failed, 1)
+        pwq_pool_unreserve_worker(worker.pool.shared)
     worker.pool.members.discard(worker)
     worker.pool.threads.discard(worker.thread)
     return True
 
 
+cdef Worker new_worker(Pool pool):
+    cdef Worker worker = Worker.__new__(Worker)
+    worker.pool, worker.own_pool, worker.generation = pool, pool, fork_generation
+    return worker
+
+
 cdef int grow(Pool pool, bint up_to_core) except -1:
     cdef int started = 0
-    cdef Worker worker
     while up_to_core or pwq_pool_short_of_workers(pool.shared):
         handle = find_handle(pool)
         if handle is None and pool.has_user_code:
             break  # no task is left
-        worker = Worker.__new__(Worker)
-        worker.pool, worker.home, worker.generation = pool, pool, fork_generation
+        worker = new_worker(pool)
         worker.starter = PyThread_get_thread_ident()
         if not pwq_pool_reserve_worker(pool.shared, up_to_core):
             break
         try:
+            pwq_store_u32(&pool.start_failed, 0)
             register_pool(pool)  # again, for a finalizer: its weak references have been cleared
             pool.members.add(worker)
             pool.start_thread(worker, handle)
@@ -65,11 +73,11 @@ cdef int grow(Pool pool, bint up_to_core) except -1:
 
 
 cdef int grow_for(Pool pool, FutureBase future) except -1:
-    """Start the threads and alarms that `future` needs, which may be None. Raises only if its task
+    """Start the threads and checks that `future` needs, which may be None. Raises only if its task
     is not accepted, or on an interrupt."""
     try:
         if pwq_load_u32(&pool.shared.unwatched):
-            start_watches(pool)
+            start_checks(pool)
         grow(pool, False)
     except BaseException as error:
         if not is_failure_to_start(pool, error):
@@ -85,7 +93,7 @@ cdef int grow_for(Pool pool, FutureBase future) except -1:
 
 
 cdef bint is_failure_to_start(Pool pool, error) except -1:
-    """Anything else has come from a signal handler, and is the caller's to see."""
+    """Any other error has come from a signal handler, and the caller must see it."""
     if not pool.has_thread_factory:
         return isinstance(error, (RuntimeError, MemoryError))
     return isinstance(error, Exception)

@@ -1,9 +1,9 @@
 # A pool and its workers: admission, growth, and running tasks. It knows no executor.
 
 
-cdef enum Fate:  # of a task that has returned
+cdef enum Fate:  # what becomes of a task that has returned
     ENDS_NOW
-    WILL_RETRY  # for a retry
+    WILL_RETRY
     FAILED_ALREADY  # by the timer
 
 cdef struct Chain:
@@ -17,46 +17,38 @@ cdef struct Link:
     PyObject *member
 
 
-cdef class PoolHooks(PoolState):
-    cpdef start_thread(self, worker, handle)
-    cpdef thread_not_started(self, error)
-    cpdef closed_error(self)
-    cpdef adapt(self, handle, fn, args, kwargs)
-    cpdef rejection(self, reason)
-    cpdef note_drop(self, task, cause)
-    cpdef drop(self, task, reason)
-    cpdef run_errand(self, errand)
-    cpdef run_upkeep(self, errand)
-    cpdef warn_of_long_runs(self, threads)
-    cpdef task_failed(self, handle, task, error)
-    cpdef report_if_it_fails(self, handle, task)
-
-
-cdef class Pool(PoolHooks):
+cdef class Pool(PoolState):
     cdef public bint copy_context, adapts_tasks, has_thread_factory
     cdef public bint reports_errors  # of every task, and not only of those from execute()
     cdef public bint blocks  # its policy waits for room
     cdef public bint has_user_code  # so a thread cannot be started without the handle
     cdef readonly object executor  # a weak reference
-    cdef set members  # each Worker, from its reservation to its exit
+    cdef pwq_atomic_u32 is_draining  # so it takes only follow-ups
+    cdef pwq_atomic_u32 start_failed  # the last worker that it tried to start
+    cdef set members  # each Worker, spares included, from its reservation to its exit
     cdef readonly set threads
-    cdef pwq_atomic_u64 stalls, blocked_for_ever  # see stalls.pxi
-    # A critical section guards these three.
+    cdef dict in_callers  # the tasks that "caller_runs" is running, with (thread id, Worker or None)
+    # See blocked.pxi.
+    cdef pwq_atomic_u32 blocked_threads, blocked_workers, busy_spares
+    cdef pwq_atomic_u64 wait_changes, releases, checked_progress, next_deadlock_check
+    # A critical section guards these.
     cdef object weak_handle, current_sizing
-    cdef pwq_limits limits
-    # The gate's, guarded by `timer_lock`. The first two are by level.
+    cdef tuple given_limits
+    cdef list idle_spares
+    # The deferred tasks, guarded by `timer_lock`. The first two chains are by priority.
     cdef Chain paused[3]
     cdef Chain at_key[3]
-    cdef Chain awaiting_room
-    cdef dict keys  # None until it has had a task with a schedule
+    cdef Chain awaiting_room, released
+    cdef dict keys  # None until the pool has had a task with an OptionState
     cdef Py_ssize_t most_keys
     cdef uint32_t per_key
-    cdef bint gate_is_shut  # its queued tasks are being cancelled
+    cdef uint32_t evictions  # how many threads are emptying the pool; no key passes on meanwhile
+    cdef bint refuses_deferrals  # it is closed, and takes no more retries
     # The timer's.
-    cdef set watches
-    cdef pwq_atomic_u64 warn_after, errands_owed
+    cdef set checks
+    cdef pwq_atomic_u64 warn_after, pending_completions
     cdef pwq_atomic_u32 growth_is_coming
-    cdef uint64_t spell_ends
+    cdef uint64_t warning_period_ends
     cdef uint32_t warnings
     cdef object __weakref__
 
@@ -68,21 +60,27 @@ cdef class Worker(ThreadState):
     cdef uint32_t generation
     cdef unsigned long starter
     cdef Pool pool
-    cdef size_t stack_top, stack_size  # the size is zero for the platform's default
+    cdef bint in_user_code  # it is running a callback or a finalizer, between tasks
     cdef uint64_t warned_of  # the start of the last task that was logged for running long
-    cdef object first_context  # a copy of its context variables as the initializer left them
-    # A critical section guards these. Only the worker's own thread writes the last three.
+    cdef uint32_t blocking_waits
+    cdef uint64_t forced, forced_by  # how many tasks that task has queued past the bound
+    cdef pwq_task assigned  # DONE once an idle spare has a lender, or should end
+    cdef pwq_task returned  # DONE once the spare that had its place has given it back
+    cdef uint32_t depth  # how many lenders wait below a spare
+    # A critical section guards the rest.
     cdef object thread
-    cdef tuple nested  # the tasks that it runs inside its current one, outermost first
-    cdef pwq_task *stalled_on
-    cdef uint64_t in_vain_at  # the pool's `progress` when it last found nothing to run
+    cdef tuple waits  # more than one if a finalizer waits, or an event loop does
+    cdef Worker spare  # to which it has lent its place
+    cdef Worker lender
+    cdef Wait lent_for  # None once the lender has taken its place back
 
 
 @cython.final
 cdef class Options:
     cdef uint32_t level
     cdef uint64_t timeout, delay
-    cdef object key, key_hash, retry
+    cdef object key, key_hash, retry, retry_on
+    cdef uint64_t max_attempts
 
 
 @cython.final
@@ -90,7 +88,7 @@ cdef class Options:
 cdef class Key:
     cdef object value, hash
     cdef Key same_hash
-    cdef Py_ssize_t users  # the schedules that refer to it; zero once it has left the table
+    cdef Py_ssize_t users  # the OptionStates that refer to it; zero once it has left the table
     cdef uint32_t turns  # how many are among `holders`
     cdef Chain waiting, holders
 
@@ -113,11 +111,11 @@ cdef class OptionState(BaseOptionState):
 
 @cython.final
 @cython.no_gc_clear
-cdef class Watch(TimerEntry):
+cdef class PoolCheck(TimerEntry):
     cdef Pool pool
     cdef uint32_t kind
-    cdef uint64_t look(self) except? 0
-    cdef void look_after(self, uint64_t pause) noexcept
+    cdef uint64_t run(self) except? 0
+    cdef void repeat_after(self, uint64_t pause) noexcept
     cdef void stop(self) noexcept
 
 

@@ -11,7 +11,8 @@ cdef pwq_limits limits_of(tuple given) except *:
 
 
 cdef int create_shared(Pool pool, uint64_t queue_timeout) except -1:
-    cdef pwq_pool *shared = pwq_pool_create(&pool.limits, queue_timeout)
+    cdef pwq_limits limits = limits_of(pool.given_limits)
+    cdef pwq_pool *shared = pwq_pool_create(&limits, queue_timeout)
     if shared == NULL:
         raise MemoryError()
     shared.gauge, shared.on_deferred_admitted = gil_gauge(), notify_timer
@@ -24,18 +25,18 @@ cdef int create_shared(Pool pool, uint64_t queue_timeout) except -1:
     return 0
 
 
-cdef int catch_up_with_sizing(Pool pool) except -1:
-    """The parts of it that the engine keeps. Repeated, in case another resize has overtaken."""
-    cdef uint64_t warn_after
-    applied = None
-    while applied is not (sizing := pool.sizing):
-        applied, (per_key, seconds) = sizing, sizing.limits()[-2:]
-        set_per_key(pool, per_key)
-        warn_after = as_nanoseconds(seconds)
-        if warn_after != pwq_load_u64(&pool.warn_after):
-            pwq_store_u64(&pool.warn_after, warn_after)
-            stop_watches(pool, LONG_RUNS)
-            pwq_or_u32(&pool.shared.unwatched, LONG_RUNS)
+cdef int catch_up_with_limits(Pool pool) except -1:
+    """Apply the limits that the engine keeps itself. Another resize may have overtaken this one."""
+    with cython.critical_section(pool, timer_lock):
+        has_more_turns = pool.given_limits[-2] > pool.per_key
+        pool.per_key, warn_after = pool.given_limits[-2], as_nanoseconds(pool.given_limits[-1])
+        has_new_limit = warn_after != pwq_load_u64(&pool.warn_after)
+        pwq_store_u64(&pool.warn_after, warn_after)
+    if has_more_turns:
+        give_all_turns(pool)
+    if has_new_limit:
+        stop_checks(pool, LONG_RUNS)
+        pwq_or_u32(&pool.shared.unwatched, LONG_RUNS)
     return 0
 
 
@@ -44,14 +45,15 @@ cdef tuple seconds_of(pwq_histogram *histogram):
     return times.p50 / 1e9, times.p99 / 1e9, times.max / 1e9
 
 
-cdef class Pool(PoolHooks):
+cdef class Pool(PoolState):
     def __cinit__(self, executor, sizing, tuple limits not None, queue_timeout, *_args, **_kwargs):
-        self.current_sizing, self.limits = sizing, limits_of(limits)
+        self.current_sizing, self.given_limits = sizing, limits
         self.per_key = limits[-2]
         pwq_store_u64(&self.warn_after, as_nanoseconds(limits[-1]))
         create_shared(self, as_nanoseconds(queue_timeout))
         self.executor = weakref.ref(executor)
-        self.members, self.threads, self.watches = set(), set(), set()
+        self.members, self.threads, self.checks = set(), set(), set()
+        self.in_callers, self.idle_spares = {}, []
 
     def open(self):
         """Join the process's list of pools, once construction is over."""
@@ -69,9 +71,9 @@ cdef class Pool(PoolHooks):
         with cython.critical_section(self):
             if self.current_sizing is not old:
                 return False
-            self.current_sizing, self.limits = new, parsed
+            self.current_sizing, self.given_limits = new, limits
             pwq_pool_resize(self.shared, mine, &parsed)
-        catch_up_with_sizing(self)
+        catch_up_with_limits(self)
         grow_for(self, None)
         return True
 
@@ -86,10 +88,10 @@ cdef class Pool(PoolHooks):
     @property
     def blocked_workers(self):
         """How many workers are blocked submitting to this pool."""
-        return pwq_pool_count(self.shared).blocked_workers
+        return len(waits_for_room(self))
 
     @property
-    def held_back(self):
+    def throttled(self):
         """How many workers are kept from waiting tasks, because those finish sooner on fewer."""
         if not pwq_pool_is_throttling(self.shared, my_hazards()):
             return 0
@@ -97,8 +99,8 @@ cdef class Pool(PoolHooks):
         return workers - min(workers, pwq_load_u32(&self.shared.limiter.running))
 
     @property
-    def held(self):
-        """How many tasks hold room while they wait for their key, their delay or a retry."""
+    def deferred(self):
+        """How many tasks take room while they wait for their key, their delay or a retry."""
         return pwq_pool_deferred(self.shared)
 
     @property
@@ -108,9 +110,9 @@ cdef class Pool(PoolHooks):
         return (now - min(now, oldest)) / 1e9
 
     @property
-    def owes_errands(self):
+    def has_pending_completions(self):
         """Whether the timer has failed a task whose callbacks have yet to run."""
-        return pwq_load_u64(&self.errands_owed) != 0
+        return pwq_load_u64(&self.pending_completions) != 0
 
     def counts(self):
         """The measured fields of PoolStats, in its order."""
@@ -118,10 +120,11 @@ cdef class Pool(PoolHooks):
         cdef uint64_t running = 0
         if pwq_rate_is_limited(&self.shared.rate):  # so a free worker does not mean a start
             for worker in self.members.copy():
-                running += (<Worker>worker).current_task() != NULL
+                if not (<Worker>worker).state.is_spare:
+                    running += (<Worker>worker).current_task() != NULL
             running = min(running, counts.active)
             counts.queued = pwq_pool_occupancy(self.shared)
-            counts.queued -= min(counts.queued, running + pwq_load_u32(&self.shared.nested))
+            counts.queued -= min(counts.queued, running + pwq_load_u32(&self.shared.on_spares))
             counts.active = running
         return (
             counts.workers, counts.active, counts.largest, counts.queued,
@@ -142,11 +145,11 @@ cdef class Pool(PoolHooks):
         """Whether the future's task is this pool's, and has yet to be let go of."""
         return isinstance(future, FutureBase) and owns(self, <FutureBase>future)
 
-    def holds(self, FutureBase future not None):
+    def has_queued(self, FutureBase future not None):
         """Whether the future's task is queued here, or waits for room here."""
         return owns(self, future) and pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_WAITING) != 0
 
-    def is_held(self, FutureBase future not None):
+    def is_deferred(self, FutureBase future not None):
         """Whether the future's task waits here for its key, its delay or a retry."""
         return owns(self, future) and pwq_task_state(&future.task) & PWQ_DEFERRED != 0
 
@@ -154,16 +157,30 @@ cdef class Pool(PoolHooks):
         """A WorkerView of each worker, taken without its help."""
         return [view_of(<Worker>worker) for worker in self.members.copy()]
 
+    def running_tasks(self):
+        """A Task for each call that is under way: on a worker, on a spare or in its caller."""
+        futures = [*[current_of(each) for each in self.members.copy()], *self.in_callers.copy()]
+        return [*filter(None, [describe(each) for each in futures if is_still_running(each)])]
+
+    def begin_drain(self):
+        """From now on take only what `is_follow_up` allows. Refuse others that wait for room."""
+        pwq_store_u32(&self.is_draining, 1)
+        refuse_waiting(self, FROM_TASK)
+
     def close(self, bint broken=False):
         """Stop intake, and refuse the tasks that wait for room."""
         if broken:
             pwq_pool_break(self.shared)
-            shut_gate(self)
+            refuse_deferrals(self)
         close_pool(self)
         if broken and self.keys is not None:
             pwq_transit_await(self.shared)
-            while (future := evict(self, PWQ_AS_DROPPED, False)) is not None:
+            while (future := evict(self, PWQ_AS_DROPPED)) is not None:
                 drop_task(self, future, "broken")
+
+    def note_release(self):
+        """A task has been queued for a future that a blocked worker may be waiting for."""
+        note_release(self)
 
     def catch_up_growth(self):
         """Start the workers that released tasks need."""
@@ -201,13 +218,13 @@ cdef class Pool(PoolHooks):
         """Admit a refused task in place of the oldest queued one; False if there is none."""
         return replace_oldest(self, refused_future(self, task))
 
-    def line_up(self, Task task not None):
+    def join_wait_queue(self, Task task not None):
         """Have a refused task admitted when its turn for room comes. Does not wait."""
-        line_up(self, refused_future(self, task), False)
+        join_wait_queue(self, refused_future(self, task))
 
-    def leave_line(self, FutureBase future not None):
+    def leave_wait_queue(self, FutureBase future not None):
         """Take a task out of the wait queue, still pending; False if it is no longer there."""
-        return self.holds(future) and leave_wait_queue(self, future, False)
+        return self.has_queued(future) and leave_wait_queue(self, future)
 
     def wait_for_room(self, Task task not None, timeout):
         """Admit a refused task in its turn. Returns None, or the reason for giving up."""
@@ -230,20 +247,9 @@ cdef class Pool(PoolHooks):
         """Whether this thread is one of the pool's workers."""
         return is_own_worker(self)
 
-    @property
-    def may_nest(self):
-        """Whether it is, and is not yet deep in tasks that run inside one another."""
-        return may_nest_by_choice(self)
-
-    def run_nested(self, Task task not None):
-        """As run_here, but apart from the task around it. Only if `may_nest`."""
-        if not is_own_worker(self) or (<Worker>this_threads_worker).first_context is None:
-            raise RuntimeError("this thread cannot nest a task")
-        run_apart(<Worker>this_threads_worker, refused_future(self, task, True), False)
-
-    def overfill(self, Task task not None):
+    def force_enqueue(self, Task task not None):
         """Admit a refused task although there is no room."""
-        overfill(self, refused_future(self, task))
+        force_enqueue(self, refused_future(self, task))
 
     def request_stop(self):
         """Make stop_requested() true in every task, from now on."""
@@ -253,27 +259,27 @@ cdef class Pool(PoolHooks):
 
     def take_queued(self):
         """Hand back the oldest queued Task with its future pending, or None."""
-        while (future := evict(self, PWQ_AS_CANCELLED, False)) is not None:
+        while (future := evict(self, PWQ_AS_CANCELLED)) is not None:
             try:
                 task = describe(future)
             except BaseException:
                 cancel_future(future)
                 raise
             if task is not None:
-                if (option_state := option_state_of(future)) is not None:
-                    option_state.end()
+                if (state := option_state_of(future)) is not None:
+                    state.end()
                 return task
         return None
 
-    def cancel_queued(self, list described=None):
-        """Cancel every queued task, first adding a Task for each to `described`."""
-        cancel_queued(self, described)
+    def cancel_delayed(self):
+        """For a closed pool: cancel the tasks that have a delay or await a retry, and count them."""
+        return cancel_delayed(self)
 
 
 cdef int start_afresh(Pool pool) except -1:
     """In a forked child. The old state is leaked: threads that are gone may hold its locks, and
     freeing its tasks would run finalizers that belong to the parent."""
-    cdef bint closed = pwq_pool_closed(pool.shared)
+    cdef bint closed = pwq_pool_closed(pool.shared) or pwq_load_u32(&pool.is_draining)
     free_inherited_mutex(pool)
     free_inherited_mutex(pool.members)
     free_inherited_mutex(pool.threads)
@@ -281,14 +287,17 @@ cdef int start_afresh(Pool pool) except -1:
     memset(pool.paused, 0, sizeof(pool.paused))
     memset(pool.at_key, 0, sizeof(pool.at_key))
     memset(&pool.awaiting_room, 0, sizeof(Chain))
+    memset(&pool.released, 0, sizeof(Chain))
     Py_INCREF(pool.keys)
-    pool.keys, pool.watches = None, set()
-    pwq_store_u64(&pool.errands_owed, 0)
+    pool.keys, pool.checks, pool.in_callers, pool.idle_spares = None, set(), {}, []
+    pool.evictions = pool.tracks_unfinished = 0
+    pwq_store_u64(&pool.pending_completions, 0)
     pwq_store_u32(&pool.growth_is_coming, 0)
     if closed:
         pwq_pool_close(pool.shared)
-    pwq_store_u64(&pool.stalls, 0)
-    pwq_store_u64(&pool.blocked_for_ever, 0)
+    pwq_store_u32(&pool.blocked_threads, 0)
+    pwq_store_u32(&pool.blocked_workers, 0)
+    pwq_store_u32(&pool.busy_spares, 0)
     pool.members.clear()
     pool.threads.clear()
     return 0
@@ -301,7 +310,6 @@ def after_fork_in_child():
     forking_thread = this_threads_number()
     fork_generation += 1
     main_thread = PyThread_get_thread_ident()
-    forget_parents_news()
     forget_parents_timer()
     for pool in live_pools():
         start_afresh(<Pool>pool)

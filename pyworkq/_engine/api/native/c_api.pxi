@@ -41,7 +41,9 @@ cdef pyworkq_status api_submit(
     cdef ApiGroup *group = <ApiGroup *>handle
     if function == NULL:
         return PYWORKQ_INVALID
-    if group.generation != fork_generation or pwq_load_u32(&interpreter_exiting):
+    if group.generation != fork_generation or (
+        pwq_load_u32(&(<Pool>group.owner).is_draining) and this_threads_worker == NULL
+    ):
         return PYWORKQ_CLOSED
     cdef pwq_status status = pwq_group_submit(&group.tasks, function, argument)
     if status == PWQ_OK:

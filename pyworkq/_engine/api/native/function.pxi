@@ -164,3 +164,6 @@ cdef class NativeFunction(NativeCallable):
                 error.args = (f"{self.__name__}() argument {i + 1} ({text}): {error}",)
             raise
         return 0
+
+
+(<PyTypeObject *>NativeFunction).tp_name = b"pyworkq.NativeFunction"

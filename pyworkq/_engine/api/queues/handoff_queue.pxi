@@ -66,7 +66,7 @@ cdef class HandoffQueue:
 
 cdef int meet(HandoffQueue queue, uintptr_t *item, uint64_t deadline) except -1:
     """Give `item[0]`, or take into it if it is zero. Even after an error, it shows the outcome."""
-    cdef Wait wait
+    cdef QueueWait wait
     cdef pwq_spin *spin = &queue.waiters.spin if item[0] == 0 else &queue.giver_spin
     cdef uint32_t generation = fork_generation
     cdef bint over = False
@@ -128,3 +128,6 @@ cdef receive(HandoffQueue queue, uint64_t deadline):
             return own(word)
         if has_passed(deadline):
             raise Empty
+
+
+(<PyTypeObject *>HandoffQueue).tp_name = b"pyworkq.HandoffQueue"

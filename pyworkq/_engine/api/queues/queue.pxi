@@ -205,3 +205,6 @@ cdef uint64_t bound_of(maxsize) except? 1:
 cdef inline void close_ring(Queue queue) noexcept:
     if queue.ring.slots != NULL:
         pwq_ring_close(&queue.ring)
+
+
+(<PyTypeObject *>Queue).tp_name = b"pyworkq.Queue"

@@ -167,7 +167,7 @@ cdef int wait_once(
     """Wait once. The caller must then make an attempt and, if that succeeds, `wake_successor`."""
     cdef pwq_hazards *mine = my_hazards()
     cdef pwq_spin *spin = &side.spin if end == PWQ_AT_BACK else NULL
-    cdef Wait wait
+    cdef QueueWait wait
     wait.waiters, wait.deadline = waiters_of(side), deadline
     if spin != NULL and not THREADS_TAKE_TURNS:
         if poll_before_joining(side, Poll(<PyObject *>queue, is_needless, mine)):

@@ -11,7 +11,7 @@ ShutDown = getattr(stdlib_queue, "ShutDown", None) or type(
 )
 
 
-cdef struct Wait:
+cdef struct QueueWait:
     pwq_waiter waiter  # first, so that this is also a pwq_waiter
     pwq_waitset *waiters
     uint64_t deadline
@@ -61,7 +61,7 @@ cdef inline void make_lockable(queue, pwq_atomic_u32 *generation) noexcept:
 
 
 cdef cbool park_in_set(void *context, uint64_t until) noexcept nogil:
-    cdef Wait *wait = <Wait *>context
+    cdef QueueWait *wait = <QueueWait *>context
     if pwq_waiter_park(&wait.waiter, until):
         return True
     if pwq_os_now() < wait.deadline:
@@ -71,7 +71,7 @@ cdef cbool park_in_set(void *context, uint64_t until) noexcept nogil:
     return True
 
 
-cdef inline bint wait_in_set(Wait *wait, pwq_spin *spin) noexcept:
+cdef inline bint wait_in_set(QueueWait *wait, pwq_spin *spin) noexcept:
     """Returns whether the wait is over. If it is not, the waiter is still in the set."""
     return wait_detached(pwq_waiter_signalled, park_in_set, wait, spin, wait.deadline)
 

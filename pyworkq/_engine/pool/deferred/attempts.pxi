@@ -1,83 +1,98 @@
-# Running a task that has a option_state: its timeout, and whether it is tried again.
+# Running a task that has an OptionState: its timeout, and whether it is tried again.
 
 
 cdef timeout_error(Options options):
     return TimeoutError(f"the task ran for longer than its timeout of {options.timeout / 1e9:g} s")
 
 
-cdef bint may_retry(OptionState option_state, FutureBase future, error) except -1:
-    retry = option_state.options.retry
-    return (
-        retry is not None
-        and option_state.attempts < retry.attempts
-        and PyErr_GivenExceptionMatches(error, retry.on)
-        and not pwq_task_state(&future.task) & (KEEP_OUT | STOP_REQUESTED)
-        and not group_has_stopped(future)
-        and not pwq_load_u32(&option_state.pool.stopping)
+cdef bint has_attempts_left(OptionState state, error) noexcept:
+    return state.attempts < state.options.max_attempts and PyErr_GivenExceptionMatches(
+        error, state.options.retry_on
     )
 
 
-cdef int time_out(OptionState option_state, FutureBase future, uint32_t attempt) except -1:
-    """On the timer. Tell the task to stop and, unless it will be tried again, fail its future."""
+cdef bint is_still_wanted(OptionState state, FutureBase future) except -1:
+    return not (
+        pwq_task_state(&future.task) & (KEEP_OUT | STOP_REQUESTED)
+        or group_has_stopped(future)
+        or pwq_load_u32(&state.pool.stopping)
+    )
+
+
+cdef int time_out(OptionState state, FutureBase future, uint8_t phase, uint32_t attempt) except -1:
+    """On the timer: ask the task to stop, and fail its future unless it may be tried again.
+
+    A call that never returns cannot be tried again. So the timer comes back, with the phase OVERDUE,
+    once the remaining attempts would have been over.
+    """
     cdef GroupState group = None
-    pool, task = option_state.pool, describe(future)
+    cdef uint64_t grace = 0
+    pool, options, task = state.pool, state.options, describe(future)
     if task is None:
         return 0
-    aftermath = owe_aftermath(pool, task, option_state, timeout_error(option_state.options))
+    completion = begin_completion(pool, task, state, timeout_error(options))
     with cython.critical_section(future):
-        aftermath.handle = future.handle
-    cdef bint is_last = not may_retry(option_state, future, aftermath.error)
-    cdef GroupCallback overseer = group_callback_of(future) if is_last else None
-    if overseer is not None and overseer.tasks.count_again(option_state, future):
-        group = overseer.tasks  # whose block waits until the task has returned
+        completion.handle = future.handle
+    cdef bint is_last = phase == OVERDUE or not (
+        has_attempts_left(state, completion.error) and is_still_wanted(state, future)
+    )
+    if not is_last:
+        grace = as_nanoseconds(pool.time_for_retries(options.retry, attempt, options.timeout / 1e9))
+    elif (callback := group_callback_of(future)) is not None:
+        if callback.group.count_again(state, future):
+            group = callback.group  # whose block waits until the task has returned
     with cython.critical_section(timer_lock):
-        is_running = option_state.phase == RUNNING and option_state.attempts == attempt
+        is_running = state.phase == phase and state.attempts == attempt
         if is_running:
-            option_state.phase = ABANDONED_LATE if is_last else OVERDUE
-            option_state.group = group
+            state.phase, state.group = ABANDONED_LATE if is_last else OVERDUE, group
             pwq_task_change(&future.task, 0, 0, 0, TIMED_OUT)
             opened = groups_opened_by(future)
+            if not is_last:
+                state.deadline = pwq_deadline_after(state.deadline, grace)
+                arm(state, state.deadline)
     if not is_running:
-        return 0 if group is None else group.count_out(option_state)
-    for tasks in opened:
-        aftermath.unwanted += (<GroupState>tasks).stop_for_owner()
-    return aftermath.fail() if is_last else 0
+        return 0 if group is None else group.count_out(state)
+    for each in opened:
+        completion.unwanted += (<GroupState>each).stop_for_owner()
+    return completion.fail() if is_last else 0
 
 
-cdef bint defer_for_retry(OptionState option_state, FutureBase future) except -1:
-    cdef uint64_t pause = as_nanoseconds(option_state.options.retry._pause_after(option_state.attempts))
+cdef bint defer_for_retry(OptionState state, FutureBase future) except -1:
+    pool = state.pool
+    cdef uint64_t pause = as_nanoseconds(pool.retry_pause(state.options.retry, state.attempts))
     with cython.critical_section(timer_lock):
-        if option_state.pool.gate_is_shut or not pwq_pool_defer_again(
-            option_state.pool.shared, &future.task, KEEP_OUT | STOP_REQUESTED
+        if pool.refuses_deferrals or not pwq_pool_defer_again(
+            pool.shared, &future.task, KEEP_OUT | STOP_REQUESTED
         ):
             return False
         Py_INCREF(future)
-        pause_until(option_state, pwq_deadline_after(timer_now(), pause))
+        pause_until(state, pwq_deadline_after(timer_now(), pause))
     return True
 
 
-cdef make_attempt(OptionState option_state, FutureBase future, bint *failed, Fate *fate):
+cdef make_attempt(OptionState state, FutureBase future, bint *failed, Fate *fate):
     """As make_call. After WILL_RETRY the task is no longer this thread's."""
-    cdef uint64_t timeout = option_state.options.timeout
+    cdef uint64_t timeout = state.options.timeout
     cdef uint8_t phase
     with cython.critical_section(timer_lock):
-        option_state.future, option_state.phase = future, RUNNING
-        option_state.attempts += 1
-        option_state.accepted_at = option_state.accepted_at or future.task.queued_at
+        state.future, state.phase = future, RUNNING
+        state.attempts += 1
+        state.accepted_at = state.accepted_at or future.task.queued_at
+        remove_link(&state.in_chain)
         if timeout == PWQ_FOREVER:
-            disarm(option_state)
+            disarm(state)
         else:
-            option_state.deadline = pwq_deadline_after(timer_now(), timeout)
-            arm(option_state, option_state.deadline)
-        has_followers = option_state.key is not None and give_turns(option_state.key)
+            state.deadline = pwq_deadline_after(timer_now(), timeout)
+            arm(state, state.deadline)
+        has_followers = state.key is not None and give_turns(state.key)
     if has_followers:
-        follow_up_release(option_state.pool)
+        follow_up_release(state.pool)
     outcome = make_call(future, failed)
-    if option_state.generation != fork_generation:
+    if state.generation != fork_generation:
         return outcome
     with cython.critical_section(timer_lock):
-        phase, option_state.phase = option_state.phase, UNSEEN
-        disarm(option_state)
+        phase, state.phase = state.phase, UNSEEN
+        disarm(state)
     if phase != RUNNING:
         pwq_task_change(&future.task, 0, 0, TIMED_OUT, 0)
     cdef bint is_interrupted = failed[0] and isinstance(outcome, KeyboardInterrupt)
@@ -88,17 +103,20 @@ cdef make_attempt(OptionState option_state, FutureBase future, bint *failed, Fat
         return outcome
     try:
         # The timer may have been kept waiting for the GIL.
-        if phase == OVERDUE or (timeout != PWQ_FOREVER and timer_now() >= option_state.deadline):
-            failed[0], outcome = True, timeout_error(option_state.options)
-        if failed[0] and may_retry(option_state, future, outcome) and defer_for_retry(option_state, future):
-            fate[0] = WILL_RETRY
+        if phase == OVERDUE or (timeout != PWQ_FOREVER and timer_now() >= state.deadline):
+            failed[0], outcome = True, timeout_error(state.options)
+        if failed[0] and has_attempts_left(state, outcome):
+            if is_still_wanted(state, future) and defer_for_retry(state, future):
+                fate[0] = WILL_RETRY
+            elif pwq_task_state(&future.task) & (KEEP_OUT | STOP_REQUESTED) != KEEP_OUT:
+                tell_pool_unfinished(future, True)  # we denied the retry, and not the program
     except BaseException as error:
         failed[0], outcome = True, error
     return outcome
 
 
-cdef void end_attempts(OptionState option_state) noexcept:
+cdef void end_attempts(OptionState state) noexcept:
     """Once the task's room is free: pass its key on, and let its group end."""
-    end_option_state(option_state)
-    if option_state.group is not None:
-        option_state.group.count_out(option_state)
+    end_option_state(state)
+    if state.group is not None:
+        state.group.count_out(state)

@@ -19,13 +19,18 @@ cdef bint may_have_finalizer(key) noexcept:
 
 @cython.final
 cdef class Options:
-    """Never changed, so that tasks can share it. None for `level` and ... keep what `base` has."""
+    """Never changed, so that tasks can share it.
+
+    None for `level`, and ... for the others, keep what `base` has. `retry` is a tuple of the Retry,
+    its number of attempts and the exceptions that it catches.
+    """
 
     def __cinit__(self, Options base, level, key, timeout, delay, retry):
         self.level, self.timeout = PWQ_NORMAL, PWQ_FOREVER
         if base is not None:
             self.level, self.timeout, self.delay = base.level, base.timeout, base.delay
             self.key, self.key_hash, self.retry = base.key, base.key_hash, base.retry
+            self.max_attempts, self.retry_on = base.max_attempts, base.retry_on
         if level is not None:
             self.level = min(<unsigned int>level, <unsigned int>PWQ_LOW)
         if key is not ...:
@@ -35,8 +40,8 @@ cdef class Options:
         if delay is not ...:
             self.delay = as_nanoseconds(delay)
         if retry is not ...:
-            self.retry = retry
-        if not may_have_finalizer(self.key):  # nor references that could form a cycle
+            self.retry, self.max_attempts, self.retry_on = retry
+        if not may_have_finalizer(self.key):  # so it cannot be part of a cycle either
             hide_from_collector(self)
 
     def given(self):
@@ -61,11 +66,11 @@ cdef class OptionState(BaseOptionState):
         cdef pwq_withdrawal withdrawal = PWQ_NOT_THERE
         cdef pwq_hazards *mine = my_hazards()
         pool = self.pool
-        pwq_add_u64(&pool.errands_owed, 1)
+        pwq_add_u64(&pool.pending_completions, 1)
         try:
             with cython.critical_section(timer_lock):
                 future, phase, attempt = self.future, self.phase, self.attempts
-                if self.index != 0 or timer_now() < self.deadline:  # set anew since it came due
+                if self.index != 0 or timer_now() < self.deadline:  # it has been armed again
                     return 0
                 if phase == PAUSED:
                     come_due(self)
@@ -73,14 +78,14 @@ cdef class OptionState(BaseOptionState):
                     withdrawal = pwq_pool_withdraw(pool.shared, mine, &future.task, PWQ_AS_DROPPED)
             if phase == PAUSED:
                 follow_up_release(pool)
-            elif phase == RUNNING and self.options.timeout != PWQ_FOREVER:
-                time_out(self, future, attempt)
+            elif phase in (RUNNING, OVERDUE) and self.options.timeout != PWQ_FOREVER:
+                time_out(self, future, phase, attempt)
             elif withdrawal != PWQ_NOT_THERE:
                 if withdrawal == PWQ_WITHDRAWN_AND_OWNED:
                     Py_DECREF(future)
                 fail_expired(pool, future)
         finally:
-            pwq_add_u64(&pool.errands_owed, <uint64_t>-1)
+            pwq_add_u64(&pool.pending_completions, <uint64_t>-1)
         return 0
 
     def __dealloc__(self):
@@ -92,7 +97,7 @@ cdef class OptionState(BaseOptionState):
 cdef int apply_options(Pool pool, FutureBase future, Options options) except -1:
     """To a new future, which no other thread has."""
     cdef uint32_t flags = 0
-    cdef OptionState option_state
+    cdef OptionState state
     if options.level != PWQ_NORMAL:
         flags = PWQ_URGENT if options.level == PWQ_HIGH else PWQ_CAN_WAIT
     if options.key is not None or options.delay:
@@ -104,23 +109,23 @@ cdef int apply_options(Pool pool, FutureBase future, Options options) except -1:
             keys = {}
             with cython.critical_section(timer_lock):
                 pool.keys = keys if pool.keys is None else pool.keys
-        option_state = OptionState.__new__(OptionState)
-        option_state.pool, option_state.options, option_state.keywords = pool, options, future.keywords
-        reserve_timer_slot(option_state)
+        state = OptionState.__new__(OptionState)
+        state.pool, state.options, state.keywords = pool, options, future.keywords
+        reserve_timer_slot(state)
         if options.key is not None:
-            option_state.key = acquire_key(pool, options)
+            state.key = acquire_key(pool, options)
         if options.delay:
-            option_state.deadline = pwq_deadline_after(timer_now(), options.delay)
-        future.keywords = option_state
+            state.deadline = pwq_deadline_after(timer_now(), options.delay)
+        future.keywords = state
         if future.task.native != NULL:
-            # Its arguments have been checked. A option_state needs the GIL before and after the call.
+            # Its arguments have been checked. Options need the GIL before and after the call.
             future.task.native, future.context = NULL, None
     pwq_store_relaxed_u32(&future.task.state, flags)
     return 0
 
 
 cdef dict options_of(FutureBase future):
-    option_state = <OptionState>option_state_of(future)
-    if option_state is not None:
-        return option_state.options.given()
+    state = <OptionState>option_state_of(future)
+    if state is not None:
+        return state.options.given()
     return Options(None, pwq_level_of(pwq_task_state(&future.task)), ..., ..., ..., ...).given()

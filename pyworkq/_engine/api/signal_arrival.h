@@ -1,0 +1,69 @@
+/* Noting a signal as it arrives. A Python handler runs only between the main thread's bytecodes,
+ * which may be much later, or never. Ours stands in front of CPython's C handler, and calls it. */
+#ifndef PYWORKQ_SIGNAL_ARRIVAL_H
+#define PYWORKQ_SIGNAL_ARRIVAL_H
+
+#include <errno.h>
+#include <signal.h>
+
+#include "os/os.h"
+
+static pwq_atomic_u64 first_arrival; /* zero until the signal comes */
+static pwq_atomic_u32 action_is_default, arrived_for_default;
+
+/* Only a semaphore can be posted from a signal handler, and macOS has no unnamed ones. */
+#ifdef __linux__
+#include <semaphore.h>
+static sem_t arrivals;
+#define reset_arrivals() sem_init(&arrivals, 0, 0)
+#define post_arrival() sem_post(&arrivals)
+
+static void sleep_until_arrival(void) {
+    sigset_t all, before; /* so that this thread takes no signal from the program's own */
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    sem_wait(&arrivals);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+#else
+#define reset_arrivals()
+#define post_arrival()
+#define sleep_until_arrival() pwq_os_wait(&arrived_for_default, 0, pwq_os_now() + PWQ_SECOND / 20)
+#endif
+
+static void note_arrival(void) {
+    uint64_t none = 0;
+    pwq_or(&arrived_for_default, pwq_load(&action_is_default));
+    if (pwq_cas(&first_arrival, &none, pwq_os_now()))
+        post_arrival();
+}
+
+#ifdef _WIN32
+#define stand_in_front(number)
+#define restarts_calls(number) false
+#else
+static void (*volatile handler_behind)(int);
+
+static void note_and_pass_on(int number) {
+    int saved = errno;
+    note_arrival();
+    errno = saved;
+    handler_behind(number);
+}
+
+/* Call it just after Python has set a handler. */
+static void stand_in_front(int number) {
+    struct sigaction action;
+    sigaction(number, NULL, &action);
+    handler_behind = action.sa_handler;
+    action.sa_handler = note_and_pass_on;
+    sigaction(number, &action, NULL);
+}
+
+static bool restarts_calls(int number) {
+    struct sigaction action;
+    return sigaction(number, NULL, &action) == 0 && action.sa_flags & SA_RESTART;
+}
+#endif
+
+#endif
