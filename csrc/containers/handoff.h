@@ -12,8 +12,7 @@
 #include "containers/waitset.h"
 
 typedef struct {
-    pwq_waitset
-        waiters; /* a giver's item is non-zero and a taker's is zero; a meeting swaps them */
+    pwq_waitset waiters; /* a giver's item is non-zero, a taker's is zero, and they swap */
 } pwq_handoff;
 
 /* Gives *item, or takes into it if it is zero, and returns true if the other side was waiting.

@@ -52,5 +52,5 @@ bool pwq_hazards_cover(uintptr_t block) {
 void pwq_transit_await(const void *structure) {
     for (pwq_hazards *each = (pwq_hazards *)pwq_load(&all_records); each; each = each->next)
         while (pwq_load(&each->transit) == (uintptr_t)structure)
-            pwq_os_wait(&each->owned, 1, pwq_os_now() + 50 * PWQ_MICROSECOND); /* only a nap */
+            pwq_os_wait(&each->owned, 1, pwq_os_now() + 50 * PWQ_MICROSECOND); /* a plain nap */
 }

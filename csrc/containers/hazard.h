@@ -2,7 +2,7 @@
  *
  * Each thread owns one record. Records are never freed; a thread that ends leaves its own to the
  * next one. A slot stays set after the operation, so that the next one on the same block needs no
- * fence. A thread, stalled or idle, therefore pins at most PWQ_HAZARD_SLOTS blocks and holds up no
+ * fence. A thread, stalled or idle, therefore pins at most PWQ_HAZARD_SLOTS blocks and delays no
  * one.
  *
  * Reader: store the slot, then check that the block is still reachable. Reclaimer: unlink the
@@ -20,7 +20,7 @@ enum { PWQ_HAZARD_SLOTS = 2 };
 
 typedef struct pwq_hazards {
     pwq_atomic_word slots[PWQ_HAZARD_SLOTS]; /* written by the owner alone */
-    pwq_atomic_word transit;                 /* likewise */
+    pwq_atomic_word transit;                 /* written by the owner alone */
     pwq_atomic_u32 owned;
     struct pwq_hazards *next; /* fixed once the record is listed */
     char apart[PWQ_CACHE_LINE];

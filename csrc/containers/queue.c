@@ -65,8 +65,8 @@ static void list_as_retired(pwq_queue *queue, pwq_segment *segment) {
 
 static void retire(pwq_queue *queue, pwq_segment *segment) {
     list_as_retired(queue, segment);
-    /* Idle threads keep segments pinned. Scanning less often when there are many of those keeps
-     * the cost of a retirement level. The credit is only a heuristic, hence relaxed. */
+    /* Idle threads keep segments pinned. Scanning less often when many are pinned keeps the cost of
+     * a retirement constant. The credit is only a heuristic, so it is relaxed. */
     uint32_t credit = pwq_load_relaxed(&queue->scan_credit), pinned = 0;
     if (credit > 0) {
         pwq_store_relaxed(&queue->scan_credit, credit - 1);
@@ -132,9 +132,8 @@ pwq_status pwq_queue_push(pwq_queue *queue, pwq_hazards *mine, uintptr_t item, p
 static void unlink_head(pwq_queue *queue, pwq_hazards *mine, pwq_segment *drained) {
     pwq_segment *next = segment_at(pwq_or(&drained->next, SEALED));
     advance(&queue->tail, drained, next);
-    uint64_t time_slice = pwq_load(&queue->time_slice);
-    while (time_slice <= drained->base &&
-           !pwq_cas(&queue->time_slice, &time_slice, drained->base + 1)) {
+    uint64_t floor = pwq_load(&queue->floor);
+    while (floor <= drained->base && !pwq_cas(&queue->floor, &floor, drained->base + 1)) {
     }
     if (advance(&queue->head, drained, next)) {
         pwq_hazards_clear(mine);
@@ -160,7 +159,7 @@ static int stop_at_any(uintptr_t item, void *context) {
     return 1;
 }
 
-/* Unlinks the inner segments that hold only holes, and returns how many segments it left. */
+/* Unlinks the inner segments that contain only holes, and returns how many segments it left. */
 static uint64_t sweep(pwq_queue *queue, pwq_hazards *mine) {
     uint64_t kept = 0;
     pwq_segment *previous = protect_head(queue, mine);
@@ -187,13 +186,13 @@ static uint64_t sweep(pwq_queue *queue, pwq_hazards *mine) {
 bool pwq_queue_remove(pwq_queue *queue, pwq_hazards *mine, uintptr_t item, const pwq_place *place) {
     /* The sweep cannot have taken the segment: an item leaves an inner one only through here. */
     pwq_store(&mine->slots[HEAD_HAZARD], (uintptr_t)place->segment);
-    if (place->base < pwq_load(&queue->time_slice) ||
+    if (place->base < pwq_load(&queue->floor) ||
         !pwq_ring_remove(&place->segment->ring, place->index, item))
         return false;
 
     uint64_t removals = pwq_add(&queue->removals, 1) + 1;
     if (removals >= pwq_load(&queue->sweep_at) && !pwq_exchange(&queue->sweeping, 1)) {
-        /* Waiting in proportion to the list's length keeps the cost of a removal level. */
+        /* Waiting in proportion to the list's length keeps the cost of a removal constant. */
         pwq_store(&queue->sweep_at, removals + (sweep(queue, mine) / 4 + 1) * PWQ_SEGMENT_MAX);
         pwq_store(&queue->sweeping, 0);
     }

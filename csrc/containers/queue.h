@@ -1,20 +1,19 @@
 /* An unbounded FIFO queue: a linked list of rings. Lock-free, apart from the allocator.
  *
  * While consumers keep up, one ring is reused and nothing is allocated. A producer that finds it
- * full closes it and links a larger one, already holding the item. A consumer that has drained a
- * closed ring unlinks it, and it is freed once no hazard pointer covers it.
+ * full closes it and links a larger one, which already contains the item. A consumer that has
+ * drained a closed ring unlinks it, and it is freed once no hazard pointer covers it.
  *
  * Invariants. Every segment but the last is closed. `tail` is the last segment or the one before
  * it, and `head` never passes `tail`. A segment's `base` is the number of pushes before its first,
- * so bases rise along the list. No segment at or above `time_slice` has been retired from the
- * front.
+ * so bases rise along the list. No segment at or above `floor` has been retired from the front.
  *
  * A push takes effect in the ring, or at the CAS that links a new segment; a pop, in the ring. A
  * stalled thread leaves only steps that the others finish for it, and pins two segments, besides
  * any that it was about to free.
  *
  * An item can be removed from the middle, which leaves a hole. Now and then a remover unlinks the
- * segments that hold nothing but holes, so pushing and removing for ever takes constant memory. One
+ * segments that contain only holes, so pushing and removing for ever takes constant memory. One
  * thread sweeps at a time; if it stalls, the others skip the sweep.
  */
 #ifndef PWQ_QUEUE_H
@@ -38,7 +37,7 @@ typedef struct pwq_segment {
 
 /* Where an item was put. */
 typedef struct {
-    pwq_segment *segment; /* may dangle: check `base` against the queue's time_slice first */
+    pwq_segment *segment; /* may dangle: check `base` against the queue's floor first */
     uint64_t base;
     uint32_t index;
 } pwq_place;
@@ -47,7 +46,7 @@ typedef struct {
     pwq_atomic_word head;
     pwq_atomic_word tail;
     char apart[PWQ_CACHE_LINE];
-    pwq_atomic_u64 time_slice;
+    pwq_atomic_u64 floor;
     pwq_atomic_word retired;    /* unlinked segments that wait to be freed */
     pwq_atomic_u32 scan_credit; /* retirements to let pass before the next scan */
     pwq_atomic_u32 sweeping;

@@ -5,15 +5,15 @@
  *
  *     stamp = lap << 2 | CLOSED << 1 | FULL
  *
- * Without FULL the slot is vacant for that lap; with it, it holds that lap's item. A pop leaves the
- * slot vacant for the next lap. Zeroed memory is therefore an empty ring.
+ * Without FULL the slot is vacant for that lap; with it, it contains that lap's item. A pop leaves
+ * the slot vacant for the next lap. Zeroed memory is therefore an empty ring.
  *
  * Invariants. Tickets are pushed in order and popped in order: a thread tries a ticket only after
  * seeing that the one before it is done. `head` and `tail` are hints that are never ahead of the
  * truth. A stalled thread may set one back, and the stamps then lead the others forward again.
  *
  * A push or pop takes effect at its CAS; "full" and "empty" at the load of the stamp that shows
- * them. Nothing is claimed ahead of that, so a stalled thread holds up no one and causes no false
+ * them. Nothing is claimed ahead of that, so a stalled thread blocks no one and causes no false
  * answer. CLOSED marks the slot of the first ticket that will never be pushed, and stays set.
  *
  * A full slot with a zero item is a hole, left by pwq_ring_remove. Pops skip holes; until then they
@@ -51,7 +51,7 @@ void pwq_ring_init(pwq_ring *ring, pwq_atomic_pair *slots, uint32_t capacity);
 /* Every later push fails. Pops drain the ring and then return PWQ_CLOSED. */
 void pwq_ring_close(pwq_ring *ring);
 
-/* Turns `item` into a hole if slot `index` still holds it. The item must be unique in the ring. */
+/* Turns `item` into a hole if slot `index` still has it. The item must be unique in the ring. */
 bool pwq_ring_remove(pwq_ring *ring, uint32_t index, uintptr_t item);
 
 /* How many pushes, and how many pops, there had been at some moment during the call. */

@@ -1,12 +1,12 @@
 /* How parked consumers are woken, so that a burst of items costs one wake-up.
  *
- * A searcher is a consumer that will look for an item before it blocks or parks again. While one is
- * coming, nobody else is woken. Whoever adds an item or stops searching calls pwq_search_ensure,
- * which counts a searcher in and hands that share to a parked consumer.
+ * A searcher is a consumer that will check for an item before it blocks or parks again. While one
+ * is coming, nobody else is woken. Whoever adds an item or stops searching calls pwq_search_ensure,
+ * which adds a searcher to the count and hands that share to a parked consumer.
  *
- * A consumer joins, stops searching, and then looks once more before it parks. A producer adds its
- * item and then looks at the searchers and the parked. One of them sees the other. Zero is a valid
- * start.
+ * A consumer joins, stops searching, and then checks once more before it parks. A producer adds its
+ * item and then reads the counts of the searchers and the parked. One of them sees the other. Zero
+ * is a valid start.
  */
 #ifndef PWQ_SEARCH_H
 #define PWQ_SEARCH_H
@@ -34,7 +34,7 @@ static inline void pwq_search_ensure(pwq_search *search, bool (*is_needed)(void 
         uintptr_t share = PWQ_SEARCHER;
         if (pwq_handoff_meet(&search->parked, &share, NULL, PWQ_AT_FRONT))
             return;
-        /* Others may have relied on the searcher that we counted, so look again. */
+        /* Others may have relied on the searcher that we counted, so check again. */
         searchers = pwq_sub(&search->searchers, PWQ_SEARCHER) - PWQ_SEARCHER;
     }
 }

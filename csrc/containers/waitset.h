@@ -1,7 +1,7 @@
 /* A list of threads that wait for a signal, each on a word of its own. A mutex guards the list.
  *
- * To wait for a condition without losing a wake-up: join, look at the condition again, park. To
- * signal it: make it true, then wake. Joining and the waker's look at `count` are sequentially
+ * To wait for a condition without losing a wake-up: join, check the condition again, park. To
+ * signal it: make it true, then wake. Joining and the waker's read of `count` are sequentially
  * consistent, so either the waiter sees the condition or the waker sees the waiter.
  *
  * A waiter belongs to its thread and may live on its stack. It is off the list once it is signalled

@@ -76,7 +76,7 @@ pwq_status pwq_group_submit(pwq_group *group, pwq_callback function, void *argum
     if (!self)
         return PWQ_NO_MEMORY;
 
-    /* A worker last had this memory, and the submit's CAS would wait for each line in turn. */
+    /* A worker last wrote this memory, and the submit's CAS would wait for each cache line. */
     if (self >= block->slots + SLOTS_AHEAD) {
         pwq_prefetch(self - SLOTS_AHEAD);
         pwq_prefetch((char *)(self - SLOTS_AHEAD) + PWQ_CACHE_LINE);

@@ -14,7 +14,7 @@
 
 typedef void (*pwq_callback)(void *argument);
 
-/* Zero, but for the first two fields. Its memory may go once a wait has returned true. */
+/* Zero all but the first two fields. The group may be freed once a wait has returned true. */
 typedef struct {
     pwq_pool *pool;
     pwq_callback on_unrun; /* may be NULL */

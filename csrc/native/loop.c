@@ -5,8 +5,8 @@
 
 #include "pool/wake.h"
 
-/* A helper can be taken an instant before the leader opens the loop. The limit is for a task that
- * was handed back instead, of which the loop hears nothing. */
+/* A helper can be taken an instant before the leader opens the loop. It waits no longer than this,
+ * because the loop is not told if its task is handed back and never runs. */
 #define WAIT_FOR_LEADER (100 * PWQ_MILLISECOND)
 
 enum { CHUNKS_PER_THREAD = 32, LEADERS_SLOT = 0 };
@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     pwq_task *awaited;
     uint64_t deadline;
-} visit;
+} participation;
 
 struct pwq_loop {
     pwq_function function;
@@ -45,8 +45,8 @@ struct pwq_loop {
     pwq_task progress; /* only a word to wait on: pending, running, done */
     pwq_atomic_u64 unfinished;
     pwq_atomic_u32 references;
-    pwq_atomic_u32 enlisted; /* helpers that may still be queued, and may be removed */
-    pwq_atomic_u32 visited;  /* a participant has come for a slot */
+    pwq_atomic_u32 enlisted;        /* helpers that may still be queued, and may be removed */
+    pwq_atomic_u32 had_participant; /* a participant has come for a slot */
     helper helpers[];
 };
 
@@ -82,8 +82,8 @@ void pwq_loop_release(pwq_loop *loop) {
         free(loop);
 }
 
-/* Small at the start, where the cost may be piled up, and at the end, so that all finish together.
- * At least one, and never past the end. */
+/* Chunks are small at the start, where the costly indices may be, and at the end, so that all
+ * threads finish together. A chunk has at least one index, and never goes past the end. */
 static uint64_t chunk_at(const pwq_loop *loop, uint64_t start) {
     uint64_t from_an_end = pwq_smaller(start, loop->size - start);
     return 1 + pwq_smaller(from_an_end / 2, loop->size / CHUNKS_PER_THREAD) / loop->team;
@@ -123,14 +123,13 @@ static uint64_t claim_rest(pwq_loop *loop) {
     return next < end ? loop->size - next * (loop->chunk ? loop->chunk : 1) : 0;
 }
 
-static bool is_over(const visit *participant) {
+static bool is_over(const participation *participant) {
     return pwq_task_done(participant->awaited) ||
            (participant->deadline != PWQ_FOREVER && pwq_os_now() >= participant->deadline);
 }
 
-/* Runs the claimed chunk in `arguments` and any more. Returns how many indices it has dealt with.
- */
-static uint64_t run_share(pwq_loop *loop, size_t slot, const visit *participant,
+/* Runs the claimed chunk in `arguments`, and then more. Returns how many indices are done. */
+static uint64_t run_share(pwq_loop *loop, size_t slot, const participation *participant,
                           uint64_t *arguments) {
     pwq_native *native = loop->watch.native;
     pwq_alarm alarm = native ? loop->watch.begin(native) : NULL;
@@ -150,7 +149,7 @@ static uint64_t run_share(pwq_loop *loop, size_t slot, const visit *participant,
 }
 
 /* `participant` is NULL on a worker. */
-static void run_chunks(pwq_loop *loop, size_t slot, const visit *participant) {
+static void run_chunks(pwq_loop *loop, size_t slot, const participation *participant) {
     uint64_t arguments[PWQ_MAX_ARGUMENTS];
     memcpy(arguments, loop->arguments, sizeof arguments);
     uint64_t finished = claim(loop, &arguments[0], &arguments[1])
@@ -222,7 +221,7 @@ static bool queue_helper(pwq_loop *loop, pwq_hazards *mine, helper *one) {
     one->task.queued_at = pwq_os_now();
     pwq_store_relaxed(&one->task.state, PWQ_HELPER);
     pwq_add(&loop->references, 1);
-    /* Demand first: if the pool is still open after that, a worker stays to take the helper. */
+    /* Demand rises first, so if the pool is still open, a worker stays to take the helper. */
     pwq_add(&pool->helpers, 1);
     if (!pwq_pool_closed(pool) && pwq_run_queue_push(&pool->run_queue, mine, &one->task))
         return true;
@@ -260,7 +259,7 @@ void pwq_loop_dismiss(pwq_loop *loop) {
 }
 
 static bool has_had_participant(void *loop) {
-    return pwq_load(&((pwq_loop *)loop)->visited) != 0;
+    return pwq_load(&((pwq_loop *)loop)->had_participant) != 0;
 }
 
 void pwq_loop_expect_participant(pwq_loop *loop) {
@@ -274,7 +273,7 @@ static bool team_fits_pool(pwq_loop *loop) {
 }
 
 pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine) {
-    /* The last helper is the last to be popped. Counting it out keeps others from removing it. */
+    /* The last helper would be popped last. Lowering the count keeps others from removing it. */
     uint32_t count = pwq_load(&loop->enlisted);
     do {
         if (!count || !team_fits_pool(loop))
@@ -282,14 +281,14 @@ pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine) {
     } while (!pwq_cas(&loop->enlisted, &count, count - 1));
     helper *last = &loop->helpers[count - 1];
     bool has_slot = withdraw_helper(last, mine);
-    pwq_store(&loop->visited, 1);
+    pwq_store(&loop->had_participant, 1);
     pwq_pool_ensure_searcher(loop->pool, mine);
     return has_slot ? last : NULL;
 }
 
 bool pwq_loop_attend(pwq_slot *slot, pwq_task *awaited, uint64_t deadline) {
     pwq_loop *loop = slot->loop;
-    const visit participant = {awaited, deadline};
+    const participation participant = {awaited, deadline};
     uint32_t phase;
     while ((phase = await_opening(loop, deadline)) == PWQ_PENDING)
         if (is_over(&participant))

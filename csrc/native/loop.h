@@ -1,15 +1,15 @@
 /* A parallel loop: function(start, stop, ...) over [0, size), in chunks claimed in order.
  *
  * The loop is one task of its pool. The worker that takes it leads: it opens the loop, runs chunks,
- * and waits for the last one to end. Helpers are entries queued right behind that task. They hold
- * no room, but count as demand, so the pool grows for them and a
- * closed pool keeps its workers. The leader waits only for chunks that are already running, so the
- * loop ends whether or not any helper comes.
+ * and waits for the last one to end. Helpers are entries queued right behind that task. They occupy
+ * no capacity, but count as demand, so the pool grows for them and a closed pool keeps its workers.
+ * The leader waits only for chunks that are already running, so the loop ends whether or not any
+ * helper comes.
  *
- * A thread needs a slot to run chunks, and there are as many as the team: the leader's, and one for
- * each helper. A participant is a thread that waits for the loop's task. It gets its slot by
- * removing a helper from the run queue, and like a helper runs nothing until the leader has opened
- * the loop. Each slot has a total of its own, which the leader reads after the last chunk.
+ * A thread needs a slot to run chunks, and the leader and each helper have one. A participant is a
+ * thread that waits for the loop's task. It gets its slot by removing a helper from the run queue,
+ * and like a helper runs nothing until the leader has opened the loop. Each slot has a total of its
+ * own, which the leader reads after the last chunk.
  *
  * A chunk is claimed at the update of `next`. A helper may outlive the task, so the loop has a
  * reference count; but it calls the function only for a claimed chunk, while the leader waits.
@@ -24,12 +24,13 @@
 typedef struct pwq_loop pwq_loop;
 typedef struct pwq_slot pwq_slot;
 
-/* A word of the calling thread's that is not NULL once the function has failed there. */
+/* Points to a word of the calling thread's, which is not NULL once the function has failed there.
+ */
 typedef void *const *pwq_alarm;
 
 /* How a loop learns that its function has failed. Each thread calls `begin` before its first chunk
- * and `end` after its last. `end` sets the native task's error if the alarm has gone off. Once that
- * is set, there or under a call, the chunks that nobody has claimed are skipped. */
+ * and `end` after its last. `end` sets the native task's error if the alarm's word is set. Once the
+ * task has an error, the chunks that nobody has claimed are skipped. */
 typedef struct {
     pwq_native *native;
     pwq_alarm (*begin)(pwq_native *native);
@@ -42,25 +43,22 @@ typedef struct {
 pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *arguments, uint64_t size,
                           uint64_t chunk, uint32_t team, pwq_reduction reduction);
 
-/* Before the loop is shared. Without this, its function cannot fail. */
+/* Call this before the loop is shared. Without it, the loop assumes that no call fails. */
 void pwq_loop_watch(pwq_loop *loop, pwq_watch watch);
 
-/* Once at most, after the pool has accepted the loop's task. Afterwards, ask
- * pwq_pool_short_of_workers. */
+/* Queues the helpers, once, after the task is accepted. Then ask pwq_pool_short_of_workers. */
 void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine);
 
-/* Once at most. Returns when every chunk has run or been skipped. */
+/* Runs the loop as its leader, once at most. Returns when every chunk has run or been skipped. */
 void pwq_loop_lead(pwq_loop *loop);
 
-/* After that, for a loop with a reduction. It lives as long as the loop. */
+/* The result of a loop with a reduction, after pwq_loop_lead. It lives as long as the loop. */
 const pwq_total *pwq_loop_total(const pwq_loop *loop);
 
-/* For the task's `linger`: polls for a participant, so that no worker is woken for the slot it
- * takes. */
+/* For the task's `linger`: polls for a participant, so that no worker is woken for its slot. */
 void pwq_loop_expect_participant(pwq_loop *loop);
 
-/* NULL if no helper is queued. A participant keeps the loop and its pool alive until it has left.
- */
+/* NULL if no helper is queued. A participant keeps the loop and its pool alive until it leaves. */
 pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine);
 
 /* Waits for the loop to open, and runs chunks. Returns true once none is left for this participant
@@ -71,7 +69,7 @@ bool pwq_loop_attend(pwq_slot *slot, pwq_task *awaited, uint64_t deadline);
  * pwq_pool_short_of_workers. */
 bool pwq_loop_leave_slot(pwq_slot *slot, pwq_hazards *mine);
 
-/* For a loop that has been led or never will be: sends its helpers away. Its pool must be alive. */
+/* Withdraws the helpers of a loop that has been led or never will be. Its pool must be alive. */
 void pwq_loop_dismiss(pwq_loop *loop);
 
 /* Drops the creator's reference. */

@@ -12,7 +12,7 @@ enum { WAKE = 1, WAIT_BITSET = 9, PRIVATE = 128, MATCH_ANY = -1 };
 
 void pwq_os_wait(pwq_atomic_u32 *word, uint32_t expected, uint64_t deadline) {
     /* WAIT_BITSET takes an absolute CLOCK_MONOTONIC time. Each of its errors (EAGAIN, EINTR,
-     * ETIMEDOUT) means "look again", which every caller does. */
+     * ETIMEDOUT) means "check again", which every caller does. */
     struct timespec until = {(time_t)(deadline / PWQ_SECOND), (long)(deadline % PWQ_SECOND)};
     syscall(SYS_futex, word, WAIT_BITSET | PRIVATE, expected,
             deadline == PWQ_FOREVER ? NULL : &until, NULL, MATCH_ANY);

@@ -1,6 +1,6 @@
 /* A one-word lock for short sections that run no user code. Zero is unlocked.
  *
- * A thread that stalls while holding it stalls everyone who wants it.
+ * A thread that stalls while holding it blocks everyone who wants it.
  */
 #ifndef PWQ_MUTEX_H
 #define PWQ_MUTEX_H

@@ -40,6 +40,14 @@ bool pwq_os_has_parallelism(void);
 void *pwq_os_thread_get(void);
 bool pwq_os_thread_set(void *value, void (*on_exit)(void *));
 
+static inline uint64_t pwq_smaller(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t pwq_excess(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
 static inline uint64_t pwq_deadline_after(uint64_t start, uint64_t duration) {
     return duration >= PWQ_FOREVER - start ? PWQ_FOREVER : start + duration;
 }

@@ -41,7 +41,7 @@ uint64_t pwq_os_coarse_tick(void) {
 
 #else
 
-/* No cheaper, but timings are sampled by the tick. Apple's cached clocks promise no tick. */
+/* This is no cheaper, but sampling needs a tick, and Apple's cached clocks promise none. */
 uint64_t pwq_os_coarse_now(void) {
     return pwq_os_now() / PWQ_MILLISECOND * PWQ_MILLISECOND;
 }

@@ -21,8 +21,7 @@ bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context) {
     }
 }
 
-/* When the last thread to be woken will be running, or was: the latest that is worth waiting for.
- */
+/* When the most recently woken thread began to run or, until it has, the latest that it should. */
 static pwq_atomic_u64 awake_at;
 
 void pwq_spin_note_waking(void) {

@@ -1,9 +1,9 @@
-/* A short poll before parking, made only while it pays.
+/* A short poll before parking, made only while such polls succeed.
  *
  * Each place that waits owns a pwq_spin (zero is a valid start). One thread polls it at a time, for
- * about as long as parking and waking would take. Each poll in vain doubles the number of waits
- * that go straight to sleep, so slow or sparse work costs next to no extra CPU. On one processor
- * nobody polls.
+ * about as long as parking and waking would take. Each failed poll doubles the number of waits that
+ * go straight to sleep, so slow or sparse work costs next to no extra CPU. On one processor nobody
+ * polls.
  *
  * A poll outlasts a wake-up that is under way. Otherwise, where waking is slow, two threads that
  * answer each other would each give up just before the answer, and sleep for every one. Nothing
@@ -17,20 +17,20 @@
 typedef struct {
     pwq_atomic_u32 taken;
     pwq_atomic_u32 skips_left;
-    pwq_atomic_u32 backoff; /* 0: not yet tried. 1: the last poll paid. */
+    pwq_atomic_u32 backoff; /* 0: not yet tried. 1: the last poll succeeded. */
 } pwq_spin;
 
 /* Polls `ready(context)` and returns whether it came true. */
 bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context);
 
-/* The same for `duration`, whether or not that has been paying. */
+/* The same for `duration`, whether or not earlier polls have succeeded. */
 bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context);
 
-/* Bracket a wake-up: the waker calls the first, and the woken thread the second. */
+/* The waker calls the first of these, and the woken thread calls the second. */
 void pwq_spin_note_waking(void);
 void pwq_spin_note_awake(void);
 
-/* Does nothing for a few microseconds, if polling here has been paying. */
+/* Waits for a few microseconds, if the last poll here succeeded. */
 void pwq_spin_pause(pwq_spin *spin);
 
 #endif

@@ -3,7 +3,7 @@
 #include "pool/monitor.h"
 #include "pool/wake.h"
 
-/* Takes room for the task or, with `regardless`, counts it in even if there is none. */
+/* Takes capacity for the task. With `regardless`, it counts the task even if the pool is full. */
 static pwq_status acquire_capacity(pwq_pool *pool, pwq_task *task, bool regardless) {
     uint64_t accepted = pwq_load(&pool->accepted);
     do {
@@ -65,22 +65,23 @@ pwq_status pwq_pool_force_enqueue(pwq_pool *pool, pwq_hazards *mine, pwq_task *t
     return admit(pool, mine, task, true);
 }
 
-/* It parks with no deadline while tasks are held, and one may leave without ever waking it. */
-static bool last_worker_stays_in_vain(pwq_pool *pool) {
+/* The last worker parks with no deadline while a task is deferred, and a cancel wakes nobody. */
+static bool last_worker_is_unneeded(pwq_pool *pool) {
     return pwq_load(&pool->deferrals_begun) && pwq_load(&pool->core_workers) == 0 &&
            pwq_load(&pool->workers) <= 1 && pwq_pool_occupancy(pool) == 0;
 }
 
 static void count_exit(pwq_pool *pool, pwq_exit exit) {
     pwq_add(&pool->exits[exit], 1);
-    if (exit != PWQ_AS_COMPLETED && (pwq_pool_closed(pool) || last_worker_stays_in_vain(pool)))
-        pwq_pool_alert(pool); /* a worker may have stayed for this task */
+    if (exit != PWQ_AS_COMPLETED && (pwq_pool_closed(pool) || last_worker_is_unneeded(pool)))
+        pwq_pool_alert(pool); /* an idle worker may have put off retiring for this task */
 }
 
 void pwq_pool_release_capacity(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit) {
     /* Pairs with pwq_pool_join_wait_queue, which raises `waiting` and then reads the exits. */
     count_exit(pool, exit);
-    pwq_pool_advance_wait_queue(pool, mine);
+    if (!pwq_pool_advance_wait_queue(pool, mine))
+        pwq_pool_alert(pool);
 }
 
 /* The functions from here to pwq_pool_admit_waiting need `lock`. */
@@ -97,7 +98,6 @@ static bool leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) 
     pwq_queue_remove(&pool->wait_queue, mine, (uintptr_t)task, &task->place);
     pwq_task_change(task, 0, 0, PWQ_WAITING, 0);
     pwq_sub(&pool->waiting, 1);
-    pool->wait_queue_is_stuck = false;
     return true;
 }
 
@@ -108,14 +108,14 @@ static pwq_status admit_one(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, b
         return status;
     pwq_place waiting_place = task->place;
     bool is_deferred = pwq_task_state(task) & PWQ_DEFERRED;
-    if (is_deferred) /* before its owner can see that it has room, and release it */
+    if (is_deferred) /* counted first, because the owner may release the task at once */
         pwq_add(&pool->deferrals_begun, 1);
     pwq_task_change(task, 0, 0, PWQ_WAITING, PWQ_QUEUED | PWQ_ADMITTED);
     if (is_deferred) {
         pool->on_deferred_admitted();
     } else if (!enqueue(pool, mine, task)) {
         task->place = waiting_place;
-        pwq_task_change(task, 0, 0, PWQ_QUEUED, PWQ_WAITING);
+        pwq_task_change(task, 0, 0, PWQ_QUEUED, PWQ_WAITING); /* a waiter may yet read ADMITTED */
         count_exit(pool, PWQ_AS_DROPPED);
         return PWQ_NO_MEMORY;
     }
@@ -125,14 +125,11 @@ static pwq_status admit_one(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, b
     return PWQ_OK;
 }
 
-void pwq_pool_admit_waiting(pwq_pool *pool, pwq_hazards *mine) {
+bool pwq_pool_admit_waiting(pwq_pool *pool, pwq_hazards *mine) {
     pwq_status status = PWQ_OK;
-    pwq_task *task;
-    while (status == PWQ_OK && (task = first_waiting(pool, mine)))
+    for (pwq_task *task; status == PWQ_OK && (task = first_waiting(pool, mine));)
         status = admit_one(pool, mine, task, false);
-    if (status == PWQ_NO_MEMORY && !pool->wait_queue_is_stuck)
-        pwq_pool_alert(pool); /* idle workers keep trying */
-    pool->wait_queue_is_stuck = status == PWQ_NO_MEMORY;
+    return status != PWQ_NO_MEMORY;
 }
 
 bool pwq_pool_force_admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
@@ -145,12 +142,11 @@ bool pwq_pool_force_admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
 
 bool pwq_pool_advance_wait_queue(pwq_pool *pool, pwq_hazards *mine) {
     if (!pwq_load(&pool->waiting))
-        return false;
+        return true;
     pwq_mutex_lock(&pool->lock);
-    pwq_pool_admit_waiting(pool, mine);
-    bool is_stuck = pool->wait_queue_is_stuck;
+    bool had_memory = pwq_pool_admit_waiting(pool, mine);
     pwq_mutex_unlock(&pool->lock);
-    return is_stuck;
+    return had_memory;
 }
 
 pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
@@ -161,7 +157,8 @@ pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task 
     if (status == PWQ_OK) {
         pwq_or(&task->state, PWQ_WAITING | PWQ_MOVES);
         pwq_add(&pool->waiting, 1);
-        pwq_pool_admit_waiting(pool, mine);
+        if (!pwq_pool_admit_waiting(pool, mine))
+            pwq_pool_alert(pool);
     }
     pwq_mutex_unlock(&pool->lock);
     return status;
@@ -169,7 +166,6 @@ pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task 
 
 bool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
     pwq_mutex_lock(&pool->lock);
-    pwq_pool_admit_waiting(pool, mine);
     bool left = leave_wait_queue(pool, mine, task);
     pwq_mutex_unlock(&pool->lock);
     return left;
@@ -200,7 +196,7 @@ bool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch)
     return batch->count > 0;
 }
 
-/* With `lock` held. Only a thread that has it changes the state of a deferred task's hold. */
+/* With `lock` held, which every change of a shared task's PWQ_DEFERRED needs. */
 static bool claim_deferred(pwq_pool *pool, pwq_task *task) {
     enum { BOTH = PWQ_QUEUED | PWQ_DEFERRED };
     if ((pwq_task_change(task, BOTH, BOTH, BOTH, 0) & BOTH) != BOTH)
@@ -217,7 +213,7 @@ bool pwq_pool_take_deferred(pwq_pool *pool, pwq_task *task) {
 }
 
 pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit) {
-    /* The lock also keeps out of a move into the run queue, which rewrites the task's place. */
+    /* The lock also excludes a move into the run queue, which rewrites the task's place. */
     bool locked = pwq_task_state(task) & PWQ_MOVES;
     if (locked)
         pwq_mutex_lock(&pool->lock);
@@ -235,7 +231,7 @@ pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *ta
     return owned ? PWQ_WITHDRAWN_AND_OWNED : was_queued ? PWQ_WITHDRAWN : PWQ_NOT_THERE;
 }
 
-/* For a task that has been popped, or NULL. */
+/* `task` has just been popped, or is NULL. */
 static bool claim_popped(pwq_pool *pool, pwq_hazards *mine, pwq_task *task) {
     if (task)
         pwq_pool_ensure_searcher(pool, mine);
@@ -263,13 +259,15 @@ pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *
     *claimed = false;
     if (pwq_pool_closed(pool))
         return PWQ_CLOSED;
+    pwq_transit_begin(mine, pool);
     if (pwq_pool_occupancy(pool) > pwq_load(&pool->max_workers))
         *evicted =
             pwq_run_queue_pop_lowest(&pool->run_queue, mine, pwq_level_of(pwq_task_state(task)));
     *claimed = claim_popped(pool, mine, *evicted);
+    pwq_transit_end(mine);
     if (!*claimed)
         return pwq_pool_submit(pool, mine, task);
-    /* Counting in before counting out leaves no gap for another submit to take. */
+    /* The new task is counted before the old one leaves, so no other submit takes the capacity. */
     pwq_status status = admit(pool, mine, task, true);
     pwq_pool_release_capacity(pool, mine, PWQ_AS_DROPPED);
     return status;

@@ -1,15 +1,15 @@
-/* How tasks get into a pool, wait for room, and leave without running.
+/* How tasks get into a pool, wait for capacity, and leave without running.
  *
- * Room taken = accepted - (completed + cancelled + dropped), all of which only rise. A submit reads
- * `accepted` first, so its sum can only be too low: a refusal was true at that read. It takes
- * effect at the CAS on `accepted`, which also fails once the pool is closed. Room is counted apart
- * from the run queue, so that a resize moves no task and a large bound allocates nothing.
+ * Capacity in use = accepted - (completed + cancelled + dropped), all of which only rise. A submit
+ * reads `accepted` first, so its result can only be too low: a refusal was true at that read. The
+ * submit takes effect at the CAS on `accepted`, which fails once the pool is closed. Capacity is
+ * counted apart from the run queue, so a resize moves no task and a large bound allocates nothing.
  *
- * The wait queue. Tasks that wait for room stand in a queue of their own. Whoever frees room moves
- * them over, in order, and no submit overtakes them: while there is a line, the pool is full.
+ * Whoever frees capacity admits tasks from the wait queue, in order. No submit overtakes them. If
+ * the run queue cannot grow, the task stays in the wait queue and the idle workers try again.
  *
- * A task is in transit (hazard.h) from taking room until it is in the run queue, and from leaving
- * that until it is running. Whoever empties a closed pool waits for transits before and after.
+ * A task is in transit (hazard.h) from taking capacity until it is in the run queue, and from
+ * leaving that until it is claimed. Whoever empties a closed pool awaits transits before and after.
  *
  * A submit that succeeds gives the pool one reference to the task. It passes to whoever takes the
  * task out of the run queue or the wait queue.
@@ -23,11 +23,11 @@
  * shared. After PWQ_OK, PWQ_KEPT or PWQ_NO_MEMORY, ask pwq_pool_short_of_workers. */
 pwq_status pwq_pool_submit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
-/* As pwq_pool_submit, but past the bound and the wait queue, so never PWQ_FULL. */
+/* As pwq_pool_submit, but ignores the bound and the wait queue, so it never returns PWQ_FULL. */
 pwq_status pwq_pool_force_enqueue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
-/* As pwq_pool_submit, but takes over the room of the oldest task of the lowest priority, unless
- * that is above its own. Whatever the status, *evicted and *claimed are as from pwq_pool_evict. */
+/* As pwq_pool_submit, but evicts the oldest task of the lowest priority, unless that outranks the
+ * new task. Whatever the status, *evicted and *claimed are as from pwq_pool_evict. */
 pwq_status pwq_pool_replace_oldest(pwq_pool *pool, pwq_hazards *mine, pwq_task *task,
                                    pwq_task **evicted, bool *claimed);
 
@@ -48,21 +48,19 @@ typedef enum {
     PWQ_WITHDRAWN_AND_OWNED, /* it will not run; the caller gets the pool's reference */
 } pwq_withdrawal;
 
-/* Takes a task out of the run queue, the wait queue or its hold, still pending, and frees its room.
- */
+/* Takes out a queued, waiting or deferred task, still pending, and frees its capacity. */
 pwq_withdrawal pwq_pool_withdraw(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit);
 
-/* Takes a task out of its hold alone. After true, the caller has the pool's reference, and frees
- * its room. */
+/* Takes out a deferred task. After true, the caller has its reference and frees its capacity. */
 bool pwq_pool_take_deferred(pwq_pool *pool, pwq_task *task);
 
-/* Takes out the first task, still pending, and frees its room. NULL if there is none or, with
- * `only_if_expired`, if it is within the queue timeout. *claimed is false if it had been withdrawn
- * meanwhile: then the caller only drops the reference. */
+/* Takes out the first task, still pending, and frees its capacity. Returns NULL if there is none
+ * or, with `only_if_expired`, if none has expired. *claimed is false if another thread has claimed
+ * the task meanwhile: then the caller only drops the reference. */
 pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool only_if_expired,
                          bool *claimed);
 
-/* Whether any task waits for room. Once false of a closed pool, it stays so. */
+/* Whether the wait queue has a task. Once this is false of a closed pool, it stays false. */
 bool pwq_pool_has_waiting(pwq_pool *pool);
 
 enum { PWQ_BATCH_SIZE = 64 };
@@ -72,16 +70,17 @@ typedef struct {
     pwq_task *tasks[PWQ_BATCH_SIZE];
 } pwq_batch;
 
-/* Takes the first tasks and their references out of the wait queue; false if there are none. */
+/* Takes a batch of tasks and their references out of the wait queue; false if there are none. */
 bool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch);
 
-/* Frees the room of a task that the caller has claimed. */
+/* Frees the capacity of a task that the caller has claimed. */
 void pwq_pool_release_capacity(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit);
 
-/* With `lock` held: moves tasks from the wait queue while there is room. */
-void pwq_pool_admit_waiting(pwq_pool *pool, pwq_hazards *mine);
+/* With `lock` held: admits waiting tasks while there is capacity. Returns false if memory ran out.
+ * The caller must then try again later, or alert the idle workers so that they do. */
+bool pwq_pool_admit_waiting(pwq_pool *pool, pwq_hazards *mine);
 
-/* The same, without `lock`. Returns whether the first in line got room, but no memory. */
+/* The same, for a caller that does not hold `lock`. */
 bool pwq_pool_advance_wait_queue(pwq_pool *pool, pwq_hazards *mine);
 
 #endif

@@ -2,14 +2,13 @@
 
 #include "pool/wake.h"
 
-/* One for each task up to the core, and beyond it one for each that the queue is not to hold. */
+/* Each task gets a worker up to the core size. Past that, `queue_before_growth` tasks do not. */
 uint64_t pwq_pool_workers_wanted(pwq_pool *pool) {
-    /* The wait queue first: a task is counted in before it leaves, and its mover starts no worker.
-     */
+    /* Read first: admission makes a task runnable before it lowers this, and starts no worker. */
     uint64_t demand = pwq_load(&pool->waiting);
     if (demand && pwq_pool_closed(pool))
         demand = 0;
-    /* With a line, the queue is as full as it can get, though perhaps of deferred tasks. */
+    /* If tasks wait for capacity, the queue is full, though perhaps of deferred tasks. */
     uint64_t queued = demand ? 0 : pwq_load(&pool->queue_before_growth);
     demand += pwq_pool_runnable(pool);
     demand += pwq_load(&pool->in_user_code);
@@ -44,7 +43,7 @@ bool pwq_pool_reserve_worker(pwq_pool *pool, bool up_to_core) {
     }
     pwq_mutex_unlock(&pool->lock);
     if (reserved && workers == pwq_load(&pool->core_workers))
-        pwq_pool_alert(pool); /* those that parked within the core have no deadline */
+        pwq_pool_alert(pool); /* workers that parked within the core size have no deadline */
     return reserved;
 }
 
@@ -60,8 +59,8 @@ bool pwq_pool_retire_worker(pwq_pool *pool, bool idle) {
     pwq_mutex_lock(&pool->lock);
     uint32_t workers = pwq_load(&pool->workers);
     bool closed = pwq_pool_closed(pool);
-    bool spare = closed || workers > pwq_load(&pool->core_workers);
-    bool retired = workers > pwq_load(&pool->max_workers) || (idle && spare);
+    bool may_retire = closed || workers > pwq_load(&pool->core_workers);
+    bool retired = workers > pwq_load(&pool->max_workers) || (idle && may_retire);
     if (retired) {
         pwq_store(&pool->workers, workers - 1);
         retired = pwq_pool_workers_wanted(pool) < workers;
@@ -70,6 +69,6 @@ bool pwq_pool_retire_worker(pwq_pool *pool, bool idle) {
     }
     pwq_mutex_unlock(&pool->lock);
     if (retired && closed)
-        pwq_pool_alert(pool); /* others may have stayed for a task that this one has since run */
+        pwq_pool_alert(pool); /* other workers may have stayed for a task that this one ran */
     return retired;
 }

@@ -1,7 +1,7 @@
-/* How many workers a pool has. It starts no thread; its owner does, when asked.
+/* How many workers a pool has. The pool's owner starts the threads.
  *
- * Demand is the tasks that are runnable or wait for room, the helpers of loops, and the workers in
- * user code between tasks. A submit raises demand and then reads `workers`; a retiring worker
+ * Demand is the tasks that are runnable or in the wait queue, the helpers of loops, and the workers
+ * in user code between tasks. A submit raises demand and then reads `workers`; a retiring worker
  * lowers `workers` and then reads demand. So one of them notices, and no task is left without a
  * worker.
  */
@@ -19,13 +19,12 @@ uint64_t pwq_pool_workers_wanted(pwq_pool *pool);
  * them will see PWQ_STEP_TAKE before it runs a task. */
 bool pwq_pool_has_idle_reserve(pwq_pool *pool, uint32_t size);
 
-/* Counts in one more worker if demand calls for it or, with `up_to_core`, if the core is not full.
- * The caller starts it, or else calls pwq_pool_unreserve_worker, which returns how many are left.
- */
+/* Counts one more worker if demand needs it or, with `up_to_core`, if the core is not full. The
+ * caller starts it, or calls pwq_pool_unreserve_worker, which returns how many are left. */
 bool pwq_pool_reserve_worker(pwq_pool *pool, bool up_to_core);
 uint32_t pwq_pool_unreserve_worker(pwq_pool *pool);
 
-/* Counts a worker out if it is above the maximum or, when it is `idle`, not needed. */
+/* Stops counting a worker if it is above the maximum, or if it is `idle` and not needed. */
 bool pwq_pool_retire_worker(pwq_pool *pool, bool idle);
 
 #endif

@@ -29,9 +29,9 @@ bool pwq_throttle_ask(pwq_throttle *throttle, pwq_pool *pool, pwq_hazards *mine,
         .has_parallelism = pool->gauge.has_parallelism,
     };
     throttle->switches = switches;
-    throttle->stepped_back = pwq_limiter_task_ended(&pool->limiter, pool->gauge.time_slice, task) &&
-                             pwq_pool_is_throttling(pool, mine);
-    return !throttle->stepped_back;
+    throttle->has_yielded = pwq_limiter_task_ended(&pool->limiter, pool->gauge.time_slice, task) &&
+                            pwq_pool_is_throttling(pool, mine);
+    return !throttle->has_yielded;
 }
 
 void pwq_throttle_join(pwq_throttle *throttle, pwq_pool *pool) {
@@ -45,7 +45,7 @@ void pwq_throttle_leave(pwq_throttle *throttle, pwq_pool *pool) {
         return;
     throttle->running = false;
     pwq_limiter_leave(&pool->limiter);
-    if (throttle->stepped_back || pwq_limiter_is_calm(&pool->limiter))
+    if (throttle->has_yielded || pwq_limiter_is_calm(&pool->limiter))
         return;
     uint32_t idle_events = pwq_load(&pool->idle_events);
     if (pwq_exchange(&pool->idle_events, (idle_events & ~(uint32_t)AWAITED) + IDLE_EVENT) &
@@ -67,14 +67,14 @@ pwq_turn pwq_pool_await_slot(pwq_pool *pool, pwq_hazards *mine, uint32_t alerts_
     if (pwq_load(&pool->alerts) == alerts_seen)
         pwq_os_wait_punctually(&pool->monitor, PWQ_ON_DUTY, pwq_rate_next_slot(&pool->rate));
     pwq_store(&pool->monitor, 0);
-    return PWQ_LOOK_AGAIN;
+    return PWQ_CHECK_AGAIN;
 }
 
 typedef struct {
     pwq_gauge *gauge;
     uint32_t switches;
     uint64_t progress_at;
-    uint64_t free_since; /* zero unless it has been free at every look since */
+    uint64_t free_since; /* zero unless the lock has been free at every poll since then */
 } watch;
 
 static bool is_in_use(void *context) {
@@ -99,7 +99,7 @@ static bool is_let_in(pwq_pool *pool, watch *self) {
         if (seen.now < pwq_load_relaxed(&self->gauge->time_slice->progress_at) + PWQ_QUIET)
             return false;
     }
-    /* Only a steady gaze tells a blocked task from a series of short system calls. */
+    /* Short system calls also free the lock, so poll without a break to see that it stays free. */
     if (!seen.is_free || pwq_spin_for(PWQ_QUIET, is_in_use, self)) {
         self->free_since = 0;
         return false;
@@ -109,7 +109,7 @@ static bool is_let_in(pwq_pool *pool, watch *self) {
     return pwq_limiter_lets_in(&pool->limiter, pool->gauge.time_slice, seen);
 }
 
-/* Short while workers come and go, or while the tasks would otherwise have one each. */
+/* Naps lengthen with the time on duty, but stay short unless tasks outnumber the workers. */
 static void nap(pwq_pool *pool, uint64_t on_duty_since) {
     uint64_t now = pwq_os_now();
     uint64_t longest = pwq_load_relaxed(&pool->limiter.saturated) ? LONGEST_NAP : 2 * SHORTEST_NAP;
@@ -120,8 +120,8 @@ static void nap(pwq_pool *pool, uint64_t on_duty_since) {
 
 pwq_turn pwq_throttle_await_turn(pwq_throttle *throttle, pwq_pool *pool, pwq_hazards *mine,
                                  uint32_t alerts_seen) {
-    bool stepped_back = throttle->stepped_back;
-    throttle->stepped_back = throttle->lock_was_idle = false;
+    bool has_yielded = throttle->has_yielded;
+    throttle->has_yielded = throttle->lock_was_idle = false;
     if (!pwq_pool_is_throttling(pool, mine) ||
         pwq_limiter_lets_in(&pool->limiter, pool->gauge.time_slice,
                             (pwq_lock_sample){.now = pwq_os_now()}))
@@ -132,8 +132,8 @@ pwq_turn pwq_throttle_await_turn(pwq_throttle *throttle, pwq_pool *pool, pwq_haz
     pwq_run_queue_excuse(&pool->run_queue, PWQ_FOREVER);
     uint64_t on_duty_since = pwq_os_now();
     watch watching = {.gauge = &pool->gauge};
-    pwq_turn turn = PWQ_LOOK_AGAIN;
-    if (stepped_back) /* the lock is free only until the worker that it made way for wakes up */
+    pwq_turn turn = PWQ_CHECK_AGAIN;
+    if (has_yielded) /* the lock is free only until the worker that this one yielded to wakes */
         nap(pool, on_duty_since);
     while (pwq_pool_is_throttling(pool, mine) && pwq_load(&pool->alerts) == alerts_seen) {
         if (is_let_in(pool, &watching)) {
@@ -158,7 +158,7 @@ static bool idle_event_has_come(void *context) {
     return (pwq_load(self->idle_events) | AWAITED) != self->seen;
 }
 
-/* Stands in for the monitor meanwhile, so that a small batch wakes nobody. */
+/* The caller counts as a searcher meanwhile, so that a small batch wakes no monitor. */
 static bool poll_for_idle_event(pwq_pool *pool, pwq_hazards *mine, idle_event_watch *watching,
                                 uint64_t limit) {
     uint64_t share = pwq_run_queue_is_timed(&pool->run_queue) ? PWQ_NOT_SEARCHING : PWQ_ATTACHING;
@@ -174,7 +174,7 @@ void pwq_pool_give_way(pwq_pool *pool, pwq_hazards *mine, uint64_t deadline) {
     uint64_t now = pwq_os_now(), progress_at = 0;
     deadline = pwq_smaller(deadline, now + LONGEST_GIVING_WAY);
     /* A small batch is over sooner than this thread and the worker could each sleep and wake. */
-    uint64_t left = pwq_pool_runnable(pool) * pwq_load_relaxed(&pool->limiter.open_cost);
+    uint64_t left = pwq_pool_runnable(pool) * pwq_load_relaxed(&pool->limiter.base_cost);
     if (now >= deadline || !pwq_pool_is_throttling(pool, mine) ||
         (left < 4 * LONGEST_POLL && poll_for_idle_event(pool, mine, &watching, deadline - now)))
         return;

@@ -23,7 +23,7 @@ pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout) {
         return NULL;
     }
     pwq_timings_init(&pool->timings);
-    pwq_store_relaxed(&pool->idle_spin.skips_left, 1); /* many a pool only ever has one task */
+    pwq_store_relaxed(&pool->idle_spin.skips_left, 1); /* many pools only ever get one task */
     set_limits(pool, limits);
     return pool;
 }
@@ -64,27 +64,23 @@ pwq_task *pwq_pool_take_finished(pwq_pool *pool) {
     return pwq_load(&pool->finished) ? (pwq_task *)pwq_exchange(&pool->finished, 0) : NULL;
 }
 
-static uint64_t excess(uint64_t a, uint64_t b) {
-    return a - pwq_smaller(a, b);
-}
-
 pwq_counts pwq_pool_count(pwq_pool *pool) {
     pwq_counts counts;
     pwq_mutex_lock(&pool->lock);
     counts.workers = pwq_load(&pool->workers);
     counts.largest = pool->largest > counts.workers ? pool->largest : counts.workers;
-    uint64_t tasks = excess(pwq_pool_occupancy(pool), pwq_load(&pool->on_spares));
-    uint64_t held = pwq_smaller(tasks, pwq_pool_deferred(pool));
-    tasks -= held;
+    uint64_t tasks = pwq_excess(pwq_pool_occupancy(pool), pwq_load(&pool->on_spares));
+    uint64_t deferred = pwq_smaller(tasks, pwq_pool_deferred(pool));
+    tasks -= deferred;
     uint64_t soon = pool->start_failed ? 0 : pwq_pool_workers_wanted(pool);
     pwq_mutex_unlock(&pool->lock);
     /* A task does not count as queued if a free worker, or one about to start, is coming for it. */
     uint64_t busy_without_task = pwq_load(&pool->in_user_code) + pwq_load(&pool->helping);
-    counts.active = pwq_smaller(tasks, excess(counts.workers, busy_without_task));
-    counts.queued =
-        held + pwq_smaller(tasks - counts.active, excess(tasks, excess(soon, busy_without_task)));
+    counts.active = pwq_smaller(tasks, pwq_excess(counts.workers, busy_without_task));
+    counts.queued = deferred + pwq_smaller(tasks - counts.active,
+                                           pwq_excess(tasks, pwq_excess(soon, busy_without_task)));
 
-    /* Each part is read before the whole that it must not exceed. */
+    /* Each count is read before the total that includes it, so that it never exceeds the total. */
     counts.failed = pwq_load(&pool->failed);
     counts.completed = pwq_load(&pool->exits[PWQ_AS_COMPLETED]);
     counts.cancelled = pwq_load(&pool->exits[PWQ_AS_CANCELLED]);

@@ -24,24 +24,22 @@ typedef struct {
 /* NULL if there is no memory. `queue_timeout` may be PWQ_FOREVER. */
 pwq_pool *pwq_pool_create(const pwq_limits *limits, uint64_t queue_timeout);
 
-/* No task may be left, and every worker must have returned. */
+/* No task may be left, and every worker and spare must have returned. */
 void pwq_pool_destroy(pwq_pool *pool);
 
 /* Afterwards, ask pwq_pool_reserve_worker. */
 void pwq_pool_resize(pwq_pool *pool, pwq_hazards *mine, const pwq_limits *limits);
 
-/* Stops intake. Workers leave once the queue is empty. Empty the wait queue with
- * pwq_pool_evict_waiting.
- */
+/* Stops intake. Workers exit once the run queue is empty. The owner empties the wait queue. */
 void pwq_pool_close(pwq_pool *pool);
 
 /* Closes the pool, and makes workers drop tasks instead of running them. */
 void pwq_pool_break(pwq_pool *pool);
 
-/* Closed, with no task and no worker left. */
+/* Whether the pool is closed and has no task or worker left. A spare may still be returning. */
 bool pwq_pool_terminated(pwq_pool *pool);
 
-/* The ended native tasks, linked by `next_finished`, with their references. */
+/* Returns the ended native tasks, linked by `next_finished`, with their references. */
 pwq_task *pwq_pool_take_finished(pwq_pool *pool);
 
 pwq_counts pwq_pool_count(pwq_pool *pool);

@@ -1,4 +1,4 @@
-/* Spacing the starts of tasks. Zero is no limit.
+/* A limit on how often tasks start. An interval of zero is no limit.
  *
  * Each start uses a slot, and slots are at least `interval` apart. A start is never before its
  * slot. `lock` is held from finding that a slot is due until the task has been claimed, so a slot
@@ -9,7 +9,7 @@
 
 #include "os/mutex.h"
 
-/* A start that is no later than a wake-up takes does not put the next one off. */
+/* A start that is late by no more than a wake-up takes does not delay the next slot. */
 #define PWQ_RATE_SLACK (200 * PWQ_MICROSECOND)
 
 typedef struct {
@@ -40,8 +40,7 @@ static inline bool pwq_rate_begin(pwq_rate *rate) {
 static inline void pwq_rate_end(pwq_rate *rate, bool has_started) {
     if (has_started) {
         uint64_t now = pwq_os_now(), slot = pwq_rate_next_slot(rate);
-        uint64_t half = pwq_load(&rate->interval) / 2;
-        uint64_t slack = half < PWQ_RATE_SLACK ? half : PWQ_RATE_SLACK;
+        uint64_t slack = pwq_smaller(pwq_load(&rate->interval) / 2, PWQ_RATE_SLACK);
         bool is_on_time = slot && slot <= now && now - slot <= slack;
         pwq_store(&rate->last_slot, is_on_time ? slot : now);
     }

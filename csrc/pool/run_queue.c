@@ -1,6 +1,6 @@
 #include "pool/run_queue.h"
 
-/* If both lower levels come due together, the lowest has the 32nd start. */
+/* If both lower levels are overdue together, the lowest still gets one start in 32. */
 enum { MOST_PASSES = 30 };
 
 bool pwq_run_queue_init(pwq_run_queue *run_queue, uint64_t timeout) {
@@ -111,9 +111,8 @@ uint64_t pwq_run_queue_first_arrival(pwq_run_queue *run_queue, pwq_hazards *mine
 
 uint64_t pwq_run_queue_oldest_arrival(pwq_run_queue *run_queue, pwq_hazards *mine) {
     uint64_t oldest = PWQ_FOREVER;
-    for (int level = PWQ_HIGH; level < PWQ_LEVELS; level++) {
-        uint64_t arrival = pwq_run_queue_first_arrival(run_queue, mine, (pwq_level)level);
-        oldest = arrival < oldest ? arrival : oldest;
-    }
+    for (int level = PWQ_HIGH; level < PWQ_LEVELS; level++)
+        oldest =
+            pwq_smaller(oldest, pwq_run_queue_first_arrival(run_queue, mine, (pwq_level)level));
     return oldest;
 }

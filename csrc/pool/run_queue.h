@@ -1,12 +1,12 @@
 /* The accepted tasks that wait for a worker, in the order in which they will start.
  *
  * There is a queue for each priority. The highest that has a task goes first, unless a lower one
- * has been passed over 30 times. Each item carries its task's kind, so a worker can tell without
- * touching the task. Lock-free, but for the moment of an inspection.
+ * has been passed over 30 times. Each item carries its task's kind, so a worker can tell the kind
+ * without reading the task. The run queue is lock-free except during an inspection.
  *
  * An inspection reads a task that is still queued, and which another thread could take and free. It
- * raises `inspecting` and then looks at the queue; whoever takes a task out then looks at the flag,
- * and waits for `lock` if it is up. One of them sees the other.
+ * raises `inspecting` and then reads the queue. Whoever takes a task out then reads the flag, and
+ * waits for `lock` if it is set. One of them sees the other.
  */
 #ifndef PWQ_RUN_QUEUE_H
 #define PWQ_RUN_QUEUE_H
@@ -14,7 +14,7 @@
 #include "os/mutex.h"
 #include "pool/task.h"
 
-/* Zero is no task in a result, and any task in a request. A helper is native in a result. */
+/* Zero means no task in a result, and any task in a request. A result gives a helper as native. */
 typedef enum {
     PWQ_ANY_KIND,
     PWQ_KIND_NATIVE,
@@ -27,9 +27,9 @@ typedef enum { PWQ_HIGH, PWQ_NORMAL, PWQ_LOW, PWQ_LEVELS } pwq_level;
 typedef struct {
     uint64_t timeout;             /* how long a task may wait, or PWQ_FOREVER */
     pwq_atomic_u32 has_native;    /* a native task has been pushed, ever */
-    pwq_atomic_u32 other_levels;  /* a bit for each, but the normal one, that has ever had a task */
+    pwq_atomic_u32 other_levels;  /* a bit for each other level that has ever had a task */
     pwq_atomic_u32 inspecting;    /* written under `lock` */
-    pwq_atomic_u64 excused_until; /* a wait counts from here, because workers were held back */
+    pwq_atomic_u64 excused_until; /* timeouts count from here, when throttling last ended */
     pwq_queue levels[PWQ_LEVELS];
     pwq_atomic_u32 passed_over[PWQ_LEVELS];
     pwq_mutex lock;
@@ -132,11 +132,11 @@ pwq_task *pwq_run_queue_pop_expired(pwq_run_queue *run_queue, pwq_hazards *mine)
 /* False if a pop got the task first. Call it at most once for each push. */
 bool pwq_run_queue_remove(pwq_run_queue *run_queue, pwq_hazards *mine, pwq_task *task);
 
-/* When the first task of a level was queued, and the earliest of those. PWQ_FOREVER for no task. */
+/* These return when the first task of a level, or of any, was queued, or else PWQ_FOREVER. */
 uint64_t pwq_run_queue_first_arrival(pwq_run_queue *run_queue, pwq_hazards *mine, pwq_level level);
 uint64_t pwq_run_queue_oldest_arrival(pwq_run_queue *run_queue, pwq_hazards *mine);
 
-/* Whether no task has used a quarter of the timeout. That is the most that an excuse should add. */
+/* Whether no task has used a quarter of the timeout. Throttling should add no more than that. */
 static inline bool pwq_run_queue_can_wait(pwq_run_queue *run_queue, pwq_hazards *mine) {
     return !pwq_run_queue_is_timed(run_queue) ||
            pwq_os_now() < pwq_deadline_after(pwq_run_queue_oldest_arrival(run_queue, mine),

@@ -1,8 +1,8 @@
-/* A pool's shared state. Each other header says what holds of its part.
+/* A pool's shared state. The other headers give the invariants of their parts.
  *
  * The pool as a whole is not lock-free: waking a parked worker takes the handoff's mutex, and a
- * stalled searcher delays the tasks that it is coming for. `lock` guards the wait queue and changes
- * of size, and may be held while the run queue's is taken.
+ * stalled searcher delays the tasks that it is coming for. `lock` guards the wait queue, deferrals
+ * and changes of size. It is taken after the rate's lock and before the run queue's.
  */
 #ifndef PWQ_STATE_H
 #define PWQ_STATE_H
@@ -17,7 +17,7 @@
 #define PWQ_UNBOUNDED (UINT64_C(1) << 61)
 #define PWQ_POOL_CLOSED (UINT64_C(1) << 63)
 
-/* How a task that held room left the pool. */
+/* How an accepted task left the pool. */
 typedef enum { PWQ_AS_COMPLETED, PWQ_AS_CANCELLED, PWQ_AS_DROPPED, PWQ_EXITS } pwq_exit;
 
 /* Where to read the interpreter's lock. These are hints, and NULL if there is none to read. */
@@ -37,12 +37,12 @@ typedef struct {
     pwq_atomic_u64 keep_alive;
     pwq_atomic_u32 max_workers, core_workers;
     pwq_atomic_u32 workers; /* live or being started */
-    pwq_atomic_u32 waiting; /* tasks that wait for room */
-    pwq_atomic_u32 alerts;  /* rises when idle workers should look at the limits again */
+    pwq_atomic_u32 waiting; /* tasks in the wait queue */
+    pwq_atomic_u32 alerts;  /* rises when idle workers must check the limits again */
     pwq_atomic_u32 broken;
     pwq_gauge gauge; /* for the owner to set, before the first worker */
-    /* The owner's: why it wants to hear of the next submit, and how it hears that a deferred task
-     * has got room from the wait queue. That is called under `lock`, on any thread. */
+    /* The owner uses `unwatched` to record why it must follow up the next submit. The callback runs
+     * under `lock`, on any thread, when a deferred task is admitted from the wait queue. */
     pwq_atomic_u32 unwatched;
     void (*on_deferred_admitted)(void);
     pwq_rate rate;
@@ -51,8 +51,8 @@ typedef struct {
     /* Written by submitters. */
     char apart_submitters[PWQ_CACHE_LINE];
     pwq_atomic_u64 accepted;    /* the top bit: closed */
-    pwq_atomic_u64 exits_seen;  /* an earlier sum of `exits`, which spares reading them */
-    pwq_atomic_u64 last_native; /* `accepted` as a native task was last pushed */
+    pwq_atomic_u64 exits_seen;  /* a cached sum of `exits`, which saves reading them */
+    pwq_atomic_u64 last_native; /* the value of `accepted` at the last native push */
     pwq_arrival_clock arrivals;
     pwq_atomic_u64 deferrals_begun, deferrals_ended;
 
@@ -61,9 +61,9 @@ typedef struct {
     pwq_atomic_u64 exits[PWQ_EXITS];
     pwq_atomic_u64 failed;
     pwq_atomic_u32 in_user_code; /* workers in a callback or a finalizer, between tasks */
-    pwq_atomic_u32 helpers;      /* of parallel loops, queued or running */
+    pwq_atomic_u32 helpers;      /* helpers of parallel loops, queued or running */
     pwq_atomic_u32 helping;      /* workers that run one of those */
-    pwq_atomic_u32 on_spares; /* tasks that run on spare threads, which are not among `workers` */
+    pwq_atomic_u32 on_spares;    /* tasks that run on spares, which are not among `workers` */
     pwq_spin idle_spin;
     pwq_limiter limiter;
     char apart_finished[PWQ_CACHE_LINE];
@@ -77,16 +77,11 @@ typedef struct {
     char apart_rest[PWQ_CACHE_LINE];
     pwq_mutex lock;
     pwq_queue wait_queue;
-    uint32_t largest;         /* guarded by lock */
-    bool wait_queue_is_stuck; /* guarded by lock; the first in line got room, but no memory */
-    bool start_failed;        /* guarded by lock; since the last reservation */
+    uint32_t largest;  /* guarded by lock */
+    bool start_failed; /* guarded by lock; the next reservation clears it */
     pwq_atomic_u64 rejected, caller_ran;
     pwq_timings timings;
 } pwq_pool;
-
-static inline uint64_t pwq_smaller(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
 
 static inline bool pwq_pool_closed(pwq_pool *pool) {
     return (pwq_load(&pool->accepted) & PWQ_POOL_CLOSED) != 0;
@@ -97,25 +92,25 @@ static inline uint64_t pwq_pool_exits(pwq_pool *pool) {
            pwq_load(&pool->exits[PWQ_AS_DROPPED]);
 }
 
-/* The tasks that are queued or running. Never more than the truth at the start of the call, and
- * exact if nothing changed during it. */
+/* Counts the tasks that are deferred, queued or running. The result is never more than the count at
+ * the start of the call, and is exact if nothing changed during the call. */
 static inline uint64_t pwq_pool_occupancy(pwq_pool *pool) {
-    uint64_t accepted = pwq_load(&pool->accepted) & ~PWQ_POOL_CLOSED, exits = pwq_pool_exits(pool);
-    return accepted > exits ? accepted - exits : 0;
+    uint64_t accepted = pwq_load(&pool->accepted) & ~PWQ_POOL_CLOSED;
+    return pwq_excess(accepted, pwq_pool_exits(pool));
 }
 
-/* The tasks that are held. Never more than the truth, and exact if nothing changed. */
+/* Counts the deferred tasks. The result is never too high, and is exact if nothing changed. */
 static inline uint64_t pwq_pool_deferred(pwq_pool *pool) {
     uint64_t begun = pwq_load(&pool->deferrals_begun);
-    return begun ? begun - pwq_smaller(begun, pwq_load(&pool->deferrals_ended)) : 0;
+    return begun ? pwq_excess(begun, pwq_load(&pool->deferrals_ended)) : 0;
 }
 
-/* Those that hold room and are not held. A hold that changes meanwhile errs towards more. */
+/* Counts the queued and running tasks. A concurrent deferral can only make the result higher. */
 static inline uint64_t pwq_pool_runnable(pwq_pool *pool) {
     uint64_t begun = pwq_load(&pool->deferrals_begun), tasks = pwq_pool_occupancy(pool);
     if (begun)
         tasks += pwq_load(&pool->deferrals_ended);
-    return tasks - pwq_smaller(tasks, begun);
+    return pwq_excess(tasks, begun);
 }
 
 #endif

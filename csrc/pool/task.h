@@ -1,13 +1,13 @@
 /* One unit of work, as the pool sees it. Its owner embeds it in a larger object, zeroed.
  *
- * `state` holds a phase and flags, and is also the word that waiters sleep on.
+ * `state` contains a phase and flags, and is also the word that waiters sleep on.
  *
  *     PENDING -> RUNNING -> FINISHED
  *             -> CANCELLED            (or straight to FINISHED, when it is dropped)
  *     RUNNING -> PENDING              (for another attempt)
  *
- * The thread that clears QUEUED or WAITING decides the task's fate and gives back its room. That
- * one step is why a task is run, cancelled or handed back exactly once.
+ * The thread that clears QUEUED or WAITING decides the task's fate and frees its capacity. That one
+ * step is why a task is run, cancelled or handed back exactly once.
  */
 #ifndef PWQ_TASK_H
 #define PWQ_TASK_H
@@ -23,19 +23,17 @@ enum {
     PWQ_PHASE = 3,
     PWQ_DONE = 2, /* the bit that CANCELLED and FINISHED share */
 
-    PWQ_QUEUED = 1 << 2,  /* holds room, and nobody has claimed it */
-    PWQ_WAITING = 1 << 3, /* in the wait queue for room */
-    PWQ_MOVES = 1 << 4, /* may enter the run queue after others can see it, under the pool's lock */
-    PWQ_ADMITTED = 1 << 5, /* left the wait queue by getting room */
-    PWQ_FROM_WORKER =
-        1 << 6,            /* while it is in the wait queue, a worker of the same pool is blocked */
-    PWQ_SLEEPERS = 1 << 6, /* a thread may be asleep on `state` */
-    PWQ_WATCHED = 1 << 7,  /* its owner has more to do when it ends */
-    PWQ_NATIVE_RAN = 1 << 8, /* finished by its native task, which holds the result */
-    PWQ_HELPER = 1 << 9, /* a native task that joins another's work: no room, no count (loop.h) */
-    PWQ_DEFERRED = 1 << 10, /* out of the run queue until its owner releases it (deferral.h) */
-    PWQ_URGENT = 1 << 11,   /* its priority is high */
-    PWQ_CAN_WAIT = 1 << 12, /* or low */
+    PWQ_QUEUED = 1 << 2,     /* occupies capacity, and nobody has claimed it */
+    PWQ_WAITING = 1 << 3,    /* is in the wait queue */
+    PWQ_MOVES = 1 << 4,      /* may be pushed, under the pool's lock, after it is shared */
+    PWQ_ADMITTED = 1 << 5,   /* was admitted from the wait queue */
+    PWQ_SLEEPERS = 1 << 6,   /* a thread may be asleep on `state` */
+    PWQ_WATCHED = 1 << 7,    /* its owner has more to do when it ends */
+    PWQ_NATIVE_RAN = 1 << 8, /* finished by its native part, which has the result */
+    PWQ_HELPER = 1 << 9,     /* joins a parallel loop, and occupies no capacity (loop.h) */
+    PWQ_DEFERRED = 1 << 10,  /* out of the run queue until its owner releases it (deferral.h) */
+    PWQ_URGENT = 1 << 11,    /* its priority is high */
+    PWQ_CAN_WAIT = 1 << 12,  /* its priority is low */
     PWQ_FIRST_OWNER_FLAG = 1 << 13
 };
 
@@ -46,12 +44,12 @@ typedef struct pwq_native {
     void (*run)(struct pwq_native *native);
     /* Drops the pool's reference to an ended task. NULL if only the interpreter can do that. */
     void (*release)(struct pwq_task *task);
-    /* If not NULL, a searcher that has popped the task calls this before it wakes a successor. It
-     * may poll briefly. The task has not been claimed. */
+    /* If this is not NULL, a searcher calls it after popping the task, and before it claims the
+     * task or wakes a successor. It may poll briefly. */
     void (*linger)(struct pwq_native *native);
     struct pwq_task *next_finished;
-    /* Set during `run` if it fails, and only if there is no `release`. The task is then left
-     * running, for the interpreter to complete and end. */
+    /* A failing `run` sets this, but only if there is no `release`. The task is then left running,
+     * for the interpreter to complete and end. */
     pwq_atomic_word error;
 } pwq_native;
 
@@ -98,8 +96,8 @@ static inline uint32_t pwq_task_end(pwq_task *task, uint32_t phase_and_flags) {
     return pwq_task_change(task, PWQ_DONE, 0, PWQ_PHASE, phase_and_flags);
 }
 
-/* Clears QUEUED and sets `phase`; false if another thread was first, or the task is held. Nobody
- * sleeps on this step. */
+/* Clears QUEUED and sets `phase`. Returns false if another thread was first, or if the task is
+ * deferred. It wakes nobody, because no thread waits for this step. */
 static inline bool pwq_task_claim(pwq_task *task, uint32_t phase) {
     uint32_t state = pwq_task_state(task);
     while ((state & (PWQ_QUEUED | PWQ_DEFERRED)) == PWQ_QUEUED)

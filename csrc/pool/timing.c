@@ -8,7 +8,7 @@ void pwq_timings_init(pwq_timings *timings) {
     timings->long_run = tick < PWQ_MILLISECOND ? PWQ_MILLISECOND : tick + tick / 2;
 }
 
-/* The release of `tick` pairs with its acquire, so that a reading is never from an earlier one. */
+/* The release of `tick` pairs with its acquire, so a reading is never from an earlier tick. */
 uint64_t pwq_arrival_time(pwq_arrival_clock *clock, uint64_t number) {
     uint64_t tick = pwq_os_coarse_now();
     bool same_tick = tick == pwq_load_acquire(&clock->tick);
@@ -30,7 +30,7 @@ void pwq_stopwatch_start(pwq_stopwatch *watch, pwq_timings *timings, uint64_t qu
         watch->sampled_tick = tick;
         watch->tasks_in_tick = 0;
     }
-    /* The stride runs on from tick to tick, so the weights add up to within half of one. */
+    /* The stride continues from tick to tick, so the total weight is within half a stride. */
     if (watch->tasks_in_tick++ < EXACT_PER_TICK)
         watch->weight = 1;
     else
@@ -46,7 +46,7 @@ void pwq_stopwatch_stop(pwq_stopwatch *watch, pwq_timings *timings) {
     uint64_t coarse_start = pwq_load_relaxed(&watch->coarse_start);
     pwq_stopwatch_reset(watch);
     uint64_t coarse_run = pwq_load_relaxed(&watch->coarse_start) - coarse_start;
-    /* Every long run is recorded, in the sample or not, so each stands only for itself. */
+    /* Every long run is recorded, whether or not it is sampled, so its weight is one. */
     bool is_long = coarse_run >= timings->long_run;
     watch->ran_for = watch->weight ? pwq_os_now() - watch->started_at : is_long ? coarse_run : 0;
     if (watch->weight || is_long)

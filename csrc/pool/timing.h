@@ -8,7 +8,7 @@
 #include "containers/histogram.h"
 #include "os/os.h"
 
-/* The last reading of the clock that submitters share. */
+/* The last reading of the clock, which submitters share. */
 typedef struct {
     pwq_atomic_u64 tick, tick_began, reading;
 } pwq_arrival_clock;
@@ -18,10 +18,10 @@ typedef struct {
     pwq_histogram waits, runs;
 } pwq_timings;
 
-/* One worker's. Other threads read only `coarse_start`. */
+/* Each worker has one of these. Other threads read only `coarse_start`. */
 typedef struct {
     uint64_t sampled_tick, started_at;
-    uint64_t ran_for; /* the last task; zero if it was neither sampled nor long */
+    uint64_t ran_for; /* of the last task; zero if that was neither sampled nor long */
     uint32_t tasks_in_tick, weight;
     uint32_t past_exact; /* tasks that came too late in their tick to be timed for certain */
     pwq_atomic_u64 coarse_start;
@@ -29,11 +29,10 @@ typedef struct {
 
 void pwq_timings_init(pwq_timings *timings);
 
-/* When the task with this serial number arrives. */
+/* Returns the arrival time of the task with this serial number. */
 uint64_t pwq_arrival_time(pwq_arrival_clock *clock, uint64_t number);
 
-/* A task's start is the coarse time at which the one before it ended, unless this runs in between.
- */
+/* A task is timed from the end of the worker's previous task, or from a later call of this. */
 static inline void pwq_stopwatch_reset(pwq_stopwatch *watch) {
     pwq_store_relaxed(&watch->coarse_start, pwq_os_coarse_now());
 }

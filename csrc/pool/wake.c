@@ -3,10 +3,10 @@
 typedef struct {
     pwq_run_queue *run_queue;
     pwq_hazards *mine;
-} look;
+} queue_reader;
 
 static inline bool needs_searcher(void *context, uint64_t searchers) {
-    look *at = (look *)context;
+    queue_reader *at = (queue_reader *)context;
     if (searchers % PWQ_ATTACHING != 0 || (searchers && !pwq_load(&at->run_queue->has_native)))
         return false;
     pwq_kind kind = pwq_run_queue_first_kind(at->run_queue, at->mine);
@@ -14,7 +14,7 @@ static inline bool needs_searcher(void *context, uint64_t searchers) {
 }
 
 void pwq_pool_wake_if_needed(pwq_pool *pool, pwq_hazards *mine) {
-    pwq_search_ensure(&pool->idle, needs_searcher, &(look){&pool->run_queue, mine});
+    pwq_search_ensure(&pool->idle, needs_searcher, &(queue_reader){&pool->run_queue, mine});
 }
 
 void pwq_pool_alert(pwq_pool *pool) {

@@ -3,8 +3,8 @@
  * A searcher is DETACHED, or ATTACHING: on its way to the interpreter's lock, which may take long.
  * Invariant: while a worker is parked, the first task has a searcher, and a detached one if it is
  * native. Whoever changes the first task or stops searching restores that. The last worker to park
- * is woken first, so surplus workers stay idle long enough to retire. An attaching searcher may
- * take its time on purpose: see monitor.h.
+ * is woken first, so surplus workers stay idle long enough to retire. An attaching searcher may be
+ * throttled: see monitor.h.
  */
 #ifndef PWQ_WAKE_H
 #define PWQ_WAKE_H
@@ -24,7 +24,7 @@ static inline void pwq_pool_ensure_searcher(pwq_pool *pool, pwq_hazards *mine) {
         pwq_pool_wake_if_needed(pool, mine);
 }
 
-/* Has every idle worker look at the limits again. */
+/* Makes every idle worker check the limits again. */
 void pwq_pool_alert(pwq_pool *pool);
 
 /* Cuts the monitor's nap short. */

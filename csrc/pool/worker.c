@@ -103,7 +103,7 @@ static pwq_status take_at_rate(pwq_worker *worker, pwq_kind kind, pwq_task **tas
     pwq_status status = PWQ_DECLINED;
     if (pwq_rate_begin(&worker->pool->rate))
         status = pop_and_start(worker, kind, task, step);
-    else if (kind == PWQ_KIND_NATIVE) /* the loop that a helper joins has had its slot */
+    else if (kind == PWQ_KIND_NATIVE) /* a helper needs no slot, because its loop has had one */
         status = pop_and_start(worker, PWQ_KIND_HELPER, task, step);
     pwq_rate_end(&worker->pool->rate,
                  status == PWQ_OK && *step == PWQ_STEP_RUN && !is_helper(*task));
@@ -128,7 +128,7 @@ pwq_step pwq_worker_take(pwq_worker *worker, pwq_task **task) {
             pwq_throttle_join(&worker->throttle, pool);
         return step;
     } else {
-        /* Now, while the lock is still held, so that the next submit already sees a searcher. */
+        /* The worker still holds the lock here, so the next submit already sees a searcher. */
         set_role(worker, PWQ_DETACHED);
     }
     pwq_throttle_leave(&worker->throttle, pool);
@@ -146,18 +146,27 @@ void pwq_worker_set_aside(pwq_worker *worker) {
         pwq_sub(&worker->pool->on_spares, 1);
 }
 
+static inline void count_completion(pwq_worker *worker, bool failed) {
+    pwq_pool_release_capacity(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
+    if (failed)
+        pwq_add(&worker->pool->failed, 1);
+}
+
 void pwq_worker_complete(pwq_worker *worker, bool failed) {
     pwq_worker_set_aside(worker);
+    if (worker->is_spare) {
+        count_completion(worker, failed);
+        pwq_pool_alert(worker->pool); /* an idle worker may have put off retiring for this task */
+        return;
+    }
     /* Whoever waits for this task may submit again at once, and should find a searcher. */
-    if (!excludes_others(worker) && !worker->is_spare) {
+    if (!excludes_others(worker)) {
         if (first_kind(worker))
             worker->in_stream = true;
         else
             set_role(worker, worker->in_native ? PWQ_DETACHED : PWQ_ATTACHING);
     }
-    pwq_pool_release_capacity(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
-    if (failed)
-        pwq_add(&worker->pool->failed, 1);
+    count_completion(worker, failed);
 }
 
 void pwq_worker_expect_task(pwq_worker *worker) {
@@ -165,36 +174,24 @@ void pwq_worker_expect_task(pwq_worker *worker) {
         set_role(worker, PWQ_ATTACHING);
 }
 
-static pwq_step start_out_of_turn(pwq_worker *spare, pwq_task *task, bool *has_reference) {
+pwq_step pwq_spare_take(pwq_worker *spare, pwq_task *task, bool *has_reference) {
     pwq_pool *pool = spare->pool;
-    uint32_t state = pwq_task_state(task);
-    if ((state & (PWQ_QUEUED | PWQ_DEFERRED)) != PWQ_QUEUED)
-        return PWQ_STEP_WITHDRAWN;
+    bool may_start = pwq_rate_begin(&pool->rate) && pwq_task_state(task) & PWQ_QUEUED;
     pwq_transit_begin(spare->hazards, pool);
-    if (state & PWQ_MOVES) /* a move makes the task seem queued before it has been pushed */
-        pwq_mutex_lock(&pool->lock);
-    pwq_step step = claim(pool, task);
+    pwq_mutex_lock(&pool->lock); /* a task with PWQ_MOVES is marked as queued before it is pushed */
+    pwq_step step = may_start ? claim(pool, task) : PWQ_STEP_WITHDRAWN;
     *has_reference =
         step != PWQ_STEP_WITHDRAWN && pwq_run_queue_remove(&pool->run_queue, spare->hazards, task);
-    if (state & PWQ_MOVES)
-        pwq_mutex_unlock(&pool->lock);
-    if (step == PWQ_STEP_RUN)
-        pwq_add(&pool->on_spares, 1);
+    pwq_mutex_unlock(&pool->lock);
+    pwq_rate_end(&pool->rate, step == PWQ_STEP_RUN);
+    pwq_add(&pool->on_spares, step == PWQ_STEP_RUN);
     pwq_stopwatch_reset(&spare->stopwatch);
     start(spare, task, step);
     pwq_transit_end(spare->hazards);
     pwq_pool_ensure_searcher(pool, spare->hazards); /* the first task may now be of another kind */
-    return step;
-}
-
-pwq_step pwq_spare_take(pwq_worker *spare, pwq_task *task, bool *has_reference) {
-    pwq_rate *rate = &spare->pool->rate;
-    *has_reference = false;
-    if (!pwq_rate_is_limited(rate))
-        return start_out_of_turn(spare, task, has_reference);
-    pwq_step step =
-        pwq_rate_begin(rate) ? start_out_of_turn(spare, task, has_reference) : PWQ_STEP_WITHDRAWN;
-    pwq_rate_end(rate, step == PWQ_STEP_RUN);
+    /* The thread that popped the task must fail its claim now, or it could claim a retry. */
+    if (step == PWQ_STEP_RUN && !*has_reference)
+        pwq_transit_await(pool);
     return step;
 }
 
@@ -204,12 +201,12 @@ pwq_task *pwq_worker_current(pwq_worker *worker) {
 }
 
 void pwq_worker_enter_user_code(pwq_worker *worker) {
-    pwq_add(&worker->pool->in_user_code, 1);
+    pwq_add(&worker->pool->in_user_code, !worker->is_spare);
     pwq_worker_stop_searching(worker);
 }
 
 void pwq_worker_leave_user_code(pwq_worker *worker) {
-    pwq_sub(&worker->pool->in_user_code, 1);
+    pwq_sub(&worker->pool->in_user_code, !worker->is_spare);
     pwq_stopwatch_reset(&worker->stopwatch);
 }
 
@@ -265,20 +262,20 @@ static void run_helper(pwq_worker *worker, pwq_task *task) {
     pwq_stopwatch_reset(&worker->stopwatch);
 }
 
-static bool has_news(void *context) {
+static bool should_wake(void *context) {
     pwq_worker *worker = (pwq_worker *)context;
     pwq_kind kind = first_kind(worker);
     return (kind && !(kind & worker->left_to_monitor && pwq_pool_has_monitor(worker->pool))) ||
            pwq_load(&worker->pool->alerts) != worker->alerts_seen;
 }
 
-/* Comes back as a detached searcher. */
+/* The worker returns from this as a detached searcher. */
 static void park(pwq_worker *worker, uint64_t deadline) {
     pwq_search *idle = &worker->pool->idle;
     pwq_search_join(idle, &worker->waiter, PWQ_AT_FRONT);
     set_role(worker, PWQ_NOT_SEARCHING);
-    if (!has_news(worker)) {
-        if (!worker->left_to_monitor) /* or the next task would wait for the end of its nap */
+    if (!should_wake(worker)) {
+        if (!worker->left_to_monitor) /* or the next task would wait for the monitor's nap */
             pwq_pool_wake_monitor(worker->pool);
         pwq_hazards_clear(worker->hazards);
         while (!pwq_waiter_park(&worker->waiter, deadline) && pwq_os_now() < deadline) {
@@ -289,19 +286,19 @@ static void park(pwq_worker *worker, uint64_t deadline) {
     set_role(worker, PWQ_DETACHED);
 }
 
-/* Waits once for work. PWQ_STEP_SERVE means: look at the queue again. */
+/* Waits once for work. After PWQ_STEP_SERVE, the caller checks the queue again. */
 static pwq_step rest(pwq_worker *worker) {
     pwq_pool *pool = worker->pool;
     set_role(worker, PWQ_DETACHED);
-    /* One that is held back is not idle: nothing would replace it when the tasks come to block. */
+    /* A throttled worker must not retire: nothing would replace it if the running tasks blocked. */
     if (!worker->left_to_monitor && pwq_pool_closed(pool) && retire(worker, true))
         return PWQ_STEP_EXIT;
-    /* A worker that follows a submitter task by task takes each cache line from it as it is
-     * written, and slows both. Hanging back for a moment lets the next ones gather. */
+    /* A worker that takes each task as it is submitted contends with the submitter for every cache
+     * line, which slows both. A short pause lets several tasks gather. */
     if (worker->in_stream)
         pwq_spin_pause(&pool->idle_spin);
     worker->in_stream = false;
-    if (!worker->left_to_monitor && pwq_spin_until(&pool->idle_spin, has_news, worker))
+    if (!worker->left_to_monitor && pwq_spin_until(&pool->idle_spin, should_wake, worker))
         return PWQ_STEP_SERVE;
 
     uint64_t now = pwq_os_now(), deadline = PWQ_FOREVER;
@@ -312,21 +309,20 @@ static pwq_step rest(pwq_worker *worker) {
         if (now >= deadline) {
             if (!worker->left_to_monitor && retire(worker, true))
                 return PWQ_STEP_EXIT;
-            /* It stays for deferred tasks, or one is on its way, though perhaps to another worker.
-             */
+            /* The worker is needed for a deferred task, or for one that is about to be queued. */
             bool is_last = pwq_load(&pool->workers) == 1;
             deadline = is_last && pwq_pool_deferred(pool) ? PWQ_FOREVER : now + RETRY_DELAY;
         }
     }
-    if (pwq_pool_advance_wait_queue(pool, worker->hazards) && deadline > now + RETRY_DELAY)
-        deadline = now + RETRY_DELAY;
+    if (!pwq_pool_advance_wait_queue(pool, worker->hazards))
+        deadline = pwq_smaller(deadline, now + RETRY_DELAY);
     if (pwq_load(&pool->finished)) {
         uint64_t collect_at = worker->idle_since + COLLECT_DELAY;
         if (now >= collect_at) {
             pwq_worker_stop_searching(worker);
             return PWQ_STEP_COLLECT;
         }
-        deadline = collect_at < deadline ? collect_at : deadline;
+        deadline = pwq_smaller(deadline, collect_at);
     }
     park(worker, deadline);
     return PWQ_STEP_SERVE;
@@ -341,7 +337,7 @@ static pwq_step act_on(pwq_worker *worker, pwq_turn turn, uint8_t throttled_kind
     return step;
 }
 
-/* An interpreted task is first, or one that is too early for the rate. */
+/* Called when the first task is interpreted, or is too early for the rate. */
 static pwq_step approach(pwq_worker *worker) {
     pwq_pool *pool = worker->pool;
     if (pwq_rate_is_early(&pool->rate)) {
@@ -363,7 +359,7 @@ pwq_step pwq_worker_serve(pwq_worker *worker, pwq_task **task) {
     pwq_pool *pool = worker->pool;
     pwq_step step = PWQ_STEP_SERVE;
     while (step == PWQ_STEP_SERVE) {
-        /* Read before the limits, so that a later change of them counts as news. */
+        /* Read before the limits, so that a later change of them keeps the worker from parking. */
         worker->alerts_seen = pwq_load(&pool->alerts);
         if (retire_if_surplus(worker))
             return PWQ_STEP_EXIT;
