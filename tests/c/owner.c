@@ -93,20 +93,21 @@ bool task_release_to_run_queue(task *self) {
     return status == PWQ_OK;
 }
 
-/* Instead of running it. The caller has a reference of its own. */
-static bool retry(pwq_worker *worker, pwq_nested *nested, task *self) {
+/* Defers the task and releases it, in place of an attempt. The caller has a reference of its own.
+ */
+static bool retry(pwq_worker *worker, task *self) {
     if (self->retries == 0)
         return false;
     self->retries--;
     pwq_add(&self->references, 1);
     CHECK(pwq_pool_defer_again(worker->pool, &self->core, 0));
-    pwq_worker_set_aside(worker, nested);
+    pwq_worker_set_aside(worker);
     task_release_to_run_queue(self);
     return true;
 }
 
 static void run_interpreted(pwq_worker *worker, task *current) {
-    if (retry(worker, NULL, current))
+    if (retry(worker, current))
         return let_go(worker, current);
     bool is_gauged = worker->pool->gauge.switches != NULL;
     if (is_gauged)
@@ -166,7 +167,7 @@ owner *owner_create(pwq_limits limits, uint64_t queue_timeout) {
     return self;
 }
 
-void owner_hold_back(owner *self) {
+void owner_throttle(owner *self) {
     self->has_interpreter_lock = true;
     self->pool->gauge = (pwq_gauge){&self->seems_locked, &self->switches, &self->time_slice, true};
     pwq_limiter *limiter = &self->pool->limiter;
@@ -186,10 +187,18 @@ void owner_resize(owner *self, pwq_limits limits) {
     owner_grow(self, false);
 }
 
+uint32_t owner_evict_waiting(owner *self, uint32_t unless) {
+    uint32_t count = 0;
+    for (pwq_batch batch = {.unless = unless};
+         pwq_pool_evict_waiting(self->pool, my_hazards(), &batch); count += batch.count)
+        for (uint32_t i = 0; i < batch.count; i++)
+            receive_evicted(batch.tasks[i], true);
+    return count;
+}
+
 void owner_close(owner *self) {
     pwq_pool_close(self->pool);
-    for (pwq_task *each; (each = pwq_pool_evict_waiting(self->pool, my_hazards()));)
-        receive_evicted(each, true);
+    owner_evict_waiting(self, 0);
 }
 
 bool owner_evict(owner *self, bool only_if_expired) {
@@ -208,7 +217,7 @@ void owner_destroy(owner *self) {
     pwq_counts counts = pwq_pool_count(self->pool);
     CHECK(counts.completed == pwq_load(&self->tasks_run));
     CHECK(counts.accepted == counts.completed + counts.cancelled + counts.dropped);
-    CHECK(counts.blocked_workers == 0);
+    CHECK(pwq_load(&self->pool->on_spares) == 0 && pwq_load(&self->pool->in_user_code) == 0);
     pwq_pool_destroy(self->pool);
     free((void *)pwq_load(&self->newest_worker));
     free(self);
@@ -243,19 +252,19 @@ pwq_status task_replace_oldest(task *self) {
     return follow_up(self, status);
 }
 
-pwq_status task_join_wait_queue(task *self, bool from_worker) {
+pwq_status task_join_wait_queue(task *self) {
     owner_grow(self->owner, false);
-    return follow_up(self, pwq_pool_join_wait_queue(self->owner->pool, my_hazards(),
-                                                    with_reference(self), from_worker));
+    return follow_up(
+        self, pwq_pool_join_wait_queue(self->owner->pool, my_hazards(), with_reference(self)));
 }
 
-pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker) {
+pwq_status task_submit_waiting(task *self, uint64_t deadline) {
     pwq_status status = task_submit(self);
-    if (status != PWQ_FULL || (status = task_join_wait_queue(self, from_worker)) != PWQ_OK)
+    if (status != PWQ_FULL || (status = task_join_wait_queue(self)) != PWQ_OK)
         return status;
     while (!pwq_task_park(&self->core, PWQ_WAITING, PWQ_WAITING, deadline))
         if (pwq_os_now() >= deadline &&
-            pwq_pool_leave_wait_queue(self->owner->pool, my_hazards(), &self->core, false))
+            pwq_pool_leave_wait_queue(self->owner->pool, my_hazards(), &self->core))
             return follow_up(self, PWQ_FULL);
     return pwq_task_state(&self->core) & PWQ_ADMITTED ? PWQ_OK : PWQ_CLOSED;
 }
@@ -270,20 +279,28 @@ bool task_cancel(task *self) {
     return outcome != PWQ_NOT_THERE;
 }
 
-bool task_run_nested(task *self, pwq_worker *worker) {
-    pwq_nested nested;
-    pwq_step step = pwq_worker_take_nested(worker, &self->core, &nested);
-    if (nested.has_reference)
-        task_release(self);
-    if (step == PWQ_STEP_RUN && retry(worker, &nested, self))
-        return true;
-    if (step == PWQ_STEP_RUN) {
-        run(self);
-        pwq_worker_complete_nested(worker, &nested, false);
-        CHECK((pwq_task_end(&self->core, PWQ_FINISHED) & PWQ_PHASE) == PWQ_RUNNING);
-    } else if (step != PWQ_STEP_WITHDRAWN) {
-        end_unrun(self);
+bool task_run_on_spare(task *self) {
+    pwq_worker spare = {.is_spare = true};
+    pwq_worker_init(&spare, self->owner->pool, my_hazards());
+    attach(self->owner);
+    bool has_reference;
+    pwq_step step = pwq_spare_take(&spare, &self->core, &has_reference);
+    if (!has_reference) /* each branch below drops one */
+        with_reference(self);
+    if (step != PWQ_STEP_RUN) {
+        receive_evicted(&self->core, step != PWQ_STEP_WITHDRAWN);
+    } else if (!self->core.native) {
+        run_interpreted(&spare, self);
+    } else {
+        detach(self->owner);
+        bool must_announce = pwq_worker_run_native(&spare, &self->core);
+        attach(self->owner);
+        if (must_announce)
+            let_go(&spare, self);
+        collect_finished(self->owner);
     }
+    detach(self->owner);
+    CHECK(spare.role == PWQ_NOT_SEARCHING);
     return step != PWQ_STEP_WITHDRAWN;
 }
 

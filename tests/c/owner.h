@@ -34,7 +34,7 @@ typedef struct task {
     void *context;
     pwq_atomic_u32 references;
     int runs, endings;
-    int retries; /* how often it is still to be held again, and then released by its worker */
+    int retries; /* how often it is still to be deferred again, and then released by its worker */
     bool accepted;
 } task;
 
@@ -52,11 +52,14 @@ owner *owner_create(pwq_limits limits, uint64_t queue_timeout);
 
 /* Before the first worker: gives the pool a gauge, and starts it in a trial that it will not soon
  * give up. Tasks then run without the interpreter's lock, as if in a system call. */
-void owner_hold_back(owner *self);
+void owner_throttle(owner *self);
 
 void owner_resize(owner *self, pwq_limits limits);
 void owner_grow(owner *self, bool up_to_core);
 void owner_close(owner *self);
+
+/* Ends the tasks in the wait queue that have none of the flags `unless`, and returns how many. */
+uint32_t owner_evict_waiting(owner *self, uint32_t unless);
 
 /* Ends the first queued task without running it. False if there is none. */
 bool owner_evict(owner *self, bool only_if_expired);
@@ -69,18 +72,18 @@ void task_release(task *self);
 
 pwq_status task_submit(task *self);
 pwq_status task_replace_oldest(task *self);
-pwq_status task_join_wait_queue(task *self, bool from_worker);
+pwq_status task_join_wait_queue(task *self);
 
 /* Submits, and waits in the wait queue if need be. PWQ_FULL once `deadline` has passed. */
-pwq_status task_submit_waiting(task *self, uint64_t deadline, bool from_worker);
+pwq_status task_submit_waiting(task *self, uint64_t deadline);
 
 bool task_cancel(task *self);
 
-/* Puts a deferred task in the run queue. False if it has been withdrawn, or is not yet held. */
+/* Puts a deferred task in the run queue. False if it has been withdrawn, or is not yet deferred. */
 bool task_release_to_run_queue(task *self);
 
-/* On a worker, from a task's body. False if another thread was first to take the task. */
-bool task_run_nested(task *self, pwq_worker *worker);
+/* Runs or drops the task out of turn, with this thread as the spare. False if it was not taken. */
+bool task_run_on_spare(task *self);
 
 /* Waits for the end, and returns whether the task ran. */
 bool task_await(task *self);

@@ -1,9 +1,9 @@
-/* The ring and the queue: linearizable, and lock-free. Segments hold one item, and then two.
+/* The ring and the queue: linearizable, and lock-free. Segments fit one item, and then two.
  *
  * A thread's program is a string of calls:
  *
  *     p  push the next number, from 1     o  pop       d  pop, but only an odd number
- *     r  remove this thread's last push   k  look      c  close
+ *     r  remove this thread's last push   k  peek      c  close
  *     1 to 9  remove that number, which the prelude pushed      s  ask the size
  */
 #include "linearizability.h"

@@ -1,5 +1,5 @@
-/* Holding workers back. Here a nap may have to time out, so a stranded task shows as "no thread can
- * run", or as a run that never ends. The gauge is at the mercy of the scenario.
+/* Throttling. Here a nap may have to time out, so a stranded task shows as "no thread can
+ * run", or as a run that never ends. A scenario may write anything to the gauge.
  */
 #include "explore.h"
 #include "owner.h"
@@ -15,7 +15,7 @@ static void open_pool(uint32_t workers, uint64_t queue_timeout) {
     home = owner_create(fixed(workers, TASKS), queue_timeout);
     gate = allocate(sizeof *gate);
     my_hazards();
-    owner_hold_back(home);
+    owner_throttle(home);
     owner_grow(home, true);
     settle();
     for (int i = 0; i < TASKS; i++)
@@ -56,7 +56,7 @@ static void submit_all(int count) {
         CHECK(task_submit(tasks[i]) == PWQ_OK);
 }
 
-SCENARIO(pace_starts_tasks_that_wait_for_each_other_whatever_it_reads, .deviations = 1,
+SCENARIO(limiter_starts_tasks_that_wait_for_each_other_whatever_it_reads, .deviations = 1,
          .seeds = 4000) {
     open_pool(3, PWQ_FOREVER);
     meet_at_gate(0, 3);
@@ -67,8 +67,8 @@ SCENARIO(pace_starts_tasks_that_wait_for_each_other_whatever_it_reads, .deviatio
     await_all_and_close();
 }
 
-/* One worker steps back as the monitor is let in, and must then succeed it. */
-SCENARIO(pace_always_has_a_monitor_for_workers_that_step_back, .seeds = 30000) {
+/* One worker yields as the monitor is let in, and must then succeed it. */
+SCENARIO(limiter_always_has_a_monitor_for_workers_that_yield, .seeds = 30000) {
     open_pool(2 + pick(2), PWQ_FOREVER);
     tasks[0]->body = tasks[1]->body = be_contended;
     meet_at_gate(2, 2);
@@ -78,8 +78,9 @@ SCENARIO(pace_always_has_a_monitor_for_workers_that_step_back, .seeds = 30000) {
     await_all_and_close();
 }
 
-/* The resize wakes a third worker, which finds the post taken just before it is given up. */
-SCENARIO(pace_worker_that_parks_races_with_the_monitor_leaving, .deviations = 1, .seeds = 30000) {
+/* The resize wakes a third worker, which finds a monitor just before that one leaves. */
+SCENARIO(limiter_worker_that_parks_races_with_the_monitor_leaving, .deviations = 1,
+         .seeds = 30000) {
     open_pool(3, PWQ_FOREVER);
     meet_at_gate(0, 3);
     pwq_store(&home->seems_locked, 1);
@@ -91,7 +92,7 @@ SCENARIO(pace_worker_that_parks_races_with_the_monitor_leaving, .deviations = 1,
     await_all_and_close();
 }
 
-SCENARIO(pace_races_with_cancel_shrinking_and_close, .seeds = 20000) {
+SCENARIO(limiter_races_with_cancel_shrinking_and_close, .seeds = 20000) {
     open_pool(3, PWQ_FOREVER);
     for (int i = 0; i < TASKS; i++)
         tasks[i]->body = be_contended;
@@ -115,8 +116,8 @@ SCENARIO(pace_races_with_cancel_shrinking_and_close, .seeds = 20000) {
     await_all_and_close();
 }
 
-/* The lock seems busy, so the second task is held for longer than it may wait. */
-SCENARIO(pace_expires_no_task_for_the_time_that_it_was_deferred, .seeds = 200) {
+/* The lock seems busy, so the second task is throttled for longer than it may wait. */
+SCENARIO(limiter_expires_no_task_for_the_time_that_it_was_throttled, .seeds = 200) {
     open_pool(2, 300 * PWQ_MICROSECOND);
     meet_at_gate(0, 2);
     pwq_store(&home->seems_locked, 1);
@@ -131,39 +132,40 @@ SCENARIO(pace_expires_no_task_for_the_time_that_it_was_deferred, .seeds = 200) {
     await_all_and_close();
 }
 
-/* A task costs `first` until workers are first held back, and then `paced` or else `open`. */
+/* A task costs `first` until workers are first throttled, and then `throttled` or else `open`. */
 typedef struct {
-    uint64_t first, open, paced;
+    uint64_t first, open, throttled;
     uint32_t switches;
     bool lock_is_free;
 } made_up_tasks;
 
-/* The rule alone. Returns the share of the time, in hundredths, for which it held workers back. */
+/* The rule alone. Returns the share of the time, in hundredths, for which it throttled. */
 static uint64_t play_rule(made_up_tasks each, uint64_t duration) {
     pwq_limiter *limiter = allocate(sizeof *limiter);
     pwq_time_slice *time_slice = allocate(sizeof *time_slice);
-    uint64_t now = 0, held = 0;
+    uint64_t now = 0, active_for = 0;
     pwq_limiter_join(limiter, now, false);
     while (now < duration) {
-        bool holds = pwq_limiter_is_active(limiter);
-        uint64_t cost = holds ? each.paced : held ? each.open : each.first;
+        bool is_active = pwq_limiter_is_active(limiter);
+        uint64_t cost = is_active ? each.throttled : active_for ? each.open : each.first;
         now += cost;
-        held += holds * cost;
-        if (holds)
+        active_for += is_active * cost;
+        if (is_active)
             pwq_limiter_note_poll(limiter, each.lock_is_free);
         pwq_limiter_task_ended(limiter, time_slice,
                                (pwq_ended_task){now, cost, each.switches, true, true, true});
     }
     free(limiter);
     free(time_slice);
-    return 100 * held / now;
+    return 100 * active_for / now;
 }
 
-static uint64_t share_held_back(uint64_t open, uint64_t paced, uint32_t switches) {
-    return play_rule((made_up_tasks){open, open, paced, switches, false}, 150 * PWQ_MILLISECOND);
+static uint64_t share_throttled(uint64_t open, uint64_t throttled, uint32_t switches) {
+    return play_rule((made_up_tasks){open, open, throttled, switches, false},
+                     150 * PWQ_MILLISECOND);
 }
 
-SCENARIO(pace_stakes_no_more_after_a_long_pause, .seeds = 1) {
+SCENARIO(limiter_risks_no_more_after_a_long_pause, .seeds = 1) {
     pwq_limiter *limiter = allocate(sizeof *limiter);
     pwq_time_slice *time_slice = allocate(sizeof *time_slice);
     pwq_ended_task task = {0, PWQ_MILLISECOND / 2, 8, true, true, true};
@@ -173,7 +175,7 @@ SCENARIO(pace_stakes_no_more_after_a_long_pause, .seeds = 1) {
         pwq_limiter_task_ended(limiter, time_slice, task);
     }
     CHECK(limiter->loss_budget < 5 * PWQ_MILLISECOND &&
-          pwq_load(&limiter->open_cost) < 2 * PWQ_MILLISECOND);
+          pwq_load(&limiter->base_cost) < 2 * PWQ_MILLISECOND);
     free(limiter);
     free(time_slice);
 }
@@ -184,14 +186,14 @@ static uint64_t share_after_slow_start(uint64_t open_us, bool lock_is_free) {
     return play_rule(each, 20 * PWQ_MILLISECOND);
 }
 
-SCENARIO(pace_doubts_a_first_timing_once_if_the_lock_stays_free, .seeds = 1) {
+SCENARIO(limiter_rechecks_a_first_timing_once_if_the_lock_stays_free, .seeds = 1) {
     CHECK(share_after_slow_start(25, true) < 30);
     CHECK(share_after_slow_start(100, true) > 50);
     CHECK(share_after_slow_start(100, false) > 90);
 }
 
-SCENARIO(pace_holds_back_only_where_that_pays, .seeds = 1) {
-    CHECK(share_held_back(600 * PWQ_MICROSECOND, 300 * PWQ_MICROSECOND, 8) > 90);
-    CHECK(share_held_back(300 * PWQ_MICROSECOND, 900 * PWQ_MICROSECOND, 8) < 10);
-    CHECK(share_held_back(600 * PWQ_MICROSECOND, 300 * PWQ_MICROSECOND, 0) == 0);
+SCENARIO(limiter_throttles_only_where_that_pays, .seeds = 1) {
+    CHECK(share_throttled(600 * PWQ_MICROSECOND, 300 * PWQ_MICROSECOND, 8) > 90);
+    CHECK(share_throttled(300 * PWQ_MICROSECOND, 900 * PWQ_MICROSECOND, 8) < 10);
+    CHECK(share_throttled(600 * PWQ_MICROSECOND, 300 * PWQ_MICROSECOND, 0) == 0);
 }

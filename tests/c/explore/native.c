@@ -59,7 +59,7 @@ SCENARIO(group_wait_covers_tasks_that_its_tasks_submit, .deviations = 1, .seeds 
     free(done);
 }
 
-typedef enum { ALONE, WHILE_CLOSING, WITH_GUESTS } company;
+typedef enum { ALONE, WHILE_CLOSING, WITH_PARTICIPANTS } company;
 
 static uint32_t team;
 static pwq_atomic_u32 *computing;
@@ -131,15 +131,16 @@ static void run_loop(company others) {
     open_pool();
     pwq_function function;
     CHECK(!pwq_function_init(&function, (uintptr_t)run_range, false, parameters, 2));
-    team = others == WITH_GUESTS ? 2 : 3;
-    computing = others == WITH_GUESTS && pick(2) ? allocate(sizeof *computing) : NULL;
+    team = others == WITH_PARTICIPANTS ? 2 : 3;
+    computing = others == WITH_PARTICIPANTS && pick(2) ? allocate(sizeof *computing) : NULL;
     loop = pwq_loop_create(&function, arguments, MOST_ITEMS, pick(2) * 2, team,
                            (pwq_reduction){.operation = PWQ_SUM, .bits = 64});
     task *leader = task_create(home, SELF_RELEASING_NATIVE);
     leader->body = lead;
-    if (others == WITH_GUESTS)
+    if (others == WITH_PARTICIPANTS)
         CHECK(submit_loop(leader));
-    run_together(1 + (others != ALONE), others == WITH_GUESTS ? await_loop : start_loop, leader);
+    run_together(1 + (others != ALONE), others == WITH_PARTICIPANTS ? await_loop : start_loop,
+                 leader);
     for (int i = 0; i < MOST_ITEMS; i++)
         CHECK(done->runs[i] == done->has_started);
     pwq_loop_release(loop);
@@ -160,5 +161,5 @@ SCENARIO(loop_helpers_keep_no_closed_pool_alive, .seeds = 20000) {
 }
 
 SCENARIO(loop_participants_stay_within_the_team_and_start_nothing, .seeds = 10000) {
-    run_loop(WITH_GUESTS);
+    run_loop(WITH_PARTICIPANTS);
 }

@@ -2,7 +2,7 @@
 #include "explore.h"
 #include "owner.h"
 
-enum { TASKS = 3, HELD = PWQ_DEFERRED | PWQ_MOVES };
+enum { TASKS = 3, DEFERRED = PWQ_DEFERRED | PWQ_MOVES };
 
 #define INTERVAL PWQ_MILLISECOND
 
@@ -77,7 +77,7 @@ static void release_or_cancel(void *unused, int thread) {
 
 SCENARIO(options_release_races_with_cancel_and_close, .deviations = 2, .seeds = 4000) {
     open_pool((pwq_limits){1, 0, TASKS, 0, false, 0}, PWQ_FOREVER);
-    submit(create(0, INTERPRETED, HELD));
+    submit(create(0, INTERPRETED, DEFERRED));
     if (pick(2))
         owner_close(home);
     settle();
@@ -91,7 +91,7 @@ SCENARIO(options_release_races_with_cancel_and_close, .deviations = 2, .seeds = 
     await_all_and_close();
 }
 
-static void submit_or_hold_and_cancel(void *unused, int thread) {
+static void submit_or_defer_and_cancel(void *unused, int thread) {
     (void)unused;
     submit(tasks[1 + thread]);
     if (thread)
@@ -99,42 +99,89 @@ static void submit_or_hold_and_cancel(void *unused, int thread) {
 }
 
 /* The two tasks that meet need a worker each, whatever the count of deferred tasks is doing. */
-SCENARIO(options_hold_hides_no_demand, .deviations = 1, .seeds = 12000) {
+SCENARIO(options_deferral_hides_no_demand, .deviations = 1, .seeds = 12000) {
     open_pool((pwq_limits){3, 0, TASKS, PWQ_FOREVER, false, 0}, PWQ_FOREVER);
     meet_at_gate(create(0, INTERPRETED, 0), 2);
     meet_at_gate(create(1, INTERPRETED, 0), 2);
-    create(2, INTERPRETED, HELD);
+    create(2, INTERPRETED, DEFERRED);
     submit(tasks[0]);
     settle();
     set_exploring(true);
-    run_together(2, submit_or_hold_and_cancel, NULL);
+    run_together(2, submit_or_defer_and_cancel, NULL);
     await_all_and_close();
 }
 
-SCENARIO(options_held_task_gets_room_from_the_line, .deviations = 2, .seeds = 4000) {
+SCENARIO(options_deferred_task_gets_room_from_the_wait_queue, .deviations = 2, .seeds = 4000) {
     open_pool(fixed(1, 0), PWQ_FOREVER);
     submit(create(0, either_kind(), 0));
     set_exploring(true);
-    CHECK(task_submit_waiting(create(1, INTERPRETED, HELD), PWQ_FOREVER, false) == PWQ_OK);
+    CHECK(task_submit_waiting(create(1, INTERPRETED, DEFERRED), PWQ_FOREVER) == PWQ_OK);
     CHECK(pick(2) ? task_release_to_run_queue(tasks[1]) : task_cancel(tasks[1]));
     await_all_and_close();
 }
 
-static void run_0_nested(task *self) {
-    (void)self;
-    task_run_nested(tasks[0], &(pwq_worker){.pool = home->pool, .hazards = my_hazards()});
+static void take_on_spare_or_open_gate(void *unused, int thread) {
+    (void)unused;
+    if (thread)
+        latch_count_down(gate);
+    else if (task_run_on_spare(tasks[0]) && pick(2))
+        task_cancel(tasks[0]);
 }
 
-/* A worker that popped the task as another took it nested may look at it an attempt later. */
-SCENARIO(options_retry_races_with_cancel_and_nesting, .seeds = 20000) {
-    open_pool(fixed(2, TASKS), PWQ_FOREVER);
-    create(0, INTERPRETED, PWQ_MOVES)->retries = 2;
-    create(1, INTERPRETED, 0)->body = run_0_nested;
-    set_exploring(true);
-    submit(tasks[0]);
+static void check_not_in_run_queue(task *self) {
+    CHECK(!pwq_run_queue_first_kind(&self->owner->pool->run_queue, my_hazards()));
+}
+
+/* A worker may pop the task just as the spare claims it. If that worker went on to claim the retry,
+ * the task would run while it was still in the run queue. */
+SCENARIO(spare_retry_races_with_a_pop_and_cancel, .deviations = 2, .seeds = 20000,
+         .allocations_fail = true) {
+    open_pool(fixed(1, TASKS), PWQ_FOREVER);
+    meet_at_gate(create(1, INTERPRETED, 0), 2);
     submit(tasks[1]);
-    if (pick(2))
-        task_cancel(tasks[0]);
+    settle();
+    create(0, INTERPRETED, PWQ_MOVES)->retries = 1;
+    tasks[0]->body = check_not_in_run_queue;
+    submit(tasks[0]);
+    set_exploring(true);
+    run_together(2, take_on_spare_or_open_gate, NULL);
+    await_all_and_close();
+}
+
+static void take_on_spare_or_replace(void *unused, int thread) {
+    (void)unused;
+    if (thread)
+        task_replace_oldest(tasks[2]);
+    else
+        task_run_on_spare(tasks[0]);
+}
+
+SCENARIO(spare_retry_races_with_a_replacement, .deviations = 2, .seeds = 4000) {
+    open_pool(fixed(1, 1), PWQ_FOREVER);
+    meet_at_gate(create(1, INTERPRETED, 0), 2);
+    submit(tasks[1]);
+    settle();
+    create(0, INTERPRETED, PWQ_MOVES)->retries = 1;
+    submit(tasks[0]);
+    create(2, INTERPRETED, 0);
+    set_exploring(true);
+    run_together(2, take_on_spare_or_replace, NULL);
+    set_exploring(false);
+    /* A task that has been replaced is no longer in the run queue, which would have a reference. */
+    CHECK(!pwq_task_done(&tasks[0]->core) || pwq_load(&tasks[0]->references) == 1);
+    latch_count_down(gate);
+    await_all_and_close();
+}
+
+SCENARIO(options_release_leaves_the_task_deferred_when_allocations_fail, .deviations = 2,
+         .seeds = 4000, .allocations_fail = true) {
+    open_pool(fixed(1, TASKS), PWQ_FOREVER);
+    for (int i = 0; i < TASKS; i++)
+        submit(create(i, INTERPRETED, DEFERRED));
+    set_exploring(true);
+    for (int i = 0; i < TASKS; i++)
+        CHECK(task_release_to_run_queue(tasks[i]));
+    CHECK(pwq_pool_deferred(home->pool) == 0);
     await_all_and_close();
 }
 
@@ -180,6 +227,27 @@ SCENARIO(options_rate_starts_tasks_that_wait_for_each_other_and_none_early, .dev
         submit(tasks[i]);
     task_await(tasks[0]);
     CHECK(pwq_os_now() >= began + (TASKS - 1) * INTERVAL);
+    await_all_and_close();
+}
+
+static void take_on_spare(void *unused, int thread) {
+    (void)unused;
+    task_run_on_spare(tasks[1 + thread]);
+}
+
+SCENARIO(spare_starts_no_task_before_its_slot, .deviations = 2, .seeds = 4000) {
+    open_pool(at_rate(1, PWQ_SECOND), PWQ_FOREVER);
+    meet_at_gate(create(0, INTERPRETED, 0), 2);
+    for (int i = 0; i < TASKS; i++)
+        submit(i ? create(i, either_kind(), 0) : tasks[0]);
+    settle();
+    int slots = pick(2);
+    pass_time(slots * 3 * PWQ_SECOND / 2);
+    set_exploring(true);
+    run_together(2, take_on_spare, NULL);
+    set_exploring(false);
+    CHECK(tasks[1]->runs + tasks[2]->runs == slots);
+    latch_count_down(gate);
     await_all_and_close();
 }
 

@@ -107,11 +107,11 @@ static void offer_2(void) {
 }
 
 static void wait_for_room_1(void) {
-    task_submit_waiting(tasks[1], PWQ_FOREVER, false);
+    task_submit_waiting(tasks[1], PWQ_FOREVER);
 }
 
 static void wait_for_room_2(void) {
-    task_submit_waiting(tasks[2], PWQ_FOREVER, false);
+    task_submit_waiting(tasks[2], PWQ_FOREVER);
 }
 
 static void cancel_1(void) {
@@ -283,7 +283,7 @@ SCENARIO(pool_submit_races_with_shrinking, .deviations = 1, .seeds = 20000) {
     close_pool();
 }
 
-SCENARIO(pool_admits_from_the_line_when_enlarged, .deviations = 2, .seeds = 12000) {
+SCENARIO(pool_admits_from_the_wait_queue_when_enlarged, .deviations = 2, .seeds = 12000) {
     occupy_the_only_worker(0);
     create(1, INTERPRETED);
     bool adds_worker = pick(2);
@@ -315,9 +315,9 @@ SCENARIO(pool_expiry_races_with_the_start_and_cancel, .deviations = 1, .seeds = 
     submit(create_gated(0, INTERPRETED, 1));
     settle();
     submit(create(1, INTERPRETED));
-    task *unheld = task_create(home, INTERPRETED);
-    submit(unheld);
-    task_release(unheld);
+    task *forgotten = task_create(home, INTERPRETED);
+    submit(forgotten);
+    task_release(forgotten);
     RACE(open_gate, expire, cancel_1);
     close_pool();
 }
@@ -340,27 +340,7 @@ static void evict_first(void) {
     owner_evict(home, false);
 }
 
-static void run_1_nested(task *self) {
-    meet_at_latch(self);
-    task_run_nested(tasks[1], (pwq_worker *)pwq_load(&home->newest_worker));
-}
-
-/* Task 1 is queued, or else moves from the wait queue as the eviction of task 2 makes room. */
-SCENARIO(pool_nested_take_races_with_a_pop_and_cancel, .deviations = 1, .seeds = 12000) {
-    open_pool(fixed(1, 1));
-    home->lends_workers = true;
-    create_gated(0, INTERPRETED, 1)->body = run_1_nested;
-    submit_0();
-    settle();
-    if (pick(2))
-        submit(create(2, INTERPRETED));
-    create(1, either_kind());
-    CHECK((tasks[2] ? task_join_wait_queue(tasks[1], false) : task_submit(tasks[1])) == PWQ_OK);
-    RACE(open_gate, evict_first, cancel_1);
-    close_pool();
-}
-
-/* Room and the wait queue. */
+/* Capacity and the wait queue. */
 
 SCENARIO(pool_accepts_exactly_as_many_as_it_has_room_for, .deviations = 2, .seeds = 12000) {
     occupy_the_only_worker(2);
@@ -375,7 +355,7 @@ SCENARIO(pool_accepts_exactly_as_many_as_it_has_room_for, .deviations = 2, .seed
     close_pool();
 }
 
-SCENARIO(pool_lining_up_races_with_room_being_freed, .seeds = 40000) {
+SCENARIO(pool_joining_the_wait_queue_races_with_room_being_freed, .seeds = 40000) {
     occupy_the_only_worker(0);
     create(1, INTERPRETED);
     create(2, either_kind());
@@ -390,19 +370,19 @@ static void check_task_1_has_run(task *self) {
     CHECK(has_run(tasks[1]));
 }
 
-SCENARIO(pool_lets_no_submit_overtake_the_line, .deviations = 1, .seeds = 12000) {
+SCENARIO(pool_lets_no_submit_overtake_the_wait_queue, .deviations = 1, .seeds = 12000) {
     occupy_the_only_worker(0);
-    CHECK(task_join_wait_queue(create(1, INTERPRETED), false) == PWQ_OK);
+    CHECK(task_join_wait_queue(create(1, INTERPRETED)) == PWQ_OK);
     create(2, INTERPRETED)->body = check_task_1_has_run;
     RACE(open_gate, pick(2) ? offer_2 : wait_for_room_2);
     close_pool();
 }
 
 static void wait_briefly_for_room_1(void) {
-    task_submit_waiting(tasks[1], pwq_os_now() + PWQ_SECOND, false);
+    task_submit_waiting(tasks[1], pwq_os_now() + PWQ_SECOND);
 }
 
-SCENARIO(pool_timeout_in_the_line_races_with_admission, .deviations = 2, .seeds = 12000) {
+SCENARIO(pool_timeout_in_the_wait_queue_races_with_admission, .deviations = 2, .seeds = 12000) {
     occupy_the_only_worker(0);
     create(1, INTERPRETED);
     RACE(wait_briefly_for_room_1, open_gate);
@@ -411,51 +391,32 @@ SCENARIO(pool_timeout_in_the_line_races_with_admission, .deviations = 2, .seeds 
     close_pool();
 }
 
-SCENARIO(pool_cancel_in_the_line_races_with_admission, .deviations = 1, .seeds = 12000) {
+SCENARIO(pool_cancel_in_the_wait_queue_races_with_admission, .deviations = 1, .seeds = 12000) {
     occupy_the_only_worker(0);
-    CHECK(task_join_wait_queue(create(1, INTERPRETED), false) == PWQ_OK);
-    CHECK(task_join_wait_queue(create(2, INTERPRETED), false) == PWQ_OK);
+    CHECK(task_join_wait_queue(create(1, INTERPRETED)) == PWQ_OK);
+    CHECK(task_join_wait_queue(create(2, INTERPRETED)) == PWQ_OK);
     RACE(open_gate, cancel_1);
     close_pool();
 }
 
-SCENARIO(pool_keeps_a_worker_for_a_task_in_the_line, .deviations = 2, .seeds = 20000) {
+SCENARIO(pool_keeps_a_worker_for_a_task_in_the_wait_queue, .deviations = 2, .seeds = 20000) {
     open_pool(elastic(1, 0, 0));
     submit(create(1, INTERPRETED));
-    task_join_wait_queue(create(2, INTERPRETED), false);
+    task_join_wait_queue(create(2, INTERPRETED));
     set_exploring(true);
     cancel_1();
     close_pool();
 }
 
-static void line_up_1(void) {
-    task_join_wait_queue(tasks[1], false);
+static void join_wait_queue_1(void) {
+    task_join_wait_queue(tasks[1]);
 }
 
-SCENARIO(pool_starts_a_worker_for_a_task_in_the_line, .deviations = 1, .seeds = 80000) {
+SCENARIO(pool_starts_a_worker_for_a_task_in_the_wait_queue, .deviations = 1, .seeds = 80000) {
     open_pool(fixed(1, 0));
     create(0, INTERPRETED);
     create(1, INTERPRETED);
-    RACE(offer_0, line_up_1, evict_first);
-    close_pool();
-}
-
-static void submit_from_worker(task *self) {
-    meet_at_latch(self);
-    task *child = task_create(home, INTERPRETED);
-    pwq_status status = task_submit_waiting(child, PWQ_FOREVER, true);
-    CHECK(status == PWQ_OK || status == PWQ_DEADLOCK);
-    task_release(child);
-}
-
-SCENARIO(pool_never_lets_every_worker_block_in_the_line, .deviations = 2, .seeds = 20000) {
-    open_pool(fixed(2, 0));
-    park_core_workers();
-    for (int i = 0; i < 2; i++)
-        create_gated(i, INTERPRETED, 1)->body = submit_from_worker;
-    submit_0();
-    submit_1();
-    set_exploring(true);
+    RACE(offer_0, join_wait_queue_1, evict_first);
     close_pool();
 }
 
@@ -490,7 +451,7 @@ SCENARIO(pool_close_ends_workers_that_stayed_for_a_task, .seeds = 40000) {
     expect_termination();
 }
 
-SCENARIO(pool_close_races_with_the_line, .deviations = 1, .seeds = 20000) {
+SCENARIO(pool_close_races_with_the_wait_queue, .deviations = 1, .seeds = 20000) {
     occupy_the_only_worker(0);
     create(1, INTERPRETED);
     RACE(wait_for_room_1, stop_intake, open_gate);
@@ -528,7 +489,211 @@ SCENARIO(pool_that_breaks_ends_its_queued_tasks, .deviations = 1, .seeds = 12000
     expect_termination();
 }
 
-/* Looking on. */
+/* Spares. */
+
+static void run_1_on_spare(void) {
+    task_run_on_spare(tasks[1]);
+}
+
+/* Task 1 is queued, or else moves from the wait queue as the eviction of task 2 makes room. */
+SCENARIO(spare_races_with_eviction_and_cancel, .deviations = 1, .seeds = 12000) {
+    occupy_the_only_worker(1);
+    if (pick(2))
+        submit(create(2, INTERPRETED));
+    create(1, either_kind());
+    CHECK((tasks[2] ? task_join_wait_queue(tasks[1]) : task_submit(tasks[1])) == PWQ_OK);
+    RACE(run_1_on_spare, evict_first, cancel_1);
+    set_exploring(false);
+    open_gate();
+    close_pool();
+}
+
+SCENARIO(spare_races_with_a_worker_or_another_spare, .deviations = 2, .seeds = 12000) {
+    occupy_the_only_worker(4);
+    submit(create(1, pick(TASK_KINDS)));
+    bool has_rival_spare = pick(2);
+    RACE(run_1_on_spare, has_rival_spare ? run_1_on_spare : open_gate);
+    if (has_rival_spare)
+        open_gate();
+    expect_end();
+    CHECK(has_run(tasks[1]));
+    close_pool();
+}
+
+SCENARIO(spare_leaves_no_worker_parked_in_a_closed_pool, .deviations = 1, .seeds = 12000) {
+    occupy_the_only_worker(4);
+    submit(create(1, pick(TASK_KINDS)));
+    RACE(run_1_on_spare, open_gate, stop_intake);
+    expect_termination();
+}
+
+/* The only searcher waits for the interpreter's lock, so the native task needs another. */
+static void take_1_and_uncover_0(void) {
+    pwq_worker spare = {.is_spare = true};
+    bool has_reference;
+    pwq_worker_init(&spare, home->pool, my_hazards());
+    CHECK(pwq_spare_take(&spare, &tasks[1]->core, &has_reference) == PWQ_STEP_RUN && has_reference);
+    settle();
+    CHECK(has_run(tasks[0]));
+    tasks[1]->runs = tasks[1]->endings = 1;
+    pwq_worker_complete(&spare, false);
+    pwq_task_end(&tasks[1]->core, PWQ_FINISHED);
+    task_release(tasks[1]);
+}
+
+SCENARIO(spare_wakes_a_worker_for_the_native_task_that_comes_first, .deviations = 1,
+         .seeds = 4000) {
+    open_pool(fixed(2, 4));
+    home->has_interpreter_lock = true;
+    park_core_workers();
+    pwq_mutex_lock(&home->interpreter_lock);
+    set_exploring(true);
+    submit(create(1, INTERPRETED));
+    submit(create(0, SELF_RELEASING_NATIVE));
+    take_1_and_uncover_0();
+    pwq_mutex_unlock(&home->interpreter_lock);
+    close_pool();
+}
+
+static void check_only_the_worker_is_counted(task *self) {
+    (void)self;
+    pwq_counts counts = pwq_pool_count(home->pool);
+    CHECK(counts.workers == 1 && counts.active == 1 && counts.queued == 0);
+}
+
+SCENARIO(spare_is_not_counted_as_a_worker_nor_its_task_as_queued, .seeds = 1) {
+    occupy_the_only_worker(4);
+    submit(create(1, INTERPRETED));
+    tasks[1]->body = tasks[1]->callback = check_only_the_worker_is_counted;
+    CHECK(task_run_on_spare(tasks[1]) && has_run(tasks[1]));
+    open_gate();
+    close_pool();
+}
+
+SCENARIO(spare_drops_a_task_that_has_expired_or_whose_pool_is_broken, .deviations = 1,
+         .seeds = 4000) {
+    open_timed_pool(fixed(1, 4), PWQ_SECOND);
+    submit(create_gated(0, INTERPRETED, 1));
+    settle();
+    submit(create(1, either_kind()));
+    pick(2) ? pass_time(2 * PWQ_SECOND) : break_pool();
+    RACE(run_1_on_spare, open_gate);
+    expect_end();
+    CHECK(!has_run(tasks[1]) && pwq_pool_count(home->pool).dropped == 1);
+    close_pool();
+}
+
+/* Admission out of turn, and eviction from the wait queue. */
+
+enum { KEEP = PWQ_FIRST_OWNER_FLAG };
+
+static void join_wait_queue(task *each, uint32_t flags) {
+    pwq_or(&each->core.state, flags);
+    CHECK(task_join_wait_queue(each) == PWQ_OK);
+}
+
+static bool force_admit(task *each) {
+    return pwq_pool_force_admit(home->pool, my_hazards(), &each->core);
+}
+
+static void force_admit_1(void) {
+    force_admit(tasks[1]);
+}
+
+static bool is_waiting(task *each) {
+    return pwq_task_state(&each->core) & PWQ_WAITING;
+}
+
+SCENARIO(force_admit_passes_the_bound_and_the_tasks_ahead, .seeds = 1) {
+    occupy_the_only_worker(0);
+    join_wait_queue(create(2, INTERPRETED), 0);
+    join_wait_queue(create(1, INTERPRETED), 0);
+    CHECK(force_admit(tasks[1]) && !force_admit(tasks[1]));
+    CHECK(pwq_pool_occupancy(home->pool) == 2 && pwq_load(&home->pool->waiting) == 1);
+    CHECK(task_run_on_spare(tasks[1]) && is_waiting(tasks[2]));
+    open_gate();
+    close_pool();
+}
+
+SCENARIO(force_admit_races_with_admission_cancel_close_or_a_spare, .deviations = 2,
+         .seeds = 20000) {
+    occupy_the_only_worker(0);
+    int first = 1 + pick(2);
+    join_wait_queue(create(first, INTERPRETED), 0);
+    join_wait_queue(create(3 - first, INTERPRETED), 0);
+    action *rival = (action *[]){open_gate, cancel_1, stop_intake, run_1_on_spare}[pick(4)];
+    RACE(force_admit_1, rival);
+    set_exploring(false);
+    CHECK(!is_waiting(tasks[1]));
+    if (rival != open_gate)
+        open_gate();
+    expect_end();
+    CHECK(rival == stop_intake || (has_run(tasks[1]) == (rival != cancel_1) && has_run(tasks[2])));
+    close_pool();
+}
+
+static void release_1(void) {
+    task_release_to_run_queue(tasks[1]);
+}
+
+SCENARIO(force_admit_leaves_a_deferred_task_deferred, .deviations = 2, .seeds = 4000) {
+    occupy_the_only_worker(0);
+    join_wait_queue(create(1, INTERPRETED), PWQ_DEFERRED);
+    RACE(force_admit_1, (action *[]){run_1_on_spare, cancel_1, release_1}[pick(3)]);
+    set_exploring(false);
+    bool is_deferred = pwq_task_state(&tasks[1]->core) & PWQ_QUEUED &&
+                       pwq_task_state(&tasks[1]->core) & PWQ_DEFERRED;
+    CHECK(!has_run(tasks[1]) && pwq_pool_deferred(home->pool) == is_deferred);
+    CHECK(task_release_to_run_queue(tasks[1]) == is_deferred);
+    open_gate();
+    close_pool();
+}
+
+static void insist(pwq_status (*offer)(task *), task *each) {
+    while (offer(each) == PWQ_NO_MEMORY) {
+    }
+    CHECK(each->accepted);
+}
+
+/* Task 3 fills the run queue's first segment, so that the admission must allocate. */
+SCENARIO(force_admit_leaves_the_task_waiting_when_allocations_fail, .deviations = 2, .seeds = 4000,
+         .allocations_fail = true) {
+    open_pool(fixed(1, 1));
+    insist(task_submit, create_gated(0, INTERPRETED, 1));
+    settle();
+    insist(task_submit, create(3, INTERPRETED));
+    insist(task_join_wait_queue, create(1, INTERPRETED));
+    set_exploring(true);
+    bool is_admitted = force_admit(tasks[1]);
+    CHECK(is_waiting(tasks[1]) != is_admitted &&
+          pwq_pool_occupancy(home->pool) == 2u + is_admitted);
+    bool is_cancelled = pick(2) && task_cancel(tasks[1]);
+    open_gate();
+    CHECK(task_await(tasks[1]) != is_cancelled);
+    close_pool();
+}
+
+static void evict_unflagged(void) {
+    owner_evict_waiting(home, KEEP);
+}
+
+SCENARIO(eviction_of_waiting_tasks_leaves_those_that_are_flagged, .deviations = 2, .seeds = 12000) {
+    occupy_the_only_worker(0);
+    int flagged = 2 + pick(2);
+    for (int i = 3; i > 0; i--)
+        join_wait_queue(create(i, INTERPRETED), i == flagged ? KEEP : 0);
+    action *rival = (action *[]){open_gate, cancel_1, force_admit_1}[pick(3)];
+    RACE(evict_unflagged, rival);
+    set_exploring(false);
+    CHECK(!is_waiting(tasks[1]) && !is_waiting(tasks[5 - flagged]));
+    if (rival != open_gate)
+        open_gate();
+    expect_end();
+    CHECK(has_run(tasks[flagged]) && pwq_load(&home->pool->waiting) == 0);
+    close_pool();
+}
+
+/* Reading a pool's state. */
 
 static void submit_two_and_forget_them(void) {
     for (int i = 0; i < 2; i++) {
@@ -586,15 +751,41 @@ SCENARIO(pool_submit_strands_nothing_when_allocations_fail, .deviations = 1, .se
     close_pool();
 }
 
-SCENARIO(pool_line_strands_nothing_when_allocations_fail, .deviations = 2, .seeds = 40000,
+SCENARIO(pool_wait_queue_strands_nothing_when_allocations_fail, .deviations = 2, .seeds = 40000,
          .allocations_fail = true) {
     open_pool(fixed(1, 1));
     int count = pick(2) ? 2 : 4;
     set_exploring(true);
     for (int i = 0; i < count; i++)
-        task_join_wait_queue(create(i, INTERPRETED), false);
+        task_join_wait_queue(create(i, INTERPRETED));
     for (int i = 0; i < count; i++) /* the pool tries again only after a delay */
         CHECK(!tasks[i]->accepted || task_await(tasks[i]));
+    close_pool();
+}
+
+static void make_the_next_push_allocate(void) {
+    pwq_queue *queue = &home->pool->run_queue.levels[PWQ_NORMAL];
+    pwq_ring_close(&((pwq_segment *)pwq_load(&queue->tail))->ring);
+}
+
+/* The worker is parked with no deadline, and the admissions fail on another thread. */
+SCENARIO(pool_wakes_a_worker_to_retry_an_admission_when_allocations_fail, .deviations = 1,
+         .seeds = 4000, .allocations_fail = true) {
+    open_pool(fixed(1, 1));
+    for (int i = 0; i < 2; i++) {
+        pwq_or(&create(i, INTERPRETED)->core.state, PWQ_DEFERRED | PWQ_MOVES);
+        submit(tasks[i]);
+    }
+    insist(task_join_wait_queue, create(2, INTERPRETED));
+    settle();
+    make_the_next_push_allocate();
+    set_exploring(true);
+    cancel_1();
+    CHECK(task_await(tasks[2]));
+    settle();
+    make_the_next_push_allocate();
+    insist(task_join_wait_queue, create(3, INTERPRETED));
+    CHECK(task_await(tasks[3]) && task_cancel(tasks[0]));
     close_pool();
 }
 
@@ -606,8 +797,8 @@ static void act_at_random(void *context, int thread) {
         task *each = task_create(home, pick(TASK_KINDS));
         int way = pick(5);
         pwq_status status = way == 0   ? task_replace_oldest(each)
-                            : way == 1 ? task_join_wait_queue(each, false)
-                            : way == 2 ? task_submit_waiting(each, PWQ_FOREVER, false)
+                            : way == 1 ? task_join_wait_queue(each)
+                            : way == 2 ? task_submit_waiting(each, PWQ_FOREVER)
                                        : task_submit(each);
         int then = pick(16);
         if (then == 0)
@@ -618,6 +809,10 @@ static void act_at_random(void *context, int thread) {
             owner_evict(home, false);
         else if (then < 9 && status == PWQ_OK)
             task_cancel(each);
+        else if (then == 9)
+            owner_evict_waiting(home, KEEP);
+        else if (then < 13 && status == PWQ_OK && (then == 10 || force_admit(each)))
+            task_run_on_spare(each);
         if (status == PWQ_OK && pick(2))
             task_await(each);
         task_release(each);
@@ -629,7 +824,7 @@ SCENARIO(pool_with_random_programs, .seeds = 60000) {
                     pick(4) ? PWQ_FOREVER : PWQ_MILLISECOND);
     home->has_interpreter_lock = pick(2);
     if (pick(3) == 0)
-        owner_hold_back(home);
+        owner_throttle(home);
     run_together(3, act_at_random, NULL);
     close_pool();
 }

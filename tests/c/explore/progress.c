@@ -1,4 +1,4 @@
-/* With nobody parked, no line and no queue timeout, submitting, taking and cancelling are
+/* With nobody parked, no waiting task and no queue timeout, submitting, taking and cancelling are
  * lock-free. The pool's workers are played by hand here, so that none of them parks.
  */
 #include "explore.h"

@@ -1,4 +1,4 @@
-/* The queue's memory follows what it holds, not what it has held. */
+/* The queue's memory follows its present size, and not its largest. */
 #include "owner.h"
 #include "stress.h"
 

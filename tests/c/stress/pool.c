@@ -17,7 +17,7 @@ static void submit_in_batches(void *context, int thread) {
         task *batch[BATCH];
         for (int i = 0; i < BATCH; i++) {
             batch[i] = task_create(self->owner, (thread + i) % TASK_KINDS);
-            CHECK(task_submit_waiting(batch[i], PWQ_FOREVER, false) == PWQ_OK);
+            CHECK(task_submit_waiting(batch[i], PWQ_FOREVER) == PWQ_OK);
         }
         for (int i = 0; i < BATCH; i++) {
             CHECK(task_await(batch[i]));
@@ -78,9 +78,9 @@ static pwq_status submit_somehow(task *self, uint64_t *random) {
     case 0:
         return task_replace_oldest(self);
     case 1:
-        return task_submit_waiting(self, pwq_os_now() + 50 * PWQ_MICROSECOND, false);
+        return task_submit_waiting(self, pwq_os_now() + 50 * PWQ_MICROSECOND);
     case 2:
-        return task_join_wait_queue(self, false);
+        return task_join_wait_queue(self);
     default:
         return task_submit(self);
     }
@@ -106,6 +106,12 @@ static void do_anything(void *context, int thread) {
             task_cancel(each);
         else if (accepted && action < 16)
             task_await(each);
+        else if (action == 16)
+            owner_evict_waiting(self->owner, 0);
+        else if (accepted && action < 22 &&
+                 (action < 20 ||
+                  pwq_pool_force_admit(self->owner->pool, my_hazards(), &each->core)))
+            task_run_on_spare(each);
         task_release(each);
     }
 }
@@ -117,6 +123,31 @@ THREADED_TEST(pool_ends_each_task_once_under_cancel_eviction_resize_and_close) {
         run_together(threads, do_anything, &self);
         owner_destroy(self.owner);
     }
+}
+
+TEST(pool_evicts_waiting_tasks_in_batches_past_those_that_are_flagged) {
+    enum { COUNT = 40 * PWQ_BATCH_SIZE, FLAGGED_FIRST = 2 * PWQ_BATCH_SIZE };
+    static task *tasks[COUNT];
+    latch gate = 2;
+    owner *home = owner_create(fixed(1, 0), PWQ_FOREVER);
+    uint32_t unflagged = 0;
+    for (int i = 0; i < COUNT; i++) {
+        tasks[i] = task_create(home, INTERPRETED);
+        tasks[i]->body = i ? NULL : meet_at_latch;
+        tasks[i]->context = &gate;
+        if (i < FLAGGED_FIRST || i % 7 == 0)
+            pwq_or(&tasks[i]->core.state, PWQ_FIRST_OWNER_FLAG);
+        else
+            unflagged++;
+        CHECK(task_join_wait_queue(tasks[i]) == PWQ_OK);
+    }
+    CHECK(owner_evict_waiting(home, PWQ_FIRST_OWNER_FLAG) == unflagged);
+    latch_count_down(&gate);
+    for (int i = 0; i < COUNT; i++) {
+        CHECK(task_await(tasks[i]) == (i < FLAGGED_FIRST || i % 7 == 0));
+        task_release(tasks[i]);
+    }
+    owner_destroy(home);
 }
 
 TEST(a_timed_wait_lasts_until_its_deadline_and_no_wait_starts_on_a_changed_word) {
