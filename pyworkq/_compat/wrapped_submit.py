@@ -49,7 +49,9 @@ def _real(alias: _Alias) -> Future[Any]:
 
 def _offer(executor: Any, submission: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
     # As None, so that the callbacks that run meanwhile submit for themselves.
-    return call_as(None, offer_call, executor, executor._pyworkq_policy, submission, fn, args, kwargs)
+    return call_as(
+        None, offer_call, executor, executor._pyworkq_policy, submission, fn, args, kwargs
+    )
 
 
 def _submit_item(executor: Any, submission: Any, item: Any) -> None:
@@ -99,7 +101,9 @@ def accept_work_item(executor: object, item: object) -> None:
     if under_way is not None and under_way.is_locked:
         under_way.item = item
     else:  # the stdlib's submit, or a copy of it, was called directly
-        _submit_item(executor, current_submission() if under_way is None else under_way.submission, item)
+        _submit_item(
+            executor, current_submission() if under_way is None else under_way.submission, item
+        )
 
 
 def _wrapt_wrapper() -> Any:

@@ -76,7 +76,11 @@ class Recovery:
                 self._backlog.remove(task_id)
             return found
 
-        if self._backlog and not self._runner.has(task_id) and make_call(self._helper, discard_unloaded):
+        if (
+            self._backlog
+            and not self._runner.has(task_id)
+            and make_call(self._helper, discard_unloaded)
+        ):
             return True
         return self._runner.discard(task_id)
 

@@ -120,7 +120,11 @@ class WaitNamer:
                 return Wait("future")
             if pool is not snapshot.pool:
                 stats = pool.stats()
-                if runner is None or stats.queued > pool.deferred or stats.active >= stats.max_workers:
+                if (
+                    runner is None
+                    or stats.queued > pool.deferred
+                    or stats.active >= stats.max_workers
+                ):
                     return Wait("pool", pool.name)
             if runner is None:
                 return Wait("own pool")

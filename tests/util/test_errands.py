@@ -4,7 +4,6 @@ from functools import partial
 from queue import SimpleQueue
 
 import pytest
-
 from pyworkq._util.errands import Errands
 
 from ..support import PATIENCE, run_python, throw

@@ -1,5 +1,5 @@
 /* Reads two fields of CPython's GIL, as hints. If they cannot be found, hand-overs are slower, no
- * worker is held back, and nothing else changes. */
+ * worker is throttled, and nothing else changes. */
 #define Py_BUILD_CORE_MODULE
 #include "gil.h"
 

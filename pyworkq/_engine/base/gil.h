@@ -1,4 +1,4 @@
-/* Looking at the GIL, to hand it over less often and without sleeping on it. */
+/* Polling the GIL, to hand it over less often and without sleeping on it. */
 #ifndef PYWORKQ_GIL_H
 #define PYWORKQ_GIL_H
 
@@ -12,10 +12,10 @@ enum { THREADS_TAKE_TURNS = false };
 enum { THREADS_TAKE_TURNS = true };
 #endif
 
-/* Once, with the GIL held. */
+/* Finds the GIL's fields. Call it once, with the GIL held. */
 void gil_locate(void);
 
-/* All zero where workers are not to be held back. */
+/* Returns all zeros on a platform or build where workers are never throttled. */
 pwq_gauge gil_gauge(void);
 
 /* PyEval_RestoreThread, after a short adaptive poll for the GIL to be free. */

@@ -8,7 +8,7 @@ from cpython.dict cimport PyDict_Next
 
 cdef str HOOK_NAME = sys.intern("unraisablehook")
 cdef dict sys_attributes = vars(sys)
-cdef Py_ssize_t hook_position = 0  # among them, when it was last seen. Their lock guards it.
+cdef Py_ssize_t hook_position = 0  # where the hook was last seen in that dict, whose lock guards it
 
 
 @cython.final
@@ -26,7 +26,7 @@ cdef class UnraisableHook:
 
 
 cdef bint is_from_called_function(report) except -1:
-    """And not, say, from a finalizer that happened to run under the call."""
+    """Whether the function itself raised, and not a finalizer that ran during the call."""
     if not isinstance(report.exc_value, BaseException):
         return False
     if isinstance(report.object, str):  # numba and Cython give a name in place of an object
@@ -36,14 +36,14 @@ cdef bint is_from_called_function(report) except -1:
 
 
 cdef inline int ensure_unraisable_hook() except -1:
-    """For each call, because test runners and error reporters put their own in its place."""
+    """Every call checks, because test runners and error reporters install hooks of their own."""
     if not is_hook_in_place():
         install_unraisable_hook()
     return 0
 
 
 cdef inline bint is_hook_in_place() noexcept:
-    """By its position, because a lookup by name would slow a small task."""
+    """Find the hook by its position, because a lookup by name would slow a small task."""
     global hook_position
     cdef PyObject *name
     cdef PyObject *value

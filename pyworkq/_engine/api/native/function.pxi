@@ -60,8 +60,8 @@ cdef class NativeFunction(NativeCallable):
     cdef tuple defaults  # of the last parameters
     cdef object described  # a pyworkq._native.c_types.Signature
     cdef object owner  # whatever keeps the code alive
-    cdef object read_pointer  # of ctypes or cffi: gives its address, its item and what it refers to
-    cdef void *library  # which a cffi function does not
+    cdef object read_pointer  # gives a ctypes or cffi pointer's address, item type and targets
+    cdef void *library  # keeps the library loaded, which a cffi function does not do
     cdef bint is_python  # a ctypes or cffi callback, as far as can be told
     cdef readonly str __name__
     cdef object __weakref__

@@ -38,7 +38,7 @@ cdef class LoopCall(NativeCall):
         return 0
 
     cdef void release(self) noexcept:
-        if self.generation == fork_generation:  # or else the pool's locks may be held for ever
+        if self.generation == fork_generation:  # after a fork, the pool's locks may stay held
             pwq_loop_dismiss(self.call.loop)
         release_pins(&self.pins)
 
@@ -127,7 +127,7 @@ def submit_loop(ExecutorBase executor not None, body, tuple args not None, chunk
 
 
 cdef int enlist_helpers(FutureBase future, Loop loop) except -1:
-    """In whichever pool took the loop: a policy may have passed it on, run it or dropped it."""
+    """Queue helpers in the pool that took the loop. A policy may have moved, run or dropped it."""
     cdef pwq_hazards *mine = my_hazards()
     with cython.critical_section(future):
         if future.fn is not loop or future.task.native == NULL:

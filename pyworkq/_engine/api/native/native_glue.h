@@ -1,4 +1,4 @@
-/* The few things about native tasks that Cython cannot say. */
+/* The few things about native tasks that Cython cannot express. */
 #ifndef PYWORKQ_NATIVE_GLUE_H
 #define PYWORKQ_NATIVE_GLUE_H
 

@@ -1,4 +1,4 @@
-# A thread that waits for a loop, and runs ranges of it meanwhile: a participant, in csrc/native/loop.h.
+# A participant is a thread that runs ranges of a loop while it waits for it (csrc/native/loop.h).
 
 cdef pwq_spin participant_spin
 
@@ -9,9 +9,9 @@ cdef struct Participant:
 
 
 cdef inline bint may_be_participant_of(Pool pool, bint is_python) noexcept:
-    """Not if the function may rely on how the pool's threads were set up. Nor on a worker, whose
-    waits must count as stalls, or under a native call, whose errors are its own. Signal handlers
-    would run inside the range of a Python function, and could wait for it."""
+    """A worker may not, since its waits must count as blocked. A native call's errors would mix
+    with the loop's. The function may rely on how the pool sets up its threads. On the main thread,
+    a signal handler could run inside a Python function's range and wait for the loop."""
     if is_python and PyThread_get_thread_ident() == main_thread:
         return False
     return this_threads_worker == NULL and this_threads_native == NULL and not pool.has_user_code
@@ -41,7 +41,7 @@ cdef int visit_loop(pwq_loop *loop, FutureBase future, Pool pool) except -1:
     finally:
         if generation == fork_generation and pwq_loop_leave_slot(participant.slot, mine):
             grow_for(pool, None)
-    # C code that calls back into Python runs signal handlers, whose exit is for this thread.
+    # C code that calls back into Python runs signal handlers. What they raise is for this thread.
     if future.failed and isinstance(future.outcome, (KeyboardInterrupt, SystemExit)):
         if PyThread_get_thread_ident() == main_thread:
             raise future.outcome

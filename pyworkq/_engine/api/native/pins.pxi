@@ -1,8 +1,8 @@
-# Holding an argument's memory in place until its task has ended.
+# Pinning an argument's memory in place until its task has ended.
 #
-# A buffer's exporter does that, but for ctypes: its resize() moves memory whoever is using it. It
-# only refuses an object that does not own its memory. So a held ctypes object is pinned: the flag
-# that says that it is the owner, `_b_needsfree_`, is cleared until its last pin has gone.
+# Exporting a buffer pins it, except in ctypes, whose resize() moves memory that is in use. resize()
+# only refuses an object that does not own its memory. So pinning a ctypes object clears the flag
+# that marks it as the owner, `_b_needsfree_`, until the object's last pin has gone.
 
 from cpython.buffer cimport PyBUF_FULL_RO, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -12,12 +12,12 @@ from cpython.ref cimport Py_XDECREF
 cdef struct Pin:
     Py_buffer view  # may be empty
     PyObject *kept  # may be NULL
-    int *pinned  # the flag of `kept`, if this pin is one of its pins
+    int *pinned  # the ownership flag of `kept`, if this pin is counted in `pin_counts`
     Pin *next
 
 
 cdef dict pin_counts = {}  # by the address of the flag
-cdef pwq_mutex pin_lock  # guards them and the flags. Its holder never lets go of the interpreter.
+cdef pwq_mutex pin_lock  # guards the counts and the flags. Its holder never detaches.
 
 
 cdef Pin *add_pin(Pin **pins) except NULL:
@@ -77,12 +77,12 @@ cdef inline PyObject *class_attribute(value, str name) noexcept:
 
 
 cdef inline int *ownership_flag(value) noexcept:
-    """NULL unless it is a ctypes object."""
+    """Return the address of a ctypes object's `_b_needsfree_`, or NULL for any other object."""
     return int_member(value, class_attribute(value, "_b_needsfree_"))
 
 
 cdef viewed_by(value):
-    """The object under any memoryviews and NumPy views."""
+    """Return the object under any memoryviews and NumPy views."""
     while True:
         if type(value) is memoryview:
             under = value.obj
@@ -100,7 +100,7 @@ cdef int pin_ctypes(value, bint is_pointer, Pin **pins, set seen) except -1:
         is_pointer |= is_c_property(class_attribute(value, "contents"))
     cdef Pin *pin = keep(value, pins)
     cdef int *flag = ownership_flag(value)
-    with cython.critical_section(value):  # as resize() has, without the GIL
+    with cython.critical_section(value):  # resize() takes the same lock on a free-threaded build
         if count_pins(flag, 1):
             pin.pinned = flag
     if is_pointer or pin.pinned == NULL:

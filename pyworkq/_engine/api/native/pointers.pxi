@@ -42,7 +42,7 @@ cdef uint64_t foreign_word(const ValueType *wanted, value, Pin **pins, read) exc
 
 cdef uint64_t buffer_word(const ValueType *wanted, value, Pin **pins, read) except? 0xBAD:
     cdef Py_buffer *view = pin_buffer(value, pins)
-    # NumPy's scalars have a buffer, of a copy. Its arrays are sequences, even without dimensions.
+    # A NumPy scalar's buffer is a copy. A NumPy array is a sequence, even with no dimensions.
     if view.readonly and PyNumber_Check(value) and not PySequence_Check(value):
         raise TypeError(
             f"cannot point to a {type(value).__name__} scalar; pass an array, or an address as int"
@@ -72,7 +72,7 @@ cdef uint64_t buffer_word(const ValueType *wanted, value, Pin **pins, read) exce
 
 
 cdef char kind_of_code(const char *code) noexcept:
-    """For a format of the struct module, less its byte order. Zero unless it is one number."""
+    """Read a struct format without its byte order. Return zero unless it is one number."""
     if code[0] == 0 or code[1] != 0:
         return 0
     if code[0] in b"efdg":

@@ -35,7 +35,7 @@ cdef value_of_total(const pwq_total *total, pwq_operation operation, const Value
             exact += <object>total.digits[i] << <object>(i * PWQ_DIGIT_BITS)
     if returned.kind != KIND_REAL:
         return exact
-    # Not by division, which runs signal handlers. The lowest bit stands for all that is cut off.
+    # Division would run signal handlers, so shift. The lowest bit is set if any bit was cut off.
     size = abs(exact)
     cut = max(size.bit_length() - 63, 0)
     kept = size >> cut

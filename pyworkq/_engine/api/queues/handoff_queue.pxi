@@ -9,9 +9,9 @@ cdef class HandoffQueue:
     """HandoffQueue()\n--\n\nA rendezvous, holding nothing: `put` returns once a `get` has it."""
 
     cdef Waiters waiters
-    cdef pwq_spin giver_spin  # the other is the takers': the two sides overlap as they swap roles
+    cdef pwq_spin giver_spin  # takers use `waiters.spin`, because both sides may poll at once
     cdef pwq_atomic_u32 shut_down
-    cdef list strays  # items of gets that were interrupted after the meeting; the next get has them
+    cdef list strays  # items that interrupted gets had received, which the next gets return
     cdef pwq_atomic_u32 generation
     cdef dict __dict__
     cdef object __weakref__
@@ -65,7 +65,7 @@ cdef class HandoffQueue:
 
 
 cdef int meet(HandoffQueue queue, uintptr_t *item, uint64_t deadline) except -1:
-    """Give `item[0]`, or take into it if it is zero. Even after an error, it shows the outcome."""
+    """Give `item[0]`, or take into it if it is zero. It shows the outcome even after an error."""
     cdef QueueWait wait
     cdef pwq_spin *spin = &queue.waiters.spin if item[0] == 0 else &queue.giver_spin
     cdef uint32_t generation = fork_generation

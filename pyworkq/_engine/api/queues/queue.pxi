@@ -141,7 +141,7 @@ cdef class Queue:
         cdef uintptr_t item
         if most < 1:
             raise ValueError(f"max_items must be at least 1, not {max_items!r}")
-        # Each place is made before its item is taken, so that a lack of memory loses nothing.
+        # The list grows before each item is taken, so that a lack of memory loses no item.
         cdef list items = [None]
         items[0] = get_waiting(self, queue_deadline(True, timeout))
         while count < most:

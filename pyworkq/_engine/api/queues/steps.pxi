@@ -34,7 +34,7 @@ cdef bint is_full(Queue queue, pwq_hazards *mine) noexcept:
 
 
 cdef inline uint64_t count_unfinished(Queue queue, pwq_hazards *mine) noexcept:
-    cdef uint64_t finished = pwq_load_u64(&queue.finished)  # first: it never passes the pushes
+    cdef uint64_t finished = pwq_load_u64(&queue.finished)  # first, so it is at most the pushes
     return pushes(queue, mine) - finished
 
 
@@ -145,7 +145,7 @@ cdef struct Poll:
 
 
 cdef cbool look_after_a_pause(void *context) noexcept:
-    """Each look takes a cache line from the other side, so a few items may gather in between."""
+    """Each poll takes a cache line from the other side, so pause to let a few items gather."""
     cdef Poll *poll = <Poll *>context
     for _ in range(<int>PAUSES_BETWEEN_POLLS):
         pwq_cpu_relax()
@@ -153,7 +153,7 @@ cdef cbool look_after_a_pause(void *context) noexcept:
 
 
 cdef bint poll_before_joining(Waiters *side, Poll poll) noexcept:
-    """Without a GIL the other side runs meanwhile, and this spares it the wait set's lock."""
+    """Without a GIL the other side runs meanwhile, and polling saves it the wait set's lock."""
     if not pwq_search_claim(&side.search):
         return False
     cdef bint paid = pwq_spin_until(&side.spin, <ready_test><void *>look_after_a_pause, &poll)
@@ -178,7 +178,7 @@ cdef int wait_once(
         pwq_waitset_leave(wait.waiters, &wait.waiter)
     pwq_search_change(&side.search, wait.waiter.item, 0)
     if PyThread_get_thread_ident() == main_thread:
-        # Handlers run before the attempt, which Ctrl-C would undo, and may raise or take long.
+        # Handlers run first, so that Ctrl-C loses no item. They may raise, so pass the wake-up on.
         wake_successor(queue, side, is_needless)
         PyErr_CheckSignals()
     return 0
@@ -191,7 +191,7 @@ cdef inline void wake_successor(Queue queue, Waiters *side, queue_test could_suc
 
 
 cdef int put_waiting(Queue queue, item, bint block, timeout) except -1:
-    # As in queue.Queue, only a bounded queue looks at the timeout.
+    # As in queue.Queue, only a bounded queue checks the timeout.
     cdef uint64_t deadline = queue_deadline(block, timeout if pwq_load_u64(&queue.bound) else None)
     cdef pwq_end end = PWQ_AT_BACK
     while not try_put(queue, item):

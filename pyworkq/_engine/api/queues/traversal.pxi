@@ -1,5 +1,5 @@
-# Showing a Queue's items to the collector. Cython knows only of the fields, so its two slots are
-# extended by hand.
+# Showing a Queue's items to the collector. Cython knows only of the fields, so this file extends
+# the type's tp_traverse and tp_clear.
 
 cdef extern from "Python.h":
     ctypedef int (*visitproc)(PyObject *, void *) noexcept nogil

@@ -34,7 +34,7 @@ cdef refuse_green_queue():
 
 
 cdef inline pwq_search *search_of(Waiters *side) noexcept:
-    """After a fork, it is first rid of the parent's threads, whose stacks it points into."""
+    """After a fork, first forget the parent's waiters, which were on other threads' stacks."""
     if pwq_load_u32(&side.generation) != fork_generation:
         forget_parents_threads(side)
     return &side.search
@@ -52,7 +52,7 @@ cdef inline pwq_waitset *waiters_of(Waiters *side) noexcept:
 
 
 cdef inline void make_lockable(queue, pwq_atomic_u32 *generation) noexcept:
-    """Before a critical section on a queue that may have been inherited."""
+    """Call this before locking a queue, whose mutex a fork may have left locked."""
     if not THREADS_TAKE_TURNS and pwq_load_u32(generation) != fork_generation:
         with cython.critical_section(fork_repairs):
             if pwq_load_u32(generation) != fork_generation:
@@ -66,7 +66,7 @@ cdef cbool park_in_set(void *context, uint64_t until) noexcept nogil:
         return True
     if pwq_os_now() < wait.deadline:
         return False
-    # Before asking for the GIL, which at exit ends a daemon thread and frees its stack.
+    # Leave first: at exit, asking for the GIL ends a daemon thread and frees its stack.
     pwq_waitset_leave(wait.waiters, &wait.waiter)
     return True
 
