@@ -57,7 +57,7 @@ class LoopBlock:
 
         def wake() -> None:
             with suppress(RuntimeError):  # the loop is closed
-                loop.call_soon_threadsafe(lambda: ended.done() or ended.set_result(None))
+                loop.call_soon_threadsafe(lambda: None if ended.done() else ended.set_result(None))
 
         if not self._state.leave(wake):
             await_on_worker(self._state, ended, self._state.fail)

@@ -98,9 +98,7 @@ class _Series:
 
     def _warn_of_skips(self) -> None:
         if self._run is not None and (is_overdue(self._run) or not self._run.done()):
-            what = (
-                f"is skipping its runs every {self._interval:g} s, because the last has not ended"
-            )
+            what = f"is skipping its runs every {self._interval:g} s, because one has not ended"
             self._pool.warn(f"skips of {self._task.name}", what, self._task)
 
     def _stop(self, _: object) -> None:

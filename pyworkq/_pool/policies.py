@@ -1,8 +1,8 @@
 """What a submit does when there is no room.
 
-The engine calls a policy as `policy(task, pool, executor)`. It returns a future or raises. The task's
-`Submission` says what the submitter allows: a thread may wait and run any code, and an event loop may
-do neither.
+The engine calls a policy as `policy(task, pool, executor)`. It returns a future or raises. The
+task's `Submission` says what the submitter allows: a thread may wait and run any code, and an event
+loop may do neither.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, Literal, TypeAlias
 
-    from pyworkq._engine import Task
+    from pyworkq._engine import DelayedCall, Task
     from pyworkq._pool.pool import Pool
 
     Policy: TypeAlias = Callable[[Task, Pool, Any], Future[Any]]
@@ -61,7 +61,7 @@ def discard_oldest(task: Task, pool: Pool, executor: object) -> Future[Any]:
 def wait_for_room(
     task: Task, pool: Pool, executor: object, timeout: float | None = None
 ) -> Future[Any]:
-    """The submitter waits if it may. Otherwise the task waits, and its future fails in its place."""
+    """The submitter waits if it may. Otherwise only the task waits, and its future may fail."""
     future = task.future
     if task._submission.may_block or timeout == 0:
         if (reason := pool.wait_for_room(task, timeout)) is None:
@@ -77,11 +77,16 @@ def wait_for_room(
     pool.join_wait_queue(task)
     try:
         timer = None if timeout is None else pool.callback_helper.call_later(timeout, give_up)
-        # The callback also keeps the executor, which would refuse the task if it were freed.
-        call_when_done(future, lambda _: executor and timer and timer.cancel())
+        call_when_done(future, partial(_end_wait, timer, executor))
     except RuntimeError:  # no thread can start
         give_up()
     return future
+
+
+def _end_wait(timer: DelayedCall | None, executor: object, future: object) -> None:
+    """Until now it has kept the executor, which refuses the tasks that wait if it is freed."""
+    if timer is not None:
+        timer.cancel()
 
 
 class Block:

@@ -227,7 +227,7 @@ class Pool(EnginePool):
 
     def time_for_retries(self, retry: Any, attempts: int, timeout: float) -> float:
         pauses: float = retry._backoff.least_total(attempts, retry.attempts)
-        return pauses + timeout * min(retry.attempts - attempts, 1 << 62)  # type: ignore[no-any-return]
+        return pauses + timeout * min(retry.attempts - attempts, 1 << 62)
 
     # Helper threads, for what the timer and event loops must not run.
 

@@ -50,7 +50,7 @@ class _Relay(Future):  # type: ignore[type-arg]
                 self._source = source = submit()
                 self._pool.note_release()
                 call_when_done(source, self._copy_outcome)
-                call_when_done(self, lambda _: self.cancelled() and cancel_or_stop(source))
+                call_when_done(self, lambda _: cancel_or_stop(source) if self.cancelled() else None)
         except BaseException as error:
             fail(self, error)
 

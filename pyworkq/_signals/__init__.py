@@ -1,8 +1,8 @@
 """Drains every pool when the process is told to stop.
 
-A thread of our own sleeps until SIGTERM arrives. It leaves the pools open while the program stops in
-its own way, and then drains them. The signal handler only sets flags, because it may have interrupted
-the holder of any lock.
+A thread of our own sleeps until SIGTERM arrives. It leaves the pools open while the program stops
+in its own way, and then drains them. The signal handler only sets flags, because it may have
+interrupted the holder of any lock.
 """
 
 import _thread

@@ -6,7 +6,7 @@ import pytest
 import time_machine
 
 from pyworkq import ThreadPoolExecutor, wait
-from pyworkq._drain import drain_all
+from pyworkq._drain import drain_pools
 
 from ..durable_support import closed_gate, occupied
 from ..support import PATIENCE
@@ -108,7 +108,7 @@ def test_several_pools_are_drained_into_one_account():
     one, other = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
     with one, other, occupied(one), occupied(other):
         futures = [one.submit(int), other.submit(int)]
-        left = drain_all([one._pyworkq_pool, other._pyworkq_pool], 0)
+        left = drain_pools([one._pyworkq_pool, other._pyworkq_pool], 0)
     assert [task.future for task in left.unstarted] == futures
     assert len(left.running) == 2
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from pyworkq import CancelledError, ThreadPoolExecutor
-from pyworkq._pool.policies import Caller
+from pyworkq._pool.pool import Pool
 
 from ..pool.helpers import assert_at_rest, in_thread, race
 from ..support import FREE_THREADED, PATIENCE
@@ -75,8 +75,8 @@ def test_a_stop_that_races_with_joining_the_line_frees_the_producer(make_pool, g
         with contextlib.suppress(CancelledError):
             group.submit(int)
 
-    wait_for_room, meeting = Caller.wait_for_room, threading.Barrier(2)
-    monkeypatch.setattr(Caller, "wait_for_room", meet_and_wait)
+    wait_for_room, meeting = Pool.wait_for_room, threading.Barrier(2)
+    monkeypatch.setattr(Pool, "wait_for_room", meet_and_wait)
     pool = make_pool(1, queue_size=0, policy="block")
     gate.occupy(pool)
     for _ in range(1000 if FREE_THREADED else 30):

@@ -1,6 +1,5 @@
 import contextvars
 import gc
-import math
 from queue import SimpleQueue
 
 import pytest
@@ -17,18 +16,10 @@ class Overriding(pyworkq.ThreadPoolExecutor):
         return super().submit(*args)
 
 
-@pytest.fixture(autouse=True)
-def errands_in_order(monkeypatch):
-    """Or `settle` would overtake an errand whose thread is kept waiting."""
-    monkeypatch.setattr("pyworkq._util.errands._PATIENCE", math.inf)
-
-
 def settle(pool):
     """Until a run that has come due has been submitted, and has ended."""
     for _ in range(2):
-        caught_up = SimpleQueue()
-        pool._pyworkq_pool.upkeep.call_soon(lambda queue=caught_up: queue.put(None))
-        caught_up.get(timeout=PATIENCE)
+        wait_until(lambda: not pool._pyworkq_pool.maintenance_helper.is_busy)
         flush(pool)
 
 

@@ -1,4 +1,5 @@
-# Who is submitting a task. Every entry point says so with this one value, and every policy reads it.
+# Who is submitting a task. Every entry point says so with this one value, and every policy reads
+# it.
 
 
 @cython.final

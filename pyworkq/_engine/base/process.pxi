@@ -22,7 +22,8 @@ def is_exiting():
 def call_uninterrupted(step, *args):
     """Return `step(*args)`, which must be safe to repeat. If it raises, repeat it and then raise.
 
-    Ctrl-C can interrupt Python code anywhere, even before its first `try`. It cannot interrupt this.
+    Ctrl-C can interrupt Python code anywhere, even before its first `try`. It cannot interrupt
+    this.
     """
     try:
         return step(*args)

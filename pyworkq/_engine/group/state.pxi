@@ -2,8 +2,8 @@
 #
 # A task is counted in before it is offered to a pool, and counted out by its last callback. It is
 # published among the members, where a stop can cancel it, only afterwards: a pool admits only a
-# future that no other thread has. Whoever publishes a task then checks for a stop, and whoever stops
-# the group then reads its members.
+# future that no other thread has. Whoever publishes a task then checks for a stop, and whoever
+# stops the group then reads its members.
 
 
 cdef inline key_of(future):

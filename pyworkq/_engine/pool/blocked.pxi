@@ -2,11 +2,11 @@
 #
 # Each worker and spare lists its waits. A wait is *blocking* if only that thread's own pool can end
 # it, and it has no timeout or is a wait for room. The pool counts the threads in such waits, so the
-# usual answer to every question here takes two loads. Only when all threads are blocked does anything
-# read the lists: this file for spares, and wait_graph.pxi for deadlocks.
+# usual answer to every question here takes two loads. Only when all threads are blocked does
+# anything read the lists: this file for spares, and wait_graph.pxi for deadlocks.
 #
-# A blocked thread decides for itself whether to lend its place. Whoever may have changed that answer
-# wakes it, and it also polls, because some changes, such as a resize, wake nobody.
+# A blocked thread decides for itself whether to lend its place. Whoever may have changed that
+# answer wakes it, and it also polls, because some changes, such as a resize, wake nobody.
 
 cdef enum:
     SHORT_SCAN = 8  # so few futures that a waker reads them, and need not wake their waiter

@@ -1,7 +1,8 @@
 # Learning what a worker waits for in the stdlib's wait() and as_completed().
 #
-# They make a waiter, add it to each future, and then sleep on its event. On a worker we put an event
-# of our own in its place. The waiter cannot be told meanwhile, since its futures are all locked.
+# They make a waiter, add it to each future, and then sleep on its event. On a worker we put an
+# event of our own in its place. The waiter cannot be told meanwhile, since its futures are all
+# locked.
 
 cdef object install_waiters_code = stdlib_base._create_and_install_waiters.__code__
 

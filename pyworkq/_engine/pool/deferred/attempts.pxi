@@ -22,8 +22,8 @@ cdef bint is_still_wanted(OptionState state, FutureBase future) except -1:
 cdef int time_out(OptionState state, FutureBase future, uint8_t phase, uint32_t attempt) except -1:
     """On the timer: ask the task to stop, and fail its future unless it may be tried again.
 
-    A call that never returns cannot be tried again. So the timer comes back, with the phase OVERDUE,
-    once the remaining attempts would have been over.
+    A call that never returns cannot be tried again. So the timer comes back, with the phase
+    OVERDUE, once the remaining attempts would have been over.
     """
     cdef GroupState group = None
     cdef uint64_t grace = 0

@@ -1,8 +1,8 @@
 # The timer's periodic checks of a pool that has a `queue_timeout` or a `warn_after`.
 #
 # A check runs only while the pool has tasks. Otherwise its bit in `unwatched` is set, and the next
-# submit starts it. The submit pushes its task and then reads the bit, and the check sets the bit and
-# then runs once more, so one of them sees the other.
+# submit starts it. The submit pushes its task and then reads the bit, and the check sets the bit
+# and then runs once more, so one of them sees the other.
 
 cdef enum:
     EXPIRY = 1

@@ -1,12 +1,13 @@
-# Deferred tasks: those that have room, and wait for a pause or a key before they join the run queue.
+# Deferred tasks: those that have room, and wait for a pause or a key before they join the run
+# queue.
 #
 #     UNSEEN -> AWAITING_ROOM -> PAUSED -> AT_KEY -> RELEASED -> RUNNING -> OVER
 #                                  ^                               |
 #                                  +-------------------------------+   for a retry
 #
 # csrc/pool/deferral.h has the C side. A task that waits for room takes no turn at its key, or the
-# room could fill with tasks that wait for it. A critical section on `timer_lock` guards all of this,
-# and the functions down to `end_deferral` must be called in it.
+# room could fill with tasks that wait for it. A critical section on `timer_lock` guards all of
+# this, and the functions down to `end_deferral` must be called in it.
 
 cdef enum:
     UNSEEN, AWAITING_ROOM, PAUSED, AT_KEY, RELEASED, RUNNING, OVERDUE, ABANDONED_LATE, OVER

@@ -9,7 +9,6 @@ import pytest
 
 import pyworkq
 from pyworkq import RejectedExecutionError
-from pyworkq._pool.policies import Caller
 
 from ..soak.tally import natives
 from ..support import PATIENCE, run_python, wait_until
