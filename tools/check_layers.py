@@ -1,13 +1,21 @@
 """Fail if C or Cython code depends on something above it. import-linter does this for Python."""
 
+import ast
+import asyncio
+import collections
+import concurrent.futures
+import os
 import re
 import sys
+import threading
+import time
+import types
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 C_LAYERS = ["os", "containers", "pool", "native"]
-ENGINE_PARTS = ["base", "task", "pool", "api"]
+ENGINE_PARTS = ["base", "future", "group", "pool", "api"]
 
 COMMENT_OR_STRING = re.compile(r'""".*?"""|(?<!f)"(?:\\.|[^"\\\n])*"|#[^\n]*', re.DOTALL)
 TOP_LEVEL_NAME = re.compile(
@@ -15,7 +23,18 @@ TOP_LEVEL_NAME = re.compile(
     r"(?:\(\*)?(\w+)(?:\)| *[=:\n]| *\((?!\*))",
     re.M,
 )
-USED_NAME = re.compile(r"(?<![.\w])(?<!def )\w+")
+USED_NAME = re.compile(r"(?<![.\w])(?<!def )\w++(?!\(self)")
+LOCAL_NAME = re.compile(r"(?:^ +|\b[A-Z]\w+ )(\w+)(?: =|[,)])", re.M)
+
+
+DECLARATION = re.compile(r"^    c?p?def [^(\n]*|^cdef (?:struct|extern).*(?:\n    .*|\n)*", re.M)
+
+# The engine may use the attributes of these, and NumPy's `base`.
+STDLIB = [list, dict, set, str, bytes, BaseException, collections.deque, types.FunctionType]
+STDLIB += [threading.Thread(), threading.Event(), threading.Condition(), threading.Lock()]
+STDLIB += [concurrent.futures, concurrent.futures.Future(), concurrent.futures.Executor]
+STDLIB += [asyncio.Future, asyncio.AbstractEventLoop, os, sys, threading, time]
+FOREIGN_ATTRIBUTES = {"base", *(name for each in STDLIB for name in dir(each))}
 
 
 def c_faults(csrc: Path) -> Iterator[str]:
@@ -57,7 +76,7 @@ def engine_faults(package: Path) -> Iterator[str]:
         if re.search(r"^\s*(from|c?import) (pyworkq\b|\.)", text, re.M):
             yield f"{path} imports from the package, which is above the engine"
     for path, text in code.items():
-        for name in sorted(set(USED_NAME.findall(text))):
+        for name in sorted({*USED_NAME.findall(text)} - {*LOCAL_NAME.findall(text)}):
             home = defined.get(name) or declared.get(name) or path
             later = path in files and home in files and files.index(home) > files.index(path)
             if level[home] > level[path] or later:
@@ -66,6 +85,34 @@ def engine_faults(package: Path) -> Iterator[str]:
                 yield f"{path} uses {name}, which {surfaces[level[home]]} does not declare"
 
 
+def python_members(package: Path) -> Iterator[str]:
+    """The methods and attributes that the package's Python classes define."""
+    for path in package.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                yield node.attr
+            for member in node.body if isinstance(node, ast.ClassDef) else ():
+                if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+                    yield member.name
+                elif isinstance(member, ast.Assign | ast.AnnAssign):
+                    yield re.split(r"\W", ast.unparse(member))[0]
+
+
+def attribute_faults(package: Path) -> Iterator[str]:
+    """An attribute that only the Python layer defines is a call upward that no hook declares."""
+    paths = sorted((package / "_engine").rglob("*.px[id]"))
+    code = {path: COMMENT_OR_STRING.sub("", path.read_text()) for path in paths}
+    declarations = [text for path, text in code.items() if path.suffix == ".pxd"]
+    declarations += DECLARATION.findall("".join(code.values()))
+    known = {*re.findall(r"\w+", " ".join(declarations)), *FOREIGN_ATTRIBUTES}
+    upward = set(python_members(package)) - known
+    for path, text in code.items():
+        for name in sorted(upward.intersection(re.findall(r"\.(\w+)", text))):
+            yield f"{path} uses the attribute {name}, which no hook declares"
+
+
 if __name__ == "__main__":
     top = Path(sys.argv[1] if sys.argv[1:] else ".")
-    sys.exit("\n".join([*c_faults(top / "csrc"), *engine_faults(top / "pyworkq")]) or None)
+    package = top / "pyworkq"
+    faults = [*c_faults(top / "csrc"), *engine_faults(package), *attribute_faults(package)]
+    sys.exit("\n".join(faults) or None)

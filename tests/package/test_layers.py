@@ -19,10 +19,11 @@ pytestmark = pytest.mark.skipif(not (ROOT / ENGINE).exists(), reason="needs the 
     [
         ("csrc/os/posix.c", '#include "pool/task.h"', "not named as in its layer or below"),
         ("csrc/os/spin.c", "#include <Python.h>", "includes Python.h"),
-        ("csrc/pool/wake.c", '#include "pool/room.h"', "include each other"),
-        (f"{ENGINE}/task/call.pxi", "grow_for(None, None)", "uses grow_for, which is above it"),
-        (f"{ENGINE}/task/call.pxi", "announce(None)", "uses announce, which is above it"),
+        ("csrc/pool/wake.c", '#include "pool/admission.h"', "include each other"),
+        (f"{ENGINE}/future/call.pxi", "grow_for(None, None)", "uses grow_for, which is above it"),
+        (f"{ENGINE}/future/call.pxi", "announce(None)", "uses announce, which is above it"),
         (f"{ENGINE}/api/map.pxi", "try_lock(None)", "does not declare"),
+        (f"{ENGINE}/pool/pool.pxi", "None.sizing.changed()", "changed, which no hook declares"),
         (f"{ENGINE}/api/map.pxi", "if True:\n    import pyworkq.x", "imports from the package"),
     ],
 )
