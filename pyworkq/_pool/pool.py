@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 from concurrent.futures.thread import BrokenThreadPool
@@ -190,20 +191,18 @@ class Pool(EnginePool):
         if self._throttle.allows("thread"):
             logger.warning("pool %r could not start another worker: %r", self.name, error)
 
-    def join(self, timeout: float | None = None) -> None:
+    def join(self, timeout: float = math.inf) -> None:
         """Wait until a closed pool has no task and no thread left, or for `timeout`."""
         if sys.is_finalizing():
             return  # the daemon workers that are left can never run again
-        deadline = None if timeout is None else monotonic() + timeout
+        deadline = monotonic() + timeout
         self.restart_interrupted_starts()
         while True:
             terminated = self._is_over()
             for thread in self.threads.copy():
-                if thread.is_alive() and (
-                    deadline is None or thread is not threading.current_thread()
-                ):
+                if timeout == math.inf or thread is not threading.current_thread():
                     _join(thread, deadline)
-            if terminated or _seconds_until(deadline) == 0:
+            if terminated or monotonic() >= deadline:
                 return
             if not self._is_over():
                 nap(0.001)  # a submit that got in just before the close is starting a thread
@@ -347,17 +346,9 @@ class Pool(EnginePool):
             call_when_done(task.future, report)
 
 
-def _seconds_until(deadline: float | None) -> float | None:
-    if deadline is None:
-        return None
-    return min(max(deadline - monotonic(), 0), threading.TIMEOUT_MAX)
-
-
-def _join(thread: threading.Thread, deadline: float | None) -> None:
+def _join(thread: threading.Thread, deadline: float) -> None:
     """On the main thread, in slices as the engine waits: on Windows, Ctrl-C interrupts no join."""
-    if threading.current_thread() is threading.main_thread():
-        while thread.is_alive() and (
-            deadline is None or deadline - monotonic() > _JOIN_SLICE_SECONDS
-        ):
-            thread.join(_JOIN_SLICE_SECONDS)
-    thread.join(_seconds_until(deadline))
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    longest = _JOIN_SLICE_SECONDS if on_main_thread else threading.TIMEOUT_MAX
+    while thread.is_alive() and (left := deadline - monotonic()) > 0:
+        thread.join(min(left, longest))

@@ -11,13 +11,9 @@ CLASSES = {
     for name in pyworkq.__all__
     if isinstance(value := getattr(pyworkq, name), type) and value.__module__.startswith("pyworkq")
 }
-STILL_IN_A_PRIVATE_MODULE = {
-    *("Drained", "Journal", "JournalError", "JournalStats", "JournalTask", "Registry", "Tickets"),
-    *("HandoffQueue", "NativeFunction", "Queue", "Task"),
-}
 
 
-@pytest.mark.parametrize("name", sorted(CLASSES.keys() - STILL_IN_A_PRIVATE_MODULE))
+@pytest.mark.parametrize("name", CLASSES)
 def test_a_public_class_has_the_public_module(name):
     assert (CLASSES[name].__module__, CLASSES[name].__qualname__) == ("pyworkq", name)
 

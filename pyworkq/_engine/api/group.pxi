@@ -94,9 +94,4 @@ cdef PyMethodDef group_execute_definition = PyMethodDef(
 
 
 def add_group_methods(type group_class not None):
-    """Give the group class submit() and execute(), as add_native_methods does the executor's."""
-    if not issubclass(group_class, GroupBase):
-        raise TypeError("the class must derive from GroupBase")
-    group_class.submit = PyDescr_NewMethod(<PyTypeObject *>group_class, &group_submit_definition)
-    group_class.execute = PyDescr_NewMethod(<PyTypeObject *>group_class, &group_execute_definition)
-    return group_class
+    return add_methods(group_class, GroupBase, &group_submit_definition, &group_execute_definition)

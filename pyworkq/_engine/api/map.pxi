@@ -105,12 +105,7 @@ cdef inline await_result(future, uint64_t deadline, bint returns_errors):
 
 
 cdef int cancel_all(list futures) except -1:
-    for future in futures:
-        if type(future) is future_type and not is_patched("cancel"):
-            cancel_future(<FutureBase>future)  # so that a drain knows that the program did not
-        else:
-            future.cancel()
-    return 0
+    return call_for_each(futures, cancel_unwanted, None)
 
 
 def results_in_order(

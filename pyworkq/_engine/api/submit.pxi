@@ -238,24 +238,21 @@ cdef PyMethodDef execute_definition = PyMethodDef(
 )
 
 
-def add_native_methods(type executor_class not None):
-    """Give the executor class submit() and execute().
+cdef type add_methods(type owner, type base, PyMethodDef *submit, PyMethodDef *execute):
+    """The interpreter calls a C method fastest on an instance of exactly the class that has it."""
+    if not issubclass(owner, base):
+        raise TypeError(f"the class must derive from {base.__name__}")
+    owner.submit = PyDescr_NewMethod(<PyTypeObject *>owner, submit)
+    owner.execute = PyDescr_NewMethod(<PyTypeObject *>owner, execute)
+    return owner
 
-    The interpreter calls a C method fastest on an instance of exactly the class that defines it.
-    """
+
+def add_native_methods(type executor_class not None):
     global our_submit
-    if not issubclass(executor_class, ExecutorBase):
-        raise TypeError("the class must derive from ExecutorBase")
-    our_submit = PyDescr_NewMethod(<PyTypeObject *>executor_class, &submit_definition)
-    executor_class.submit = our_submit
-    executor_class.execute = PyDescr_NewMethod(<PyTypeObject *>executor_class, &execute_definition)
+    add_methods(executor_class, ExecutorBase, &submit_definition, &execute_definition)
+    our_submit = executor_class.submit
     return executor_class
 
 
 def add_view_methods(type view_class not None):
-    """The same for the class of views."""
-    if not issubclass(view_class, ExecutorBase):
-        raise TypeError("the class must derive from ExecutorBase")
-    view_class.submit = PyDescr_NewMethod(<PyTypeObject *>view_class, &view_submit_definition)
-    view_class.execute = PyDescr_NewMethod(<PyTypeObject *>view_class, &execute_definition)
-    return view_class
+    return add_methods(view_class, ExecutorBase, &view_submit_definition, &execute_definition)

@@ -23,12 +23,13 @@ cdef class PoolHooks:
 cdef TimerEntry on_notification
 cdef list after_firing  # calls for the timer to make once it has dropped the entry that it fires
 
+ctypedef int (*step_for_item)(object context, object item) except -1
 ctypedef cbool (*ready_test)(void *context) noexcept nogil
 ctypedef cbool (*parker)(void *context, uint64_t deadline) noexcept nogil
 
 cdef inherited_error()
 cpdef bint threads_are_green() except -1
-cdef int call_for_each(list items, action) except -1
+cdef int call_for_each(list items, step_for_item step, context) except -1
 cdef uint64_t as_nanoseconds(seconds) except? 0
 cdef uint64_t deadline_after(seconds) except? 0
 cdef bint has_passed(uint64_t deadline) noexcept

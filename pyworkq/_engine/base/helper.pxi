@@ -47,7 +47,7 @@ cdef class Helper:
             return len(self.calls) + self.running > is_mine
 
     def call_soon(self, action):
-        """Raises RuntimeError if there is no thread and none can start. The call is then dropped."""
+        """Raises RuntimeError and drops the call if there is no thread and none can start."""
         self.catch_up_with_fork()
         with cython.critical_section(self):
             self.calls.append(action)

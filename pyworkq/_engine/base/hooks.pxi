@@ -21,7 +21,7 @@ cdef class PoolHooks:
         """An accepted task is about to be cancelled. Only if `tracks_unfinished`."""
 
     def note_unfinished(self, task, has_started):
-        """The task has been evicted, denied a retry or told to stop. Only if `tracks_unfinished`."""
+        """The task was evicted, denied a retry or told to stop. Only if `tracks_unfinished`."""
 
     def adapt(self, handle, fn, args, kwargs):
         """Return the call to make in place of this one. Only if `adapts_tasks`."""

@@ -32,16 +32,16 @@ def call_uninterrupted(step, *args):
         raise
 
 
-cdef int call_for_each(list items, action) except -1:
-    """Call `action` with every item, even if one call raises. Then raise the first exception."""
-    errors = []
+cdef int call_for_each(list items, step_for_item step, context) except -1:
+    """Take the step for every item, even if one raises. Then raise the first exception."""
+    first_error = None
     for item in items:
         try:
-            action(item)
+            step(context, item)
         except BaseException as error:
-            errors = errors or [error]
-    if errors:
-        raise errors.pop()  # a variable would tie the exception to its own traceback
+            first_error = error if first_error is None else first_error
+    if first_error is not None:
+        raise first_error
     return 0
 
 

@@ -67,6 +67,13 @@ cdef bint cancel_future(FutureBase future, bint by_cancel_method=False) except -
     return True
 
 
+cdef int cancel_unwanted(_context, future) except -1:
+    """Cancel any kind of future, in such a way that a drain knows that the program did not."""
+    if type(future) is future_type and not is_patched("cancel"):
+        return cancel_future(<FutureBase>future)
+    return bool(future.cancel())
+
+
 def fail(FutureBase future not None, error):
     """Fail a future that no pool holds, unless it is already done."""
     finish_unstarted(future, error, True)

@@ -116,7 +116,7 @@ cdef class FutureBase:
     # The call, until it has run: take_call relies on the place and order of these fields.
     cdef PoolHandle handle
     cdef object fn, arg0, arg1, arg2  # more arguments than fit are a tuple in `arg0`
-    cdef object keywords  # the names of the last arguments, as in a vectorcall; or a BaseOptionState
+    cdef object keywords  # the last arguments' names, as in a vectorcall; or a BaseOptionState
     cdef object context  # the contextvars.Context to run in or, for a native task, its NativeCall
     cdef object outcome
     cdef object callbacks, waiters  # see listeners.pxi
@@ -169,6 +169,7 @@ cdef void release_all(PyObject **held, int count) noexcept
 cdef Task describe(FutureBase future)
 cdef exception_of(FutureBase future)
 cdef uint32_t phase_of(FutureBase future) except? 0xFF
+cdef int catch_up_with_fork(FutureBase future) except -1
 cdef int collect_finished(PoolState pool) except -1
 cdef uint32_t record_finish(FutureBase future, outcome, bint failed) except? 0xFF
 cdef int tell_pool_unfinished(FutureBase future, bint has_started) except -1
@@ -178,6 +179,7 @@ cdef int announce(FutureBase future) except -1
 cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1
 cdef int withdraw(FutureBase future) except -1
 cdef bint cancel_future(FutureBase future, bint by_cancel_method=*) except -1
+cdef int cancel_unwanted(_context, future) except -1
 cdef PoolState throttling_pool_of(FutureBase future)
 cdef PoolState this_workers_throttling_pool()
 cdef void give_way(PoolState pool, uint64_t deadline) noexcept

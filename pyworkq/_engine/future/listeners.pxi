@@ -80,8 +80,8 @@ cdef int remove_waiter(FutureBase future, waiter) except -1:
     return 0
 
 
-cdef int run_callback(FutureBase future, callback) except -1:
-    if pwq_task_state(&future.task) & IN_GROUP and isinstance(callback, LastCallback):
+cdef int run_callback(future, callback) except -1:
+    if pwq_task_state(&(<FutureBase>future).task) & IN_GROUP and isinstance(callback, LastCallback):
         return (<LastCallback>callback).call(future)
     try:
         # A chain of callbacks written in C would otherwise overflow the stack unchecked.
@@ -105,11 +105,7 @@ cdef int run_callbacks(FutureBase future) except -1:
     if callbacks and isinstance((<list>callbacks)[0], LastCallback):
         # Last, so that its group waits for the others, and takes what they submit.
         (<list>callbacks).append((<list>callbacks).pop(0))
-    return call_for_each(callbacks, functools.partial(run_one_callback, future))
-
-
-def run_one_callback(FutureBase future not None, callback):
-    run_callback(future, callback)
+    return call_for_each(callbacks, run_callback, future)
 
 
 def call_when_done(future, step):

@@ -26,17 +26,10 @@ cdef int await_first(futures, bint only_failure, uint64_t deadline) except -1:
             return 0
     cdef Waiter waiter = Waiter()
     try:
-        for future in futures:
-            if not waiter.follow(<FutureBase>future):
-                if ends_the_wait(<FutureBase>future, only_failure):
-                    return 0
-        while waiter.pending:
-            ended = waiter.take(deadline)
-            if not ended:
-                return 0
-            for future in ended:
-                if ends_the_wait(<FutureBase>future, only_failure):
-                    return 0
+        ended = sort_out(list(futures), waiter)
+        while not any([ends_the_wait(<FutureBase>each, only_failure) for each in ended]):
+            if not (waiter.pending and (ended := waiter.take(deadline))):
+                break
     finally:
         waiter.leave()
     return 0

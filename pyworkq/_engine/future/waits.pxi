@@ -6,7 +6,7 @@ cdef inline PoolState this_threads_pool():
 
 
 cdef bint is_with_workers_of(future, PoolState pool) except -1:
-    """Whether the future's task is yet to be run by a worker of the pool, or is being run by one."""
+    """Whether a worker of the pool is running the future's task, or has yet to run it."""
     if not isinstance(future, FutureBase) or phase_of(<FutureBase>future) & PWQ_DONE:
         return False
     if (<FutureBase>future).origin == HAND_MADE:
@@ -17,7 +17,7 @@ cdef bint is_with_workers_of(future, PoolState pool) except -1:
 
 
 cdef void wake_sleepers(pwq_task *signal) noexcept:
-    """Have the workers that sleep on it check their pool again. Of two racing calls, one will do."""
+    """Have the workers that sleep on it check their pool. Of two racing calls, one will do."""
     cdef uint32_t wakes = pwq_task_state(signal) & WAKES
     pwq_task_change(signal, WAKES, wakes, WAKES, (wakes + ONE_WAKE) & WAKES)
 

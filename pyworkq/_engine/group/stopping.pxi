@@ -76,18 +76,15 @@ cdef int flag_unwanted(FutureBase future, list unwanted) except -1:
     return 0
 
 
-def cancel_or_flag(list unwanted not None, future):
-    if type(future) is future_type and not is_patched("cancel"):
-        is_cancelled = cancel_future(<FutureBase>future)
-    else:
-        is_cancelled = future.cancel()
-    if not is_cancelled and isinstance(future, FutureBase):
-        flag_unwanted(<FutureBase>future, unwanted)
+cdef int cancel_or_flag(unwanted, future) except -1:
+    if not cancel_unwanted(None, future) and isinstance(future, FutureBase):
+        flag_unwanted(<FutureBase>future, <list>unwanted)
+    return 0
 
 
 cdef int cancel_or_stop_all(list unwanted) except -1:
     """Cancel each task or, if it runs, ask it to stop. The list grows, since groups can nest."""
-    return call_for_each(unwanted, functools.partial(cancel_or_flag, unwanted)) if unwanted else 0
+    return call_for_each(unwanted, cancel_or_flag, unwanted)
 
 
 def cancel_or_stop(future):

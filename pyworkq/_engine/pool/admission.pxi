@@ -81,12 +81,13 @@ cdef FutureBase deferred_task_to_discard(Pool pool, FutureBase newcomer):
     """If the oldest task of the lowest priority is deferred, take it, but not its room."""
     cdef int level, highest = pwq_level_of(pwq_task_state(&newcomer.task))
     cdef uint64_t queued_at
+    cdef pwq_run_queue *run_queue = &pool.shared.run_queue
     if pwq_pool_closed(pool.shared) or not pwq_pool_deferred(pool.shared):
         return None
     if pwq_pool_occupancy(pool.shared) <= pwq_load_u32(&pool.shared.max_workers):
         return None
     for level in range(PWQ_LOW, highest - 1, -1):
-        queued_at = pwq_run_queue_first_arrival(&pool.shared.run_queue, my_hazards(), <pwq_level>level)
+        queued_at = pwq_run_queue_first_arrival(run_queue, my_hazards(), <pwq_level>level)
         future = take_deferred(pool, level, queued_at)
         if future is not None or queued_at != PWQ_FOREVER:
             return future

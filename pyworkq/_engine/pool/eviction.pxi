@@ -5,7 +5,7 @@ cdef int refuse_waiting(Pool pool, uint32_t unless) except -1:
     """Fail the tasks that wait for room, but for those with any of the flags `unless`."""
     cdef pwq_batch batch
     cdef uint32_t i
-    cdef list errors = []
+    first_error = None
     batch.unless = unless
     while pwq_pool_has_waiting(pool.shared):
         if not pwq_pool_evict_waiting(pool.shared, my_hazards(), &batch):
@@ -14,9 +14,9 @@ cdef int refuse_waiting(Pool pool, uint32_t unless) except -1:
             try:
                 refuse_as_closed(pool, adopt(batch.tasks[i]))
             except BaseException as error:
-                errors = errors or [error]
-    if errors:
-        raise errors.pop()
+                first_error = error if first_error is None else first_error
+    if first_error is not None:
+        raise first_error
     return 0
 
 
@@ -110,7 +110,7 @@ cdef void refuse_deferrals(Pool pool) noexcept:
 
 cdef int evict_all(Pool pool, list futures) except -1:
     """Add the futures of all the tasks that have not started, oldest first."""
-    cdef list evicted = []
+    cdef Py_ssize_t first = len(futures)
     future = None
     if pwq_pool_closed(pool.shared):
         refuse_deferrals(pool)
@@ -119,22 +119,21 @@ cdef int evict_all(Pool pool, list futures) except -1:
     pwq_transit_await(pool.shared)
     try:
         while (future := evict(pool, PWQ_AS_CANCELLED)) is not None:
-            evicted.append(future)
+            futures.append(future)
         if pool.keys is not None or pwq_load_u32(&pool.shared.run_queue.other_levels):
-            evicted.sort(key=accepted_at)
+            futures[first:] = sorted(futures[first:], key=accepted_at)
     finally:
         pwq_transit_await(pool.shared)
         with cython.critical_section(timer_lock):
             pool.evictions -= 1
         if future is not None:  # the loop failed while it had this one
             cancel_future(future)
-        futures += evicted
         give_all_turns(pool)
     return 0
 
 
-def cancel_evicted(FutureBase future not None):
-    cancel_future(future)
+cdef int cancel_evicted(_context, future) except -1:
+    return cancel_future(<FutureBase>future)
 
 
 def cancel_queued(list pools not None, before_cancelling=None):
@@ -151,7 +150,7 @@ def cancel_queued(list pools not None, before_cancelling=None):
         if before_cancelling is not None:
             before_cancelling()
     finally:
-        call_for_each(futures, cancel_evicted)
+        call_for_each(futures, cancel_evicted, None)
 
 
 cdef int cancel_delayed(Pool pool) except -1:
@@ -168,7 +167,7 @@ cdef int cancel_delayed(Pool pool) except -1:
         add_delayed(&pool.released, futures)
     for future in futures:
         pwq_task_change(&(<FutureBase>future).task, PWQ_QUEUED, PWQ_QUEUED, 0, EVICTED)
-    call_for_each(futures, cancel_evicted)
+    call_for_each(futures, cancel_evicted, None)
     return len(futures)
 
 

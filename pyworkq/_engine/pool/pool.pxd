@@ -27,7 +27,7 @@ cdef class Pool(PoolState):
     cdef pwq_atomic_u32 start_failed  # the last worker that it tried to start
     cdef set members  # each Worker, spares included, from its reservation to its exit
     cdef readonly set threads
-    cdef dict in_callers  # the tasks that "caller_runs" is running, with (thread id, Worker or None)
+    cdef dict in_callers  # (thread id, Worker or None) for each task that "caller_runs" runs
     # See blocked.pxi.
     cdef pwq_atomic_u32 blocked_threads, blocked_workers, busy_spares
     cdef pwq_atomic_u64 wait_changes, releases, checked_progress, next_deadlock_check

@@ -40,6 +40,10 @@ cdef int catch_up_with_limits(Pool pool) except -1:
     return 0
 
 
+def chain_depth(Worker worker not None):
+    return worker.depth
+
+
 cdef tuple seconds_of(pwq_histogram *histogram):
     cdef pwq_percentiles times = pwq_histogram_read(histogram)
     return times.p50 / 1e9, times.p99 / 1e9, times.max / 1e9
@@ -159,7 +163,8 @@ cdef class Pool(PoolState):
 
     def running_tasks(self):
         """A Task for each call that is under way: on a worker, on a spare or in its caller."""
-        futures = [*[current_of(each) for each in self.members.copy()], *self.in_callers.copy()]
+        workers = sorted(self.members.copy(), key=chain_depth)  # so a waiter precedes its spare
+        futures = [*[current_of(each) for each in workers], *self.in_callers.copy()]
         return [*filter(None, [describe(each) for each in futures if is_still_running(each)])]
 
     def begin_drain(self):
@@ -272,7 +277,7 @@ cdef class Pool(PoolState):
         return None
 
     def cancel_delayed(self):
-        """For a closed pool: cancel the tasks that have a delay or await a retry, and count them."""
+        """For a closed pool: cancel the tasks that await a delay or a retry, and count them."""
         return cancel_delayed(self)
 
 
