@@ -15,7 +15,7 @@ _EXPLANATIONS = {
     "timeout": "no room came free in time",
     "discarded": "the pool had no room, and its policy discards",
     "expired": "the task waited longer than queue_timeout",
-    "deadlock": "every worker would be blocked submitting to its own pool",
+    "deadlock": "the tasks that take up the room all wait, so none can come free",
 }
 
 
