@@ -188,7 +188,7 @@ def _ask_user(policy: UsersPolicy, task: Task, pool: Pool, executor: object) -> 
             if future is not task.future:
                 task.future.cancel()  # the policy may have kept it, and it must not stay pending
 
-    chosen = call_user_code(pool, task._submission, decide)
+    chosen = call_user_code(pool, task._submission, decide, task.future)
     if is_relayed:  # cancelling the relay must also end a wait for room inside the policy
         call_when_done(chosen, lambda _: task.future.cancel())
     return chosen

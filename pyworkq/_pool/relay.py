@@ -22,24 +22,30 @@ if TYPE_CHECKING:
 
 
 def call_user_code(
-    pool: Pool, submission: Submission, submit: Callable[[Submission], Future[Any]]
+    pool: Pool,
+    submission: Submission,
+    submit: Callable[[Submission], Future[Any]],
+    refused: Future[Any] | None = None,
 ) -> Future[Any]:
-    """Return `submit(submission)`, or a relay if this thread may not call it."""
+    """Return `submit(submission)`, or a relay if this thread may not call it.
+
+    `refused` is the task that a policy is given, which may wait for room inside that policy.
+    """
     if submission.may_call_user_code:
         return submit(submission)
     call = partial(submit, submission.replace(may_call_user_code=True))
     if submission.group is not None:  # the relay can be cancelled while the task runs on
         call = partial(submission.group.adopt, call)
-    relay = _Relay(pool)
+    relay = _Relay(pool, refused)
     follow = partial(contextvars.copy_context().run, relay.follow, as_follow_up(call))
     pool.submit_helper.call_soon(follow)
     return relay
 
 
 class _Relay(Future):  # type: ignore[type-arg]
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, refused: Future[Any] | None) -> None:
         self._pool = pool
-        self._source: Future[Any] | None = None
+        self._source = refused
 
     def _task_in(self, pool: Pool) -> Future[Any] | None:
         return (self._source or self) if pool is self._pool else None

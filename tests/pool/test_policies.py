@@ -7,7 +7,7 @@ import pytest
 
 from pyworkq import Block, Overflow, RejectedExecutionError
 
-from ..support import PATIENCE, wait_until
+from ..support import PATIENCE, run_python, wait_until
 from .helpers import (
     assert_at_rest,
     assert_stats,
@@ -283,3 +283,19 @@ def test_a_callable_that_returns_no_future_is_a_type_error(make_pool, gate):
     fill(pool, gate)
     with pytest.raises(TypeError, match="policy must return a Future, not NoneType"):
         pool.submit(echo)
+
+
+def test_a_handlers_exit_during_a_task_in_the_caller_ends_the_program():
+    program = """
+        import signal, sys, threading, pyworkq
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("stopped")))
+        pool = pyworkq.ThreadPoolExecutor(1, queue_size=0, policy="caller_runs")
+        release = threading.Event()
+        pool.submit(release.wait)
+        try:
+            pool.submit(signal.raise_signal, signal.SIGTERM)
+            print("went on")
+        finally:
+            release.set()
+    """
+    assert run_python(program).stdout.split() == ["stopped"]

@@ -73,6 +73,6 @@ cdef int run_here(Pool pool, FutureBase future) except -1:
                 forget_call(future)
     finally:
         del in_callers[future]
-    if failed and isinstance(outcome, KeyboardInterrupt):
-        raise outcome  # Ctrl-C is meant for the caller
+    if failed and is_meant_for_caller(outcome):
+        raise outcome
     return 0

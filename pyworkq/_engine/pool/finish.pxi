@@ -37,6 +37,13 @@ cdef void finish_through_patch(FutureBase future, outcome, bint failed) noexcept
     patch_of(future, "set_exception" if failed else "set_result")(outcome)
 
 
+cdef bint is_meant_for_caller(error) noexcept:
+    """A signal's handler raises in whichever task the main thread is running."""
+    return isinstance(error, KeyboardInterrupt) or (
+        isinstance(error, SystemExit) and PyThread_get_thread_ident() == main_thread
+    )
+
+
 cdef inline bint is_reported(PoolHandle handle, FutureBase future) noexcept:
     return (<Pool>handle.pool).reports_errors or future.origin == EXECUTED
 

@@ -95,7 +95,7 @@ cdef make_attempt(OptionState state, FutureBase future, bint *failed, Fate *fate
         disarm(state)
     if phase != RUNNING:
         pwq_task_change(&future.task, 0, 0, TIMED_OUT, 0)
-    cdef bint is_interrupted = failed[0] and isinstance(outcome, KeyboardInterrupt)
+    cdef bint is_interrupted = failed[0] and is_meant_for_caller(outcome)
     if phase == ABANDONED_LATE:
         failed[0], fate[0] = True, FAILED_ALREADY
         return outcome if is_interrupted else None
