@@ -1,21 +1,11 @@
 """Stopping pools within a deadline, and handing over whatever does not finish."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Iterable
-from concurrent.futures import Future
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from pyworkq._engine import (
-    Task,
-    cancel_or_stop,
-    cancel_queued,
-    has_work_left,
-    live_pools,
-    monotonic,
-    nap,
-    submitters_pool,
-    this_task,
-)
+from pyworkq import _engine
+from pyworkq._engine import Task, has_work_left, monotonic
 from pyworkq._pool import unfinished
 from pyworkq._pool.pool import Pool
 from pyworkq._util import checks
@@ -35,8 +25,17 @@ Drained.__module__ = "pyworkq"
 
 
 class _EveryPool:
+    """Includes the pools that are made during a drain."""
+
     def __contains__(self, pool: object) -> bool:
         return True
+
+    def __iter__(self) -> Iterator[Pool]:
+        return iter(_engine.live_pools())
+
+
+EVERY_POOL = _EveryPool()
+_Scope = list[Pool] | _EveryPool
 
 
 def drain_all(timeout: float | None) -> Drained:
@@ -45,42 +44,40 @@ def drain_all(timeout: float | None) -> Drained:
     Call it from a lifespan or a shutdown hook, before closing the resources that tasks use. Called
     from a task, it does not wait for that task.
     """
-    left = drain_each(None, checks.time_limit("timeout", timeout))
-    log_leftovers(left)
-    return combined(left.values())
+    if _engine.threads_are_green():
+        raise RuntimeError("gevent has monkey-patched threading, so no pool supports drain_all")
+    drain_until(monotonic() + checks.time_limit("timeout", timeout), EVERY_POOL)
+    log_leftovers(left := collect(EVERY_POOL))
+    return combined(left)
 
 
-def drain_pools(pools: Iterable[Pool], timeout: float | None) -> Drained:
-    return combined(drain_each(list(pools), checks.time_limit("timeout", timeout)).values())
+def drain_pools(pools: list[Pool], timeout: float | None) -> Drained:
+    drain_until(monotonic() + checks.time_limit("timeout", timeout), pools)
+    return combined(collect(pools))
 
 
-def drain_each(
-    chosen: list[Pool] | None, timeout: float, *, only_new: bool = False
-) -> dict[Pool, Drained]:
-    """Drain the `chosen` pools or, for None, all of them, even those that are made meanwhile."""
-    deadline, pause = monotonic() + timeout, _FIRST_POLL
-    scope: Container[Pool] = _EveryPool() if chosen is None else {*chosen}
+def drain_until(deadline: float, scope: _Scope) -> None:
+    """Wait for the tasks that can end in time, give up the others, and shut the pools down."""
     pools: dict[Pool, None] = {}
+    pause = _FIRST_POLL
     try:
         while True:
-            for pool in live_pools() if chosen is None else chosen:
+            for pool in scope:
                 if pool not in pools:
                     pools[pool] = None
                     pool.join_drain(scope)
             if (seconds := deadline - monotonic()) <= 0 or not _are_busy([*pools], seconds):
                 break
-            nap(min(pause, seconds))
+            _engine.nap(min(pause, seconds))
             pause = min(2 * pause, _LONGEST_POLL)
         give_up([*pools], close=True)
     finally:
         for pool in pools:
             pool.stop_intake()
             pool.leave_drain(scope)
-    left = collect(scope, only_new=only_new)
     for pool in pools:
-        if pool is not submitters_pool() and not (pool in left and left[pool].running):
+        if pool is not _engine.submitters_pool() and not pool.running_tasks():
             pool.join(max(0.0, deadline - monotonic()))
-    return left
 
 
 def _are_busy(pools: list[Pool], seconds: float) -> bool:
@@ -91,20 +88,23 @@ def _are_busy(pools: list[Pool], seconds: float) -> bool:
     return helpers_are_busy() or has_work_left(pools, seconds) or helpers_are_busy()
 
 
+def would_hold_up_exit(pools: list[Pool]) -> bool:
+    return any(pool.running_tasks() for pool in pools) or _are_busy(pools, 0)
+
+
 def give_up(pools: list[Pool], *, close: bool) -> None:
     """Cancel the queued tasks, ask the running ones to stop, and note them all for `collect`.
 
     All are listed before any is cancelled: a cancellation stops groups and wakes waiters, and their
     tasks could then end, half done, unseen.
     """
-    running: dict[Future[Any], None] = {}
-    caller = this_task()
+    running, caller = set(), _engine.this_task()
 
     def list_running() -> None:
         for pool in pools:
             for task in pool.running_tasks():
                 if caller is None or task.future is not caller.future:
-                    running[task.future] = None
+                    running.add(task.future)
                     unfinished.note(pool, task, "running")
 
     if close:
@@ -112,29 +112,28 @@ def give_up(pools: list[Pool], *, close: bool) -> None:
         for pool in pools:
             pool.stop_intake()
     try:
-        cancel_queued(pools, list_running)
+        _engine.cancel_queued(pools, list_running)
     finally:
         for pool in pools if close else ():
             pool.request_stop()
         for future in running:
-            cancel_or_stop(future)
+            _engine.cancel_or_stop(future)
 
 
-def collect(pools: Container[Pool] | None, *, only_new: bool) -> dict[Pool, Drained]:
-    """Take the noted tasks of these pools, or of all. No unstarted task is ever returned twice.
+def collect(scope: _Scope, *, only_new: bool = False) -> dict[Pool, Drained]:
+    """Take the noted tasks. No unstarted task is ever returned twice.
 
     Nor is a running one, with `only_new`.
     """
     left: dict[Pool, Drained] = {}
     mark, seen = object(), set()
-    for key, (pool, task) in unfinished.notes.copy().items():
-        if (pools is not None and pool not in pools) or unfinished.notes.pop(key, None) is None:
+    for (future, fate), (pool, task) in unfinished.notes.copy().items():
+        if pool not in scope or not unfinished.notes.pop((future, fate), None) or future in seen:
             continue
-        future, fate = key
-        is_unstarted = future.cancelled() or not (future.running() or future.done())
-        if future in seen or not (is_unstarted or fate != "unstarted"):  # it started after all
-            continue
-        if fate == "refused" and future.done() and not is_unstarted and not future.exception():
+        # A task is noted before it is cancelled, so it could still start, or may have.
+        is_unstarted = future.cancel()
+        has_succeeded = not is_unstarted and future.done() and not future.exception()
+        if (fate == "unstarted" and not is_unstarted) or (fate == "refused" and has_succeeded):
             continue
         seen.add(future)
         is_new = vars(future).setdefault("_handed_over", mark) is mark
@@ -144,9 +143,9 @@ def collect(pools: Container[Pool] | None, *, only_new: bool) -> dict[Pool, Drai
     return left
 
 
-def combined(drains: Collection[Drained]) -> Drained:
-    unstarted = [task for left in drains for task in left.unstarted]
-    return Drained(unstarted, [task for left in drains for task in left.running])
+def combined(drains: dict[Pool, Drained]) -> Drained:
+    unstarted = [task for left in drains.values() for task in left.unstarted]
+    return Drained(unstarted, [task for left in drains.values() for task in left.running])
 
 
 def log_leftovers(drains: dict[Pool, Drained]) -> None:

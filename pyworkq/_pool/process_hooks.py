@@ -6,26 +6,18 @@ import threading
 from pyworkq._engine import after_fork_in_child, await_helper_starts, begin_exit, live_pools
 from pyworkq._util.log import logger
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
-# Each waits for a drain that has begun. They are called before and after the pools are joined.
-drain_waits: "set[Callable[[], None]]" = set()
+def await_drain() -> None:
+    """Wait for the drain, if SIGTERM has come. `drain_on_signal` replaces this function."""
 
 
 def _drain_at_exit() -> None:
-    _await_drains()
+    await_drain()
     try:
         _join_pools()
         await_helper_starts()
     finally:
-        _await_drains()  # one may have begun meanwhile
-
-
-def _await_drains() -> None:
-    for wait in drain_waits.copy():
-        wait()
+        await_drain()  # one may have begun meanwhile
 
 
 def _join_pools() -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import threading
 
-from pyworkq._engine import live_pools, submitters_pool
+from pyworkq._engine import live_pools, submitters_pool, this_task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ def track_every_pool() -> None:
 def note(pool: Pool, task: Task, fate: Fate) -> None:
     if tracks_every_pool or pool.drains:
         notes.setdefault((task.future, fate), (pool, task))
+
+
+def note_this_task() -> None:
+    if (task := this_task()) and (pool := submitters_pool()):
+        note(pool, task, "running")
 
 
 class _ThisThread(threading.local):

@@ -13,26 +13,20 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from signal import SIG_DFL, SIGTERM
 from types import FrameType
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
-from pyworkq._engine import SignalArrival
+from pyworkq._engine import forget_sigterm, note_sigterm, sigterm_restarts_calls, watch_sigterm
 
 Handler = Callable[[int, FrameType | None], object]
-
-
-class Listener(Protocol):
-    def handler_was_set(self, is_default: bool) -> None:
-        """Python has just installed ours, in front of the program's handler or the default."""
-
-    def on_sigterm(self, handler: Handler | None, frame: FrameType | None) -> None:
-        """Act in place of the program's handler, which is None for the default action."""
-
+Listener = Callable[[Handler | None, FrameType | None], None]  # None is the default action
 
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 _listener: Listener
+_prepare: Callable[[], None]
 _listening = False  # in this process, as opposed to one that it forked from
 _forking = threading.local()
 
@@ -42,33 +36,45 @@ class _InFront:
     of: Any
 
     def __call__(self, signum: int, frame: FrameType | None) -> None:
-        _listener.on_sigterm(self.of if callable(self.of) else None, frame)
+        note_sigterm(not callable(self.of))  # Windows and `interrupt_main` bypass the C handler
+        _listener(self.of if callable(self.of) else None, frame)
 
 
-def intercept(listener: Listener) -> None:
-    """Give every SIGTERM to `listener`. A forked child does so once it sets a handler itself."""
-    global _listener, _listening
-    if "_listener" not in globals() and hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_step_aside)
-    _listener, _listening = listener, True
+def intercept(listener: Listener, prepare: Callable[[], None]) -> None:
+    """Give every SIGTERM to `listener`. A forked child does so once it sets a handler itself.
+
+    Each process calls `prepare` once, before it listens.
+    """
+    global _listener, _prepare
+    _listener, _prepare = listener, prepare
+    _listen()
     _signal.signal, _signal.getsignal = _set_behind, _get_behind
-    handler = _get_behind(SIGTERM)
-    _replace(_set_behind, handler if callable(handler) else _signal.SIG_DFL)
+    _replace(_set_behind, _get_behind(SIGTERM) or _signal.SIG_DFL)  # None, if C code has set it
+
+
+def _listen() -> None:
+    global _listening
+    if not _listening:
+        _prepare()
+        _listening = True
 
 
 def end_process() -> NoReturn:
     """Take the default action. Unlike `signal.signal`, this works on any thread."""
+    for stream in sys.stdout, sys.stderr:
+        with suppress(Exception):  # closed or absent
+            stream.flush()
     ctypes.pythonapi.PyOS_setsig(SIGTERM, None)
     signal.raise_signal(SIGTERM)
     os._exit(128 + SIGTERM)  # reached by process 1, and where this thread blocks the signal
 
 
 def _set_behind(signum: int, handler: Any, /) -> Any:
-    global _listening
     if signum != SIGTERM or not (callable(handler) or (_listening and handler == SIG_DFL)):
         return _behind(_set_handler(signum, handler))
-    previous, _listening = _set_handler(signum, _InFront(handler)), True
-    _listener.handler_was_set(not callable(handler))
+    _listen()
+    previous = _set_handler(signum, _InFront(handler))
+    watch_sigterm(not callable(_get_behind(signum)))  # a handler may just have set another
     return _behind(previous)
 
 
@@ -82,7 +88,7 @@ def _behind(handler: Any) -> Any:
 
 def _replace(set_handler: Callable[[int, Any], object], handler: Any) -> None:
     """Keep SA_RESTART, with which gunicorn shields the system calls of a request."""
-    restarts = callable(handler) and SignalArrival.restarts_system_calls(SIGTERM)
+    restarts = callable(handler) and sigterm_restarts_calls()
     set_handler(SIGTERM, handler)
     if restarts and sys.platform != "win32":
         signal.siginterrupt(SIGTERM, False)
@@ -101,6 +107,12 @@ def _unblock() -> None:
 def _step_aside() -> None:
     global _listening
     _listening = False
+    forget_sigterm()
     if isinstance(handler := _get_handler(SIGTERM), _InFront):
         _replace(_set_handler, handler.of)
     _unblock()
+
+
+forget_sigterm()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_step_aside)

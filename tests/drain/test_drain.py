@@ -5,11 +5,11 @@ import freezegun
 import pytest
 import time_machine
 
-from pyworkq import ThreadPoolExecutor, wait
+from pyworkq import Retry, ThreadPoolExecutor, wait
 from pyworkq._drain import drain_pools
 
 from ..durable_support import closed_gate, occupied
-from ..support import PATIENCE
+from ..support import PATIENCE, wait_until
 
 
 def test_drain_finishes_what_fits_in_the_timeout():
@@ -30,6 +30,38 @@ def test_drain_stops_intake():
     pool.drain(0)
     with pytest.raises(RuntimeError, match="after shutdown"):
         pool.submit(int)
+
+
+def test_a_drain_lets_in_the_tasks_of_its_own_pool_and_no_others():
+    def fan_out():
+        wait_until(lambda: pool.stats().state != "running")
+        refusal = other.submit(pool.submit, int).exception(PATIENCE)
+        return type(refusal), sum(pool.map(abs, range(-3, 0)))
+
+    with ThreadPoolExecutor(1) as pool, ThreadPoolExecutor(1) as other:
+        future = pool.submit(fan_out)
+        assert pool.drain(PATIENCE) == ([], [])
+    assert future.result(0) == (RuntimeError, 6)
+
+
+def test_a_drain_waits_only_for_delays_and_pauses_that_end_before_its_deadline():
+    pool = ThreadPoolExecutor(1)
+    soon = pool.options(delay=0.02).submit(int)
+    late = [
+        pool.options(delay=7200, key="a").submit(int),
+        pool.options(retry=Retry(2, backoff=72_000, max_backoff=72_000)).submit(int, "no number"),
+    ]
+    left = pool.drain(3600)
+    assert ([task.future for task in left.unstarted], left.running) == (late, [])
+    assert soon.result(0) == 0
+
+
+def test_a_drain_does_not_wait_for_a_task_that_awaits_a_late_one():
+    with ThreadPoolExecutor(2) as pool:
+        late = pool.options(delay=7200).submit(int)
+        waiter = pool.submit(late.result)
+        left = pool.drain(3600)
+    assert [[task.future for task in tasks] for tasks in left] == [[late], [waiter]]
 
 
 def test_unstarted_tasks_come_back_in_order_with_their_arguments():

@@ -10,50 +10,9 @@ import pyworkq
 
 from ..durable_support import expect, finish, program, run_program
 from ..support import PATIENCE, needs_posix_signals
+from .programs import PRELUDE, run, terminated
 
 pytestmark = needs_posix_signals
-
-PRELUDE = """
-import functools, os, signal, sys, threading, time
-import pyworkq
-
-def stuck(started):
-    started.set()
-    threading.Event().wait()
-
-def send_mail(to):
-    print("sent", to)
-
-def stuck_pool(name):
-    pool, started = pyworkq.ThreadPoolExecutor(1, name), threading.Event()
-    pool.submit(stuck, started)
-    started.wait()
-    return pool
-
-def await_stop(pool):
-    try:
-        while True:
-            pool.submit(int).cancel()
-            time.sleep(0.001)
-    except RuntimeError:
-        pass
-
-def serve():
-    print("ready")
-    while True:
-        time.sleep(0.05)
-"""
-
-
-def terminated(source):
-    with program(PRELUDE + dedent(source)) as process:
-        expect(process, "ready")
-        process.terminate()
-        return finish(process)
-
-
-def run(source):
-    return run_program(PRELUDE + dedent(source))
 
 
 def test_nothing_installs_a_handler_unasked():
@@ -112,19 +71,20 @@ def test_what_is_left_is_logged_by_name_and_handed_over_despite_stuck_workers():
 
 def test_the_pools_share_one_deadline():
     _, lines, _ = terminated("""
-        from pyworkq._pool.pool import Pool
+        def work_until_stopped(name):
+            started.release()
+            while not pyworkq.stop_requested():
+                time.sleep(0.001)
 
-        def telling_join(pool, timeout, join=Pool.join):
-            print(timeout)
-            join(pool, timeout)
-
-        Pool.join = telling_join
-        pyworkq.drain_on_signal(0.1)
-        pools = [stuck_pool("p") for _ in range(3)]
+        pyworkq.drain_on_signal(0.05, print_left)
+        pools, started = [pyworkq.ThreadPoolExecutor(1) for _ in "abc"], threading.Semaphore(0)
+        for pool, name in zip(pools, "abc"):
+            pool.submit(work_until_stopped, name)
+            pool.submit(send_mail, name)
+            started.acquire()
         serve()
     """)
-    assert len(lines) == 3
-    assert sum(map(float, lines)) <= 0.1
+    assert lines == ["unstarted a b c", "running" + " work_until_stopped" * 3]
 
 
 def test_the_tasks_of_a_dropped_pool_are_drained_too():
@@ -187,7 +147,7 @@ def test_buffered_output_is_not_lost():
 
 
 @pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: sys.exit(3)"])
-def test_a_repeated_signal_changes_nothing(handler):
+def test_a_repeated_signal_does_not_cut_the_drain_short(handler):
     status, lines, errors = terminated(f"""
         def signal_again():
             await_stop(pool)
@@ -206,7 +166,7 @@ def test_a_repeated_signal_changes_nothing(handler):
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["handler first", "handler last"])
-def test_the_programs_handler_runs_once_and_finds_the_pools_open(order):
+def test_the_programs_handler_hears_every_signal_and_finds_the_pools_open(order):
     assert run(f"""
         def handler(signum, frame):
             print("handler", signum)
@@ -219,7 +179,7 @@ def test_the_programs_handler_runs_once_and_finds_the_pools_open(order):
         signal.raise_signal(signal.SIGTERM)
         pool.submit(await_stop, pool)
         pool.submit(send_mail, "a")
-    """) == (0, ["handler 15", "sent a"], "")
+    """) == (0, ["handler 15", "handler 15", "sent a"], "")
 
 
 def test_the_program_sees_its_own_handlers_and_can_ignore_the_signal():
@@ -272,14 +232,8 @@ def test_a_program_that_outlasts_the_timeout_keeps_its_pools_and_hears_of_each_t
 
 
 @pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: None", "lambda *_: sys.exit()"])
-@pytest.mark.parametrize("threads_start", [True, False])
-def test_a_signal_during_the_exit_ends_the_wait_for_a_stuck_task(handler, threads_start):
+def test_a_signal_during_the_exit_ends_the_wait_for_a_stuck_task(handler):
     status, lines, _ = run(f"""
-        import _thread
-
-        def no_thread(*_):
-            raise RuntimeError("can't start new thread")
-
         def terminate_at_exit():
             await_stop(pool)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
@@ -289,10 +243,23 @@ def test_a_signal_during_the_exit_ends_the_wait_for_a_stuck_task(handler, thread
         pool = stuck_pool("p")
         pool.submit(send_mail, "a")
         threading.Thread(target=terminate_at_exit).start()
-        if not {threads_start}:
-            _thread.start_new_thread = no_thread
     """)
     assert (status, lines) == (-signal.SIGTERM, ["('a',)"])
+
+
+def test_without_a_thread_for_the_drain_it_raises_and_installs_nothing():
+    assert run("""
+        import _signal, _thread
+
+        def no_thread(*_):
+            raise RuntimeError("can't start new thread")
+
+        _thread.start_new_thread = no_thread
+        try:
+            pyworkq.drain_on_signal()
+        except RuntimeError:
+            print(_signal.getsignal(signal.SIGTERM) == signal.SIG_DFL, _signal.signal.__name__)
+    """) == (0, ["True signal"], "")
 
 
 def test_an_exit_without_the_signal_ignores_the_timeout():
@@ -350,94 +317,6 @@ def test_on_unfinished_can_use_a_pool_and_what_it_leaves_there_is_handed_over():
         serve()
     """)
     assert (status, lines) == (-signal.SIGTERM, ["[]", "[('a',)]"])
-
-
-def test_a_refused_follow_up_reaches_the_log():
-    _, lines, errors = terminated("""
-        pyworkq.drain_on_signal(1000)
-        pool = pyworkq.ThreadPoolExecutor(1, "mail")
-        pool.submit(int, "fails before the drain").exception()
-        pool.submit(lambda: (await_stop(pool), pool.submit(send_mail, "a")))
-        serve()
-    """)
-    assert lines == []
-    assert "1 task(s) raised in pool 'mail' during the drain" in errors
-
-
-@pytest.mark.parametrize("target", ["pool", "other"])
-def test_a_task_that_a_refused_follow_up_cuts_short_is_handed_over(target):
-    status, lines, errors = terminated(f"""
-        def order(to):
-            await_stop({target})
-            {target}.submit(send_mail, to)
-
-        def hand_over(left):
-            print(left.unstarted, [(task.name, task.args) for task in left.running])
-
-        pyworkq.drain_on_signal(1000, hand_over)
-        pool, other = pyworkq.ThreadPoolExecutor(1), pyworkq.ThreadPoolExecutor(1)
-        pool.submit(order, "a")
-        pool.submit(await_stop, pool)  # copes with its refusal
-        pool.submit(int, "fails by itself")
-        pool.execute(order, "b")
-        serve()
-    """)
-    assert (status, lines) == (-signal.SIGTERM, ["[] [('order', ('a',)), ('order', ('b',))]"])
-    assert "still running {'order': 2}" in errors
-
-
-@pytest.mark.parametrize("refused", ["the block", "a task", "an inner group"])
-def test_a_refusal_during_the_drain_cancels_no_task_of_its_group(refused):
-    _, lines, _ = terminated(f"""
-        def follow_up():
-            await_stop(pool)
-            if {refused!r} == "a task":
-                group.submit(int)
-            elif {refused!r} == "an inner group":
-                with pool.group() as inner:
-                    inner.submit(int)
-
-        pyworkq.drain_on_signal(1000)
-        pool, refused = pyworkq.ThreadPoolExecutor(1), threading.Event()
-        with pool.group() as group:
-            group.submit(follow_up)
-            if {refused!r} == "the block":
-                group.submit(refused.wait)
-            for to in "abc":
-                group.submit(send_mail, to)
-            print("ready")
-            while not pool._shutdown:
-                time.sleep(0.001)
-            try:
-                group.submit(int) if {refused!r} == "the block" else None
-            finally:
-                refused.set()
-    """)
-    assert lines == ["sent a", "sent b", "sent c"]
-
-
-@pytest.mark.parametrize("ordered", [True, False])
-def test_a_refusal_during_the_drain_cancels_no_item_of_a_map(ordered):
-    _, lines, _ = terminated(f"""
-        def handle(to):
-            if to == "first":
-                print("ready")
-                await_stop(pool)
-                pool.submit(int)
-            given_up.wait()
-            send_mail(to)
-
-        pyworkq.drain_on_signal(1000)
-        pool, given_up = pyworkq.ThreadPoolExecutor(1), threading.Event()
-        pool.submit((submitted := threading.Event()).wait)
-        results = pool.map(handle, ["first", *"abc"], ordered={ordered})
-        submitted.set()
-        try:
-            list(results)
-        finally:
-            given_up.set()
-    """)
-    assert lines == ["sent a", "sent b", "sent c"]
 
 
 @pytest.mark.parametrize("is_busy", [True, False], ids=["busy", "just forked"])
@@ -538,8 +417,7 @@ def test_an_event_loop_stops_with_open_pools_and_the_drain_follows(library, orde
             print("ready")
             await stop.wait()
             print(await pool.run(abs, -5))
-            pool.submit(lambda: (await_stop(pool), os.kill(os.getpid(), signal.SIGTERM)))
-            pool.submit(time.sleep, 0.05)
+            pool.submit(await_stop, pool)
             pool.submit(send_mail, "a")
 
         {library}.run(main())
@@ -605,23 +483,121 @@ def test_only_the_main_thread_can_install_the_handler():
         pool.submit(pyworkq.drain_on_signal).result()
 
 
-def test_a_group_of_errors_that_is_its_members_context_is_looked_through_once():
-    _, lines, _ = terminated("""
-        def fail():
-            await_stop(pool)
-            try:
-                pool.submit(int)
-            except RuntimeError:
-                pass
-            together = ExceptionGroup("many", [ValueError() for _ in range(20)])
-            for each in together.exceptions:
-                each.__context__ = together
-            raise together
+@pytest.mark.parametrize("order", [1, -1], ids=["ignored first", "ignored last"])
+def test_a_signal_that_the_program_ignores_stays_ignored(order):
+    assert run(f"""
+        steps = [lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN), pyworkq.drain_on_signal]
+        for step in steps[::{order}]:
+            step()
+        signal.raise_signal(signal.SIGTERM)
+        print(signal.getsignal(signal.SIGTERM).name)
+    """) == (0, ["SIG_IGN"], "")
+
+
+def test_a_handler_can_end_the_program_at_the_second_signal():
+    status, lines, _ = run("""
+        def handler(signum, frame):
+            heard.append(signum)
+            if len(heard) == 2:
+                sys.exit(3)
+
+        heard = []
+        signal.signal(signal.SIGTERM, handler)
+        pyworkq.drain_on_signal(1000)
+        for _ in range(4):
+            signal.raise_signal(signal.SIGTERM)
+            print("going on")
+    """)
+    assert (status, lines) == (3, ["going on"])
+
+
+def test_the_default_action_still_ends_a_process_that_hangs_after_its_drain():
+    status, _, _ = run("""
+        import atexit
+
+        @atexit.register
+        def hang():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            terminate()
+            threading.Event().wait()
+
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        pyworkq.drain_on_signal(1000)
+        terminate()
+    """)
+    assert status == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("action", ["signal.SIG_IGN", "lambda *_: None"])
+def test_another_signals_handler_can_set_ours_just_as_the_program_does(action):
+    assert run(f"""
+        from pyworkq._signals import sigterm
+
+        def set_and_be_interrupted(*args, set_handler=sigterm._set_handler):
+            sigterm._set_handler, previous = set_handler, set_handler(*args)
+            signal.signal(signal.SIGTERM, {action})
+            return previous
 
         pyworkq.drain_on_signal(1000)
-        pool = pyworkq.ThreadPoolExecutor(1)
-        with pool.group() as group:
-            group.submit(fail).add_done_callback(lambda _: print("failed"))
-            print("ready")
+        sigterm._set_handler = set_and_be_interrupted
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+    """) == (0, [], "")
+
+
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: None"])
+def test_the_clock_starts_while_the_main_thread_is_in_sqlite(handler, tmp_path):
+    source = f"""
+        import sqlite3
+
+        signal.signal(signal.SIGTERM, {handler})
+        pyworkq.drain_on_signal(0.01, print_left)
+        stuck_pool("p").submit(send_mail, "a")
+        holder = sqlite3.connect(sys.argv[1], isolation_level=None)
+        holder.execute("BEGIN EXCLUSIVE")
+        waiter = sqlite3.connect(sys.argv[1], timeout=1000)
+        # Neither is Python code, so no Python handler can run between or during the two.
+        kill = functools.partial(ctypes.CDLL(None).kill, os.getpid(), signal.SIGTERM.value)
+        wait = functools.partial(waiter.execute, "CREATE TABLE t (x)")
+        list(map(operator.call, [kill, wait]))
+    """
+    with program(PRELUDE + "import ctypes, operator" + dedent(source), tmp_path / "db") as process:
+        expect(process, "unstarted a")
+        expect(process, "running stuck")
+        if handler == "signal.SIG_DFL":
+            assert process.wait(PATIENCE) == -signal.SIGTERM
+
+
+def test_a_pool_that_stays_open_past_the_deadline_takes_keys_delays_and_retries():
+    assert run("""
+        def flaky():
+            attempts.append(1)
+            return 1 / (len(attempts) - 1)
+
+        import logging, pyworkq._signals
+        pyworkq._signals._SECONDS_BETWEEN_SWEEPS = 1000
+        attempts, swept = [], threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        pyworkq.drain_on_signal(0, lambda left: swept.set())
+        logging.disable()
+        pool = pyworkq.ThreadPoolExecutor(2)
+        pool.options(delay=1000).submit(int)
+        signal.raise_signal(signal.SIGTERM)
+        swept.wait()
+        for options in {"key": "a"}, {"delay": 0.001}, {}:
+            print(pool.options(**options).submit(pyworkq.stop_requested).result())
+        print(pool.options(retry=pyworkq.Retry(2, backoff=0.001)).submit(flaky).result())
+    """) == (0, ["False", "False", "False", "1.0"], "")
+
+
+def test_a_stuck_callback_does_not_hold_up_the_exit():
+    status, _, _ = run("""
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        pyworkq.drain_on_signal(0.01)
+        pool, go, started = pyworkq.ThreadPoolExecutor(1), threading.Event(), threading.Event()
+        pool.submit(go.wait).add_done_callback(lambda _: stuck(started))
+        go.set()
+        started.wait()
+        signal.raise_signal(signal.SIGTERM)
     """)
-    assert lines == ["failed"]
+    assert status == -signal.SIGTERM

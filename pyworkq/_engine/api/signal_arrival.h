@@ -1,4 +1,4 @@
-/* Noting a signal as it arrives. A Python handler runs only between the main thread's bytecodes,
+/* Noting SIGTERM as it arrives. A Python handler runs only between the main thread's bytecodes,
  * which may be much later, or never. Ours stands in front of CPython's C handler, and calls it. */
 #ifndef PYWORKQ_SIGNAL_ARRIVAL_H
 #define PYWORKQ_SIGNAL_ARRIVAL_H
@@ -31,38 +31,41 @@ static void sleep_until_arrival(void) {
 #define sleep_until_arrival() pwq_os_wait(&arrived_for_default, 0, pwq_os_now() + PWQ_SECOND / 20)
 #endif
 
-static void note_arrival(void) {
+static void note_arrival(bool is_default) {
     uint64_t none = 0;
-    pwq_or(&arrived_for_default, pwq_load(&action_is_default));
+    pwq_or(&arrived_for_default, is_default);
     if (pwq_cas(&first_arrival, &none, pwq_os_now()))
         post_arrival();
 }
 
 #ifdef _WIN32
-#define stand_in_front(number)
-#define restarts_calls(number) false
+#define stand_in_front()
+#define restarts_calls() false
 #else
 static void (*volatile handler_behind)(int);
 
 static void note_and_pass_on(int number) {
     int saved = errno;
-    note_arrival();
+    note_arrival(pwq_load(&action_is_default));
     errno = saved;
     handler_behind(number);
 }
 
-/* Call it just after Python has set a handler. */
-static void stand_in_front(int number) {
+/* A Python handler may have run since Python set its own, and may have set another action. */
+static void stand_in_front(void) {
     struct sigaction action;
-    sigaction(number, NULL, &action);
-    handler_behind = action.sa_handler;
+    sigaction(SIGTERM, NULL, &action);
+    void (*current)(int) = action.sa_handler;
+    if (current == note_and_pass_on || current == SIG_IGN || current == SIG_DFL)
+        return;
+    handler_behind = current;
     action.sa_handler = note_and_pass_on;
-    sigaction(number, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
 }
 
-static bool restarts_calls(int number) {
+static bool restarts_calls(void) {
     struct sigaction action;
-    return sigaction(number, NULL, &action) == 0 && action.sa_flags & SA_RESTART;
+    return sigaction(SIGTERM, NULL, &action) == 0 && action.sa_flags & SA_RESTART;
 }
 #endif
 
