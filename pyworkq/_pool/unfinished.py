@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from typing import Any, Literal, TypeAlias, TypeVar
 
     from pyworkq._engine import Future, Task
-    from pyworkq._pool.pool import Pool
 
     T = TypeVar("T")
+    Pool: TypeAlias = Any  # its module imports this one
     # "refused": a running task has had a follow-up refused, and may yet succeed without it.
     Fate: TypeAlias = Literal["unstarted", "running", "refused"]
 

@@ -13,7 +13,8 @@ from contextlib import suppress
 from signal import SIGTERM
 from types import FrameType
 
-from pyworkq import _drain, _engine
+import pyworkq._drain as drain
+import pyworkq._engine as engine
 from pyworkq._drain import EVERY_POOL, Drained
 from pyworkq._engine import monotonic, nap, sigterm_is_fatal, sigterm_time
 from pyworkq._pool import process_hooks, unfinished
@@ -88,21 +89,21 @@ class _Stop:
     # On the drain's thread.
 
     def _run(self) -> None:
-        _engine.await_sigterm()
+        engine.await_sigterm()
         deadline = sweep_due = sigterm_time() + self.timeout
         unfinished.track_every_pool()
         # A server can outlast the deadline. Hand over the pools' tasks, since a kill is near, but
         # keep the pools open for the requests that the server still answers.
-        while not (self._is_closing or sigterm_is_fatal() or _engine.is_exiting()):
+        while not (self._is_closing or sigterm_is_fatal() or engine.is_exiting()):
             if monotonic() >= sweep_due:
-                self._hand_over_after(lambda: _drain.give_up([*EVERY_POOL], close=False))
+                self._hand_over_after(lambda: drain.give_up([*EVERY_POOL], close=False))
                 sweep_due = monotonic() + _SECONDS_BETWEEN_SWEEPS
             nap(_SECONDS_BETWEEN_POLLS)
         try:
-            self._hand_over_after(lambda: _drain.drain_until(deadline, EVERY_POOL))
-            _engine.begin_exit()  # only now, so that `on_unfinished` can use a pool of its own
-            self._hand_over_after(lambda: _drain.drain_until(deadline, EVERY_POOL))
-            if sigterm_is_fatal() or _drain.would_hold_up_exit([*EVERY_POOL]):
+            self._hand_over_after(lambda: drain.drain_until(deadline, EVERY_POOL))
+            engine.begin_exit()  # only now, so that `on_unfinished` can use a pool of its own
+            self._hand_over_after(lambda: drain.drain_until(deadline, EVERY_POOL))
+            if sigterm_is_fatal() or drain.would_hold_up_exit([*EVERY_POOL]):
                 end_process()
         finally:
             self._is_over = True
@@ -112,13 +113,13 @@ class _Stop:
             give_up()
         except BaseException:  # such as SystemExit, from the callback of a cancelled task
             logger.exception("cancelling the unfinished tasks failed")
-        left = _drain.collect(EVERY_POOL, only_new=True)
+        left = drain.collect(EVERY_POOL, only_new=True)
         try:
             if left and self.on_unfinished is not None:
-                self.on_unfinished(_drain.combined(left))
+                self.on_unfinished(drain.combined(left))
         except BaseException:
             logger.exception("handing over the unfinished tasks failed")
-        _drain.log_leftovers(left)  # last, because a log can block
+        drain.log_leftovers(left)  # last, because a log can block
 
 
 _stop = _Stop()

@@ -6,6 +6,7 @@ Events go to standard output, a line each. The environment says where `drain_on_
 import asyncio
 import contextlib
 import os
+import socket
 import threading
 import time
 
@@ -60,6 +61,26 @@ def order(path):
         time.sleep(0.15)  # a master takes a moment to pass the signal on
     mail.execute(send)
     return pool.submit(sum, [1, 2]).result()
+
+
+def green(environ, start_response):
+    """For gevent's worker, where a request goes on only while no greenlet blocks the thread."""
+    say("serving")
+    await_file("signalled")
+    time.sleep(0.15)
+    start_response("200 OK", [])
+    return [b"%d" % pool.submit(sum, [1, 2]).result()]
+
+
+def receiving(environ, start_response):
+    """gunicorn restarts this `recv` after a signal, so no Python handler runs until it returns."""
+    mail.execute(stuck)
+    mail.execute(send)
+    with socket.create_connection(("127.0.0.1", int(environ["PATH_INFO"][1:]))) as upstream:
+        say("serving")
+        answer = upstream.recv(1)
+    start_response("200 OK", [])
+    return [answer]
 
 
 def wsgi(environ, start_response):

@@ -60,6 +60,7 @@ def test_what_the_stdlibs_pool_lacks_is_refused_with_the_cause(under_gevent):
             "queue_size": lambda: pyworkq.pools.fixed(2),
             "policy": lambda: pyworkq.ThreadPoolExecutor(policy="block"),
             "execute": lambda: pyworkq.ThreadPoolExecutor().execute(int),
+            "drain_all": lambda: pyworkq.drain_all(0),
             "stats": lambda: pyworkq.ThreadPoolExecutor().stats(),
         }.items():
             try:

@@ -126,3 +126,24 @@ def test_a_stuck_task_is_handed_over_while_a_slow_request_goes_on(command, place
         server.await_end()
     assert server.events.count("left stuck") == 1
     assert server.events.count("left send") == (3 if "asgi" in command else 2)
+
+
+def test_the_deadline_comes_while_a_sync_worker_is_in_recv(tmp_path):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as upstream,
+        serving(f"{GUNICORN} served_app:receiving", "import", 0.05, tmp_path) as server,
+        server.request(f"/{upstream.getsockname()[1]}"),
+        upstream.accept()[0] as connection,
+    ):
+        server.await_events("stuck")
+        server.terminate(os.kill)
+        server.await_events("left stuck", "left send")
+        connection.sendall(b"3")
+
+
+def test_a_gevent_worker_answers_its_request_and_ends(tmp_path):
+    with serving(f"{GUNICORN} served_app:green -k gevent", "import", 1000, tmp_path) as server:
+        with server.request("/"):
+            server.terminate(os.kill)
+        server.await_end()
+    assert server.process.returncode == 0

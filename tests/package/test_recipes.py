@@ -1,4 +1,4 @@
-"""The crawler and the ETL job of docs/recipes.md. tests/ecosystem runs its service."""
+"""The crawler and the ETL job of docs/recipes.md. tests/ecosystem runs the others."""
 
 import json
 import os
@@ -34,7 +34,7 @@ def run(name: str, *arguments: str, folder: Path) -> subprocess.CompletedProcess
 
 def test_every_recipe_has_a_test() -> None:
     sources = {example.values[0] for example in examples_in([RECIPES_PAGE])}
-    assert sources == set(map(recipe, ["service.py", "crawl.py", "etl.py"]))
+    assert sources == set(map(recipe, ["service.py", "albums.py", "crawl.py", "etl.py"]))
 
 
 class Site(ThreadingHTTPServer):
