@@ -4,8 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import pyworkq._engine as engine
-from pyworkq._engine import Task, monotonic
+from pyworkq._engine import (
+    Task,
+    cancel_or_stop,
+    cancel_queued,
+    has_work_left,
+    live_pools,
+    monotonic,
+    nap,
+    submitters_pool,
+    this_task,
+    threads_are_green,
+)
 from pyworkq._pool import unfinished
 from pyworkq._pool.pool import Pool
 from pyworkq._util import checks
@@ -31,7 +41,7 @@ class _EveryPool:
         return True
 
     def __iter__(self) -> Iterator[Pool]:
-        return iter(engine.live_pools())
+        return iter(live_pools())
 
 
 EVERY_POOL = _EveryPool()
@@ -44,7 +54,7 @@ def drain_all(timeout: float | None) -> Drained:
     Call it from a lifespan or a shutdown hook, before closing the resources that tasks use. Called
     from a task, it does not wait for that task.
     """
-    if engine.threads_are_green():
+    if threads_are_green():
         raise RuntimeError("gevent has monkey-patched threading, so no pool supports drain_all")
     drain_until(monotonic() + checks.time_limit("timeout", timeout), EVERY_POOL)
     log_leftovers(left := collect(EVERY_POOL))
@@ -68,7 +78,7 @@ def drain_until(deadline: float, scope: _Scope) -> None:
                     pool.join_drain(scope)
             if (seconds := deadline - monotonic()) <= 0 or not _are_busy([*pools], seconds):
                 break
-            engine.nap(min(pause, seconds))
+            nap(min(pause, seconds))
             pause = min(2 * pause, _LONGEST_POLL)
         give_up([*pools], close=True)
     finally:
@@ -76,7 +86,7 @@ def drain_until(deadline: float, scope: _Scope) -> None:
             pool.stop_intake()
             pool.leave_drain(scope)
     for pool in pools:
-        if pool is not engine.submitters_pool() and not pool.running_tasks():
+        if pool is not submitters_pool() and not pool.running_tasks():
             pool.join(max(0.0, deadline - monotonic()))
 
 
@@ -85,7 +95,7 @@ def _are_busy(pools: list[Pool], seconds: float) -> bool:
         return any(pool.has_callbacks_due or pool.has_submits_due for pool in pools)
 
     # The helpers are asked twice, because work passes both ways between them and the workers.
-    return helpers_are_busy() or engine.has_work_left(pools, seconds) or helpers_are_busy()
+    return helpers_are_busy() or has_work_left(pools, seconds) or helpers_are_busy()
 
 
 def would_hold_up_exit(pools: list[Pool]) -> bool:
@@ -98,7 +108,7 @@ def give_up(pools: list[Pool], *, close: bool) -> None:
     All are listed before any is cancelled: a cancellation stops groups and wakes waiters, and their
     tasks could then end, half done, unseen.
     """
-    running, caller = set(), engine.this_task()
+    running, caller = set(), this_task()
 
     def list_running() -> None:
         for pool in pools:
@@ -112,12 +122,12 @@ def give_up(pools: list[Pool], *, close: bool) -> None:
         for pool in pools:
             pool.stop_intake()
     try:
-        engine.cancel_queued(pools, list_running)
+        cancel_queued(pools, list_running)
     finally:
         for pool in pools if close else ():
             pool.request_stop()
         for future in running:
-            engine.cancel_or_stop(future)
+            cancel_or_stop(future)
 
 
 def collect(scope: _Scope, *, only_new: bool = False) -> dict[Pool, Drained]:
@@ -131,9 +141,8 @@ def collect(scope: _Scope, *, only_new: bool = False) -> dict[Pool, Drained]:
         if pool not in scope or not unfinished.notes.pop((future, fate), None) or future in seen:
             continue
         # A task is noted before it is cancelled, so it could still start, or may have.
-        is_unstarted = future.cancel()
-        has_succeeded = not is_unstarted and future.done() and not future.exception()
-        if (fate == "unstarted" and not is_unstarted) or (fate == "refused" and has_succeeded):
+        is_unstarted = not future.running() and future.cancel()
+        if fate != "running" and not is_unstarted and future.done() and not future.exception():
             continue
         seen.add(future)
         is_new = vars(future).setdefault("_handed_over", mark) is mark

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
     Pool: TypeAlias = Any  # its module imports this one
-    # "refused": a running task has had a follow-up refused, and may yet succeed without it.
+    # Only a "running" task is handed over even if it succeeds. A "refused" one lost a follow-up.
     Fate: TypeAlias = Literal["unstarted", "running", "refused"]
 
 notes: dict[tuple[Future[Any], Fate], tuple[Pool, Task]] = {}

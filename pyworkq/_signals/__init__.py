@@ -14,9 +14,8 @@ from signal import SIGTERM
 from types import FrameType
 
 import pyworkq._drain as drain
-import pyworkq._engine as engine
 from pyworkq._drain import EVERY_POOL, Drained
-from pyworkq._engine import monotonic, nap, sigterm_is_fatal, sigterm_time
+from pyworkq._engine import begin_exit, is_exiting, monotonic, nap, sigterm_is_fatal, sigterm_time
 from pyworkq._pool import process_hooks, unfinished
 from pyworkq._signals.sigterm import Handler, end_process, intercept
 from pyworkq._util import checks
@@ -89,19 +88,18 @@ class _Stop:
     # On the drain's thread.
 
     def _run(self) -> None:
-        engine.await_sigterm()
-        deadline = sweep_due = sigterm_time() + self.timeout
+        deadline = sweep_due = sigterm_time(wait=True) + self.timeout
         unfinished.track_every_pool()
         # A server can outlast the deadline. Hand over the pools' tasks, since a kill is near, but
         # keep the pools open for the requests that the server still answers.
-        while not (self._is_closing or sigterm_is_fatal() or engine.is_exiting()):
+        while not (self._is_closing or sigterm_is_fatal() or is_exiting()):
             if monotonic() >= sweep_due:
                 self._hand_over_after(lambda: drain.give_up([*EVERY_POOL], close=False))
                 sweep_due = monotonic() + _SECONDS_BETWEEN_SWEEPS
             nap(_SECONDS_BETWEEN_POLLS)
         try:
             self._hand_over_after(lambda: drain.drain_until(deadline, EVERY_POOL))
-            engine.begin_exit()  # only now, so that `on_unfinished` can use a pool of its own
+            begin_exit()  # only now, so that `on_unfinished` can use a pool of its own
             self._hand_over_after(lambda: drain.drain_until(deadline, EVERY_POOL))
             if sigterm_is_fatal() or drain.would_hold_up_exit([*EVERY_POOL]):
                 end_process()

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -84,7 +85,10 @@ class Service:
         return answer_to(self.send(method, path))
 
     def await_metrics(self, *samples: str) -> None:
-        wait_until(lambda: set(samples) <= set(self.ask("GET", "/metrics")[1].splitlines()))
+        def scrape() -> set[str]:
+            return set(re.sub(r'pid="\d+",', "", self.ask("GET", "/metrics")[1]).splitlines())
+
+        wait_until(lambda: set(samples) <= scrape())
 
     def await_end(self) -> None:
         assert self.process.wait(PATIENCE) == (

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from ..drain.random_stop import check_account, seeds, terminate_at_random, write_program
 from ..support import PATIENCE
 
 UVICORN = "uvicorn served_app:asgi --factory --no-access-log --fd {fd}"
@@ -147,3 +148,24 @@ def test_a_gevent_worker_answers_its_request_and_ends(tmp_path):
             server.terminate(os.kill)
         server.await_end()
     assert server.process.returncode == 0
+
+
+RANDOMLY_STOPPED = {
+    "uvicorn": "uvicorn stopped:asgi --interface asgi3 --lifespan off --no-access-log --fd {fd}",
+    "gunicorn": f"{GUNICORN} stopped:wsgi",
+}
+
+
+@pytest.mark.parametrize("seed", seeds(in_ci=3))
+@pytest.mark.parametrize("host", RANDOMLY_STOPPED)
+def test_at_a_random_moment_every_task_runs_or_is_handed_over_once(host, seed, tmp_path):
+    write_program(tmp_path, seed)
+    with (
+        serving(RANDOMLY_STOPPED[host], "nowhere", 0, tmp_path) as server,
+        closing(http.client.HTTPConnection("127.0.0.1", server.port, PATIENCE)) as connection,
+    ):
+        connection.request("GET", "/", headers={"Connection": "close"})
+        terminate_at_random(server.process, seed)
+        assert connection.getresponse().status == 200
+        server.await_end()
+    check_account(tmp_path)

@@ -23,14 +23,11 @@ def watch_sigterm(bint is_default):
     stand_in_front()
 
 
-def await_sigterm():
-    with nogil:
-        while not pwq_load_u64(&first_arrival):
-            sleep_until_arrival()
-
-
-def sigterm_time():
+def sigterm_time(bint wait=False):
     """On the clock of `monotonic`, or 0.0 until the signal has come."""
+    with nogil:
+        while wait and not pwq_load_u64(&first_arrival):
+            sleep_until_arrival()
     return pwq_load_u64(&first_arrival) / 1e9
 
 
