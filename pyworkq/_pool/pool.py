@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 import threading
 from concurrent.futures.thread import BrokenThreadPool
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
     from pyworkq._pool.sizing import Sizing
     from pyworkq._stats import PoolStats, Snapshot, State
 
+_FOR_EVER = float("inf")
 _JOIN_SLICE_SECONDS = 0.05
 # When these call a future's `cancel`, it is not the program that has given the task up.
 _CANCELS_FOR_US = ("asyncio.futures", "concurrent.futures._base", "pyworkq.")
@@ -191,7 +191,7 @@ class Pool(EnginePool):
         if self._throttle.allows("thread"):
             logger.warning("pool %r could not start another worker: %r", self.name, error)
 
-    def join(self, timeout: float = math.inf) -> None:
+    def join(self, timeout: float = _FOR_EVER) -> None:
         """Wait until a closed pool has no task and no thread left, or for `timeout`."""
         if sys.is_finalizing():
             return  # the daemon workers that are left can never run again
@@ -200,7 +200,7 @@ class Pool(EnginePool):
         while True:
             terminated = self._is_over()
             for thread in self.threads.copy():
-                if timeout == math.inf or thread is not threading.current_thread():
+                if timeout == _FOR_EVER or thread is not threading.current_thread():
                     _join(thread, deadline)
             if terminated or monotonic() >= deadline:
                 return

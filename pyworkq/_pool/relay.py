@@ -17,12 +17,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pyworkq._engine import Submission
-    from pyworkq._pool.pool import Pool
+    from pyworkq._engine import Pool, Submission
 
 
 def call_user_code(
-    pool: Pool,
+    pool: Any,
     submission: Submission,
     submit: Callable[[Submission], Future[Any]],
     refused: Future[Any] | None = None,

@@ -216,7 +216,8 @@ cdef execute_entry(ExecutorBase executor, PyObject **arguments, Py_ssize_t count
     fn, keywords = <object>arguments[0], None if names == NULL else <object>names
     if submit_is_overridden(executor):
         args, kwargs = unpack_call(arguments + 1, count - 1, keywords)
-        future = executor.submit(fn, *args, **kwargs)
+        submission = current_submission().replace(discards_result=True)
+        future = call_as(submission, executor.submit, fn, *args, **kwargs)
     else:
         future = submit_for_this_thread(executor, EXECUTED, fn, arguments + 1, count - 1, keywords)
     if type(future) is not future_type or (<FutureBase>future).origin != EXECUTED:

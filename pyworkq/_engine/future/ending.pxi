@@ -52,7 +52,9 @@ cdef int finish_by_hand(FutureBase future, outcome, bint failed) except -1:
 
 
 cdef bint cancel_future(FutureBase future, bint by_cancel_method=False) except -1:
-    if phase_of(future) == PWQ_PENDING and pwq_task_state(&future.task) & PWQ_QUEUED:
+    cdef uint32_t phase = phase_of(future), flags = pwq_task_state(&future.task)
+    # A running task cannot be cancelled, but it loses its retries.
+    if not phase & PWQ_DONE and flags & (PWQ_QUEUED if phase == PWQ_PENDING else PWQ_MOVES):
         pool = pool_of_task(future)
         # First, or a drain could see the pool empty and end before it has heard of the task.
         if pool is not None and pool.tracks_unfinished and (task := describe(future)) is not None:

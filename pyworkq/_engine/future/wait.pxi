@@ -50,8 +50,10 @@ def wait(fs, timeout=None, return_when="ALL_COMPLETED"):
     cdef uint64_t deadline = deadline_after(timeout)
     if return_when == "ALL_COMPLETED":
         # Last first: tasks end roughly in order, so this usually sleeps once. But a worker may
-        # have to lend its place to each in turn.
-        for future in (reversed(in_order) if this_threads_worker == NULL else in_order):
+        # have to lend its place to each task of its own pool in turn, before any other can end.
+        pool = this_threads_pool()
+        own = [] if pool is None else [each for each in in_order if is_with_workers_of(each, pool)]
+        for future in own + in_order[::-1]:
             if not await_future(<FutureBase>future, deadline):
                 break
         else:
