@@ -11,17 +11,17 @@
 #ifndef PWQ_SEARCH_H
 #define PWQ_SEARCH_H
 
-#include "containers/handoff.h"
+#include "containers/waitset.h"
 
 #define PWQ_SEARCHER UINT64_C(1)
 
 typedef struct {
     pwq_atomic_u64 searchers; /* a sum of shares. The owner may define more than PWQ_SEARCHER. */
-    pwq_handoff parked;
+    pwq_waitset parked;
 } pwq_search;
 
 static inline uint32_t pwq_search_parked(pwq_search *search) {
-    return pwq_load(&search->parked.waiters.count);
+    return pwq_load(&search->parked.count);
 }
 
 /* Wakes a parked consumer if `is_needed(context, searchers)`. */
@@ -32,7 +32,7 @@ static inline void pwq_search_ensure(pwq_search *search, bool (*is_needed)(void 
         if (!pwq_cas(&search->searchers, &searchers, searchers + PWQ_SEARCHER))
             continue;
         uintptr_t share = PWQ_SEARCHER;
-        if (pwq_handoff_meet(&search->parked, &share, NULL, PWQ_AT_FRONT))
+        if (pwq_waitset_meet(&search->parked, &share, NULL, PWQ_AT_FRONT))
             return;
         /* Others may have relied on the searcher that we counted, so check again. */
         searchers = pwq_sub(&search->searchers, PWQ_SEARCHER) - PWQ_SEARCHER;
@@ -53,7 +53,7 @@ static inline void pwq_search_change(pwq_search *search, uint64_t old_share, uin
 /* Once the waiter is off the list again, its `item` is the share that a waker gave it, if any. */
 static inline void pwq_search_join(pwq_search *search, pwq_waiter *waiter, pwq_end end) {
     uintptr_t no_share = 0;
-    pwq_handoff_meet(&search->parked, &no_share, waiter, end);
+    pwq_waitset_meet(&search->parked, &no_share, waiter, end);
 }
 
 #endif

@@ -4,7 +4,7 @@
 
 enum { LISTED, PARKED, SIGNALLED };
 
-void pwq_waitset_join_locked(pwq_waitset *set, pwq_waiter *waiter, pwq_end end) {
+static void enter(pwq_waitset *set, pwq_waiter *waiter, pwq_end end) {
     pwq_store_relaxed(&waiter->state, LISTED); /* published by the lock */
     waiter->previous = end == PWQ_AT_BACK ? set->back : NULL;
     waiter->next = end == PWQ_AT_BACK ? NULL : set->front;
@@ -30,15 +30,32 @@ bool pwq_waitset_leave(pwq_waitset *set, pwq_waiter *waiter) {
     return listed;
 }
 
-void pwq_waitset_signal_and_unlock(pwq_waitset *set) {
-    pwq_atomic_u32 *state = &set->front->state;
-    unlist(set, set->front);
+bool pwq_waitset_meet(pwq_waitset *set, uintptr_t *item, pwq_waiter *waiter, pwq_end end) {
+    if (!waiter && pwq_load(&set->count) == 0)
+        return false;
+
+    pwq_mutex_lock(&set->lock);
+    pwq_waiter *other = set->front;
+    if (!other || (other->item == 0) == (*item == 0)) {
+        if (waiter) {
+            waiter->item = *item;
+            enter(set, waiter, end);
+        }
+        pwq_mutex_unlock(&set->lock);
+        return false;
+    }
+    uintptr_t theirs = other->item;
+    other->item = *item;
+    *item = theirs;
+    pwq_atomic_u32 *state = &other->state;
+    unlist(set, other);
     bool parked = pwq_exchange(state, SIGNALLED) == PARKED;
     pwq_mutex_unlock(&set->lock);
     if (parked) {
         pwq_spin_note_waking();
         pwq_os_wake_one(state);
     }
+    return true;
 }
 
 void pwq_waitset_wake_all(pwq_waitset *set) {

@@ -1,6 +1,6 @@
 /* A pool's shared state. The other headers give the invariants of their parts.
  *
- * The pool as a whole is not lock-free: waking a parked worker takes the handoff's mutex, and a
+ * The pool as a whole is not lock-free: waking a parked worker takes the wait set's mutex, and a
  * stalled searcher delays the tasks that it is coming for. `lock` guards the wait queue, deferrals
  * and changes of size. It is taken after the rate's lock and before the run queue's.
  */

@@ -20,7 +20,7 @@ void pwq_pool_wake_if_needed(pwq_pool *pool, pwq_hazards *mine) {
 void pwq_pool_alert(pwq_pool *pool) {
     pwq_add(&pool->alerts, 1);
     pwq_pool_wake_monitor(pool);
-    pwq_waitset_wake_all(&pool->idle.parked.waiters);
+    pwq_waitset_wake_all(&pool->idle.parked);
 }
 
 void pwq_pool_wake_monitor(pwq_pool *pool) {

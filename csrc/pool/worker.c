@@ -281,7 +281,7 @@ static void park(pwq_worker *worker, uint64_t deadline) {
         while (!pwq_waiter_park(&worker->waiter, deadline) && pwq_os_now() < deadline) {
         }
     }
-    if (!pwq_waitset_leave(&idle->parked.waiters, &worker->waiter))
+    if (!pwq_waitset_leave(&idle->parked, &worker->waiter))
         worker->role = worker->waiter.item; /* the waker has already counted it */
     set_role(worker, PWQ_DETACHED);
 }

@@ -188,14 +188,11 @@ cdef extern from "pool/worker.h" nogil:
     void pwq_waitset_wake_all(pwq_waitset *set)
     cbool pwq_waiter_signalled(void *waiter)
     cbool pwq_waiter_park(pwq_waiter *waiter, uint64_t deadline)
-
-    ctypedef struct pwq_handoff:
-        pwq_waitset waiters
-    cbool pwq_handoff_meet(pwq_handoff *handoff, uintptr_t *item, pwq_waiter *waiter, pwq_end end)
+    cbool pwq_waitset_meet(pwq_waitset *set, uintptr_t *item, pwq_waiter *waiter, pwq_end end)
 
     const uint64_t PWQ_SEARCHER
     ctypedef struct pwq_search:
-        pwq_handoff parked
+        pwq_waitset parked
     uint32_t pwq_search_parked(pwq_search *search)
     void pwq_search_ensure(
         pwq_search *search,

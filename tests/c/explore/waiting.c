@@ -1,5 +1,5 @@
-/* The mutex, the wait set and the handoff. A lost wake-up shows as "no thread can run". */
-#include "containers/handoff.h"
+/* The mutex, and the wait set with its handoff. A lost wake-up shows as "no thread can run". */
+#include "containers/waitset.h"
 #include "linearizability.h"
 #include "pool/task.h"
 
@@ -8,7 +8,7 @@
 typedef struct {
     pwq_mutex mutex;
     int entries;
-    pwq_handoff parked;
+    pwq_waitset parked;
     pwq_atomic_u32 tokens;
     pwq_task task;
 } fixture;
@@ -43,17 +43,17 @@ static void give_or_take_tokens(void *context, int thread) {
     for (int i = 0; thread == 0 && i < 2; i++) {
         pwq_add(&self->tokens, 1);
         if (pick(2))
-            pwq_waitset_wake_all(&self->parked.waiters);
+            pwq_waitset_wake_all(&self->parked);
         else
-            pwq_handoff_meet(&self->parked, &(uintptr_t){1}, NULL, PWQ_AT_BACK);
+            pwq_waitset_meet(&self->parked, &(uintptr_t){1}, NULL, PWQ_AT_BACK);
     }
     while (thread > 0 && !take_token(self)) {
         pwq_waiter *waiter = allocate(sizeof *waiter);
-        pwq_handoff_meet(&self->parked, &(uintptr_t){0}, waiter,
+        pwq_waitset_meet(&self->parked, &(uintptr_t){0}, waiter,
                          thread == 1 ? PWQ_AT_BACK : PWQ_AT_FRONT);
         if (!pwq_load(&self->tokens))
             pwq_waiter_park(waiter, PWQ_FOREVER);
-        pwq_waitset_leave(&self->parked.waiters, waiter);
+        pwq_waitset_leave(&self->parked, waiter);
         free(waiter);
     }
 }
@@ -110,16 +110,16 @@ static bool handoff_rule(model *state, const call *made) {
     return !made->status && made->result == item_of(attempt);
 }
 
-static void attempt_meeting(pwq_handoff *handoff, int attempt, char how) {
+static void attempt_meeting(pwq_waitset *handoff, int attempt, char how) {
     uintptr_t item = item_of(attempt);
     pwq_waiter *waiter = how == 'n' ? NULL : allocate(sizeof *waiter);
     begin_span();
-    bool met = pwq_handoff_meet(handoff, &item, waiter, how == 'b' ? PWQ_AT_BACK : PWQ_AT_FRONT);
+    bool met = pwq_waitset_meet(handoff, &item, waiter, how == 'b' ? PWQ_AT_BACK : PWQ_AT_FRONT);
     record_call(how, attempt, met, (int)item);
     if (waiter && !met) {
         pwq_waiter_park(waiter, pwq_os_now() + PWQ_SECOND);
         begin_span();
-        bool left = pwq_waitset_leave(&handoff->waiters, waiter);
+        bool left = pwq_waitset_leave(handoff, waiter);
         record_call('l', attempt, left, (int)waiter->item);
     }
     free(waiter);
@@ -129,13 +129,13 @@ static void attempt_meeting(pwq_handoff *handoff, int attempt, char how) {
 static const char *programs[4];
 
 static void use_handoff(void *context, int thread) {
-    pwq_handoff *handoff = context;
+    pwq_waitset *handoff = context;
     for (int i = 0; programs[thread][i]; i++)
         attempt_meeting(handoff, 2 + thread + 4 * i, programs[thread][i]);
 }
 
 static void run_handoff(int threads) {
-    pwq_handoff *handoff = allocate(sizeof *handoff);
+    pwq_waitset *handoff = allocate(sizeof *handoff);
     run_together(threads, use_handoff, handoff);
     check_linearizable((model){.count = 0}, handoff_rule);
     free(handoff);

@@ -17,8 +17,8 @@ typedef struct {
     pwq_atomic_u32 producers_done;
     pwq_ring ring;
     pwq_queue queue;
-    pwq_handoff handoff;
-    pwq_handoff not_empty;
+    pwq_waitset handoff;
+    pwq_waitset not_empty;
     bool removes;
 } traffic;
 
@@ -123,13 +123,13 @@ static void produce_into_queue(traffic *self, int thread) {
         pwq_place place;
         uintptr_t item = pack(self, thread, i);
         CHECK(pwq_queue_push(&self->queue, my_hazards(), item, &place) == PWQ_OK);
-        pwq_handoff_meet(&self->not_empty, &(uintptr_t){1}, NULL, PWQ_AT_BACK);
+        pwq_waitset_meet(&self->not_empty, &(uintptr_t){1}, NULL, PWQ_AT_BACK);
         if (self->removes && i % 8 && pwq_queue_remove(&self->queue, my_hazards(), item, &place))
             ((parcel *)item)->deliveries++;
     }
     if (is_last_producer(self)) {
         pwq_queue_close(&self->queue, my_hazards());
-        pwq_waitset_wake_all(&self->not_empty.waiters);
+        pwq_waitset_wake_all(&self->not_empty);
     }
 }
 
@@ -144,10 +144,10 @@ static void consume_from_queue(traffic *self) {
             continue;
         }
         pwq_waiter waiter;
-        pwq_handoff_meet(&self->not_empty, &(uintptr_t){0}, &waiter, PWQ_AT_BACK);
+        pwq_waitset_meet(&self->not_empty, &(uintptr_t){0}, &waiter, PWQ_AT_BACK);
         if (pwq_queue_pop(&self->queue, my_hazards(), PWQ_TAKE_NONE, &item) == PWQ_EMPTY)
             pwq_waiter_park(&waiter, PWQ_FOREVER);
-        pwq_waitset_leave(&self->not_empty.waiters, &waiter);
+        pwq_waitset_leave(&self->not_empty, &waiter);
     }
 }
 
@@ -174,13 +174,13 @@ THREADED_TEST(queue_gives_an_item_to_a_pop_or_a_removal_but_not_both) {
 }
 
 /* Every third wait is short, so that leaving races with meeting. */
-static uintptr_t meet(pwq_handoff *handoff, uintptr_t item, int number) {
+static uintptr_t meet(pwq_waitset *handoff, uintptr_t item, int number) {
     for (bool impatient = number % 3 == 0;; impatient = false) {
         pwq_waiter waiter;
-        if (pwq_handoff_meet(handoff, &item, &waiter, number % 2 ? PWQ_AT_FRONT : PWQ_AT_BACK))
+        if (pwq_waitset_meet(handoff, &item, &waiter, number % 2 ? PWQ_AT_FRONT : PWQ_AT_BACK))
             return item;
         pwq_waiter_park(&waiter, impatient ? pwq_os_now() + PWQ_MICROSECOND : PWQ_FOREVER);
-        if (!pwq_waitset_leave(&handoff->waiters, &waiter))
+        if (!pwq_waitset_leave(handoff, &waiter))
             return waiter.item;
     }
 }

@@ -72,7 +72,7 @@ cdef int meet(HandoffQueue queue, uintptr_t *item, uint64_t deadline) except -1:
     cdef bint over = False
     wait.waiters, wait.deadline = waiters_of(&queue.waiters), deadline
     cdef pwq_waiter *waiter = NULL if deadline == 0 else &wait.waiter
-    if pwq_handoff_meet(&queue.waiters.search.parked, item, waiter, PWQ_AT_BACK) or waiter == NULL:
+    if pwq_waitset_meet(&queue.waiters.search.parked, item, waiter, PWQ_AT_BACK) or waiter == NULL:
         return 0
     try:
         # Whoever makes one of these true wakes the set afterwards.

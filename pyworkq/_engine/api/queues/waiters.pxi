@@ -48,7 +48,7 @@ cdef void forget_parents_threads(Waiters *side) noexcept:
 
 
 cdef inline pwq_waitset *waiters_of(Waiters *side) noexcept:
-    return &search_of(side).parked.waiters
+    return &search_of(side).parked
 
 
 cdef inline void make_lockable(queue, pwq_atomic_u32 *generation) noexcept:
