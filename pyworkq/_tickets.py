@@ -26,8 +26,8 @@ class _Ticket(Future[Any]):
         self._resubmitter = resubmitter
         self._expiry: DelayedCall | None = None
         self._due: list[Callable[[Any], object]] = []
-        # At most one, from its request to its end, so callbacks stay in order. `setdefault` is a
-        # lock that an interrupted thread can tell that it has taken.
+        # A ticket has one turn at a time, so callbacks stay in order. With `setdefault` as the
+        # lock, a thread that Ctrl-C has interrupted can tell whether it took the lock.
         self._turn: dict[None, _Turn] = {}
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
@@ -75,7 +75,7 @@ class _Turn(KeptTask):
         except RuntimeError:
             if not is_exiting():
                 raise
-            self.run()  # Python 3.12 starts no thread at exit, and the choice is here or never
+            self.run()  # Python 3.12 starts no thread at exit, so no other can run them
 
 
 class Tickets:
@@ -112,7 +112,7 @@ class Tickets:
                 raise RuntimeError("cannot open a ticket after close")
             expire = partial(self._expire, number, timeout)
             ticket._expiry = self._expiries.call_later(timeout, expire)
-            if ticket.done():  # too soon to find its timer
+            if ticket.done():  # it ended before `_ended` could find the timer
                 ticket._expiry.cancel()
         except BaseException:
             ticket.cancel()

@@ -48,7 +48,7 @@ class _FixedOptions(_Options, _BlockingOptions):
 
 
 def _check_bounds(low_name: str, low: int, high_name: str, high: int) -> None:
-    """So that an error names the argument as the caller wrote it."""
+    """Check these here, so that an error names the argument as the caller wrote it."""
     checks.positive_count(high_name, high)
     if checks.count(low_name, low) > high:
         raise ValueError(f"{low_name} ({low}) must not exceed {high_name} ({high})")

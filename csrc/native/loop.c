@@ -15,6 +15,9 @@ typedef struct pwq_slot {
     pwq_native native; /* first, so that a native task is its helper */
     pwq_task task;
     pwq_loop *loop;
+    /* While a participant has the slot, these two say when it stops running chunks. */
+    pwq_task *awaited;
+    uint64_t deadline;
 } helper;
 
 typedef struct {
@@ -22,13 +25,8 @@ typedef struct {
     pwq_total total;
 } share;
 
-/* What ends a participant's run of chunks. */
-typedef struct {
-    pwq_task *awaited;
-    uint64_t deadline;
-} participation;
-
 struct pwq_loop {
+    pwq_native native; /* first, so that a native task is its loop */
     pwq_function function;
     uint64_t arguments[PWQ_MAX_ARGUMENTS];
     uint64_t size, chunk;
@@ -36,7 +34,7 @@ struct pwq_loop {
     pwq_reduction reduction;
     share *shares; /* one for each slot, after the helpers. NULL without a reduction. */
     pwq_watch watch;
-    pwq_pool *pool; /* published by `enlisted`, and to each helper by its push */
+    pwq_pool *pool; /* published by `queued`, and to each helper by its push */
 
     char apart_next[PWQ_CACHE_LINE];
     pwq_atomic_u64 next; /* the first unclaimed index or, with a fixed `chunk`, chunk number */
@@ -45,37 +43,12 @@ struct pwq_loop {
     pwq_task progress; /* only a word to wait on: pending, running, done */
     pwq_atomic_u64 unfinished;
     pwq_atomic_u32 references;
-    pwq_atomic_u32 enlisted;        /* helpers that may still be queued, and may be removed */
+    pwq_atomic_u32 queued;          /* helpers that may still be queued, and may be removed */
     pwq_atomic_u32 had_participant; /* a participant has come for a slot */
     helper helpers[];
 };
 
-static pwq_spin arrival_spin, opening_spin, ending_spin;
-
-pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *arguments, uint64_t size,
-                          uint64_t chunk, uint32_t team, pwq_reduction reduction) {
-    uint64_t most_chunks = chunk ? (size + chunk - 1) / chunk : size;
-    team = most_chunks ? (uint32_t)pwq_smaller(team, most_chunks) : 1;
-    size_t shares = reduction.operation == PWQ_NO_REDUCTION ? 0 : team;
-    pwq_loop *loop =
-        (pwq_loop *)calloc(1, sizeof *loop + (team - 1) * sizeof(helper) + shares * sizeof(share));
-    if (!loop)
-        return NULL;
-    loop->function = *function;
-    memcpy(loop->arguments, arguments, function->count * sizeof *arguments);
-    loop->size = size;
-    loop->chunk = chunk || team > 1 ? chunk : size;
-    loop->team = team;
-    loop->reduction = reduction;
-    loop->shares = shares ? (share *)&loop->helpers[team - 1] : NULL;
-    pwq_store_relaxed(&loop->unfinished, size);
-    pwq_store_relaxed(&loop->references, 1);
-    return loop;
-}
-
-void pwq_loop_watch(pwq_loop *loop, pwq_watch watch) {
-    loop->watch = watch;
-}
+static pwq_spin arrival_spin, opening_spin, ending_spin, participant_spin;
 
 void pwq_loop_release(pwq_loop *loop) {
     if (pwq_sub(&loop->references, 1) == 1)
@@ -123,16 +96,16 @@ static uint64_t claim_rest(pwq_loop *loop) {
     return next < end ? loop->size - next * (loop->chunk ? loop->chunk : 1) : 0;
 }
 
-static bool is_over(const participation *participant) {
+static bool is_over(const helper *participant) {
     return pwq_task_done(participant->awaited) ||
            (participant->deadline != PWQ_FOREVER && pwq_os_now() >= participant->deadline);
 }
 
 /* Runs the claimed chunk in `arguments`, and then more. Returns how many indices are done. */
-static uint64_t run_share(pwq_loop *loop, size_t slot, const participation *participant,
+static uint64_t run_share(pwq_loop *loop, size_t slot, const helper *participant,
                           uint64_t *arguments) {
-    pwq_native *native = loop->watch.native;
-    pwq_alarm alarm = native ? loop->watch.begin(native) : NULL;
+    pwq_native *native = &loop->native;
+    pwq_error_slot raised = loop->watch.begin(native);
     pwq_total *total = loop->shares ? &loop->shares[slot].total : NULL;
     uint64_t finished = 0;
     do {
@@ -140,16 +113,14 @@ static uint64_t run_share(pwq_loop *loop, size_t slot, const participation *part
         if (total)
             pwq_total_add(total, loop->reduction, returned);
         finished += arguments[1] - arguments[0];
-    } while (!(native && (*alarm || pwq_native_failed(native))) &&
-             !(participant && is_over(participant)) && claim(loop, &arguments[0], &arguments[1]));
-    if (!native)
-        return finished;
-    loop->watch.end(native, alarm);
+    } while (!*raised && !pwq_native_failed(native) && !(participant && is_over(participant)) &&
+             claim(loop, &arguments[0], &arguments[1]));
+    loop->watch.end(native, raised);
     return pwq_native_failed(native) ? finished + claim_rest(loop) : finished;
 }
 
 /* `participant` is NULL on a worker. */
-static void run_chunks(pwq_loop *loop, size_t slot, const participation *participant) {
+static void run_chunks(pwq_loop *loop, size_t slot, const helper *participant) {
     uint64_t arguments[PWQ_MAX_ARGUMENTS];
     memcpy(arguments, loop->arguments, sizeof arguments);
     uint64_t finished = claim(loop, &arguments[0], &arguments[1])
@@ -160,15 +131,48 @@ static void run_chunks(pwq_loop *loop, size_t slot, const participation *partici
         pwq_task_end(&loop->progress, PWQ_FINISHED);
 }
 
-void pwq_loop_lead(pwq_loop *loop) {
+static void lead(pwq_native *native) {
+    pwq_loop *loop = (pwq_loop *)native;
     pwq_task_change(&loop->progress, 0, 0, 0, PWQ_RUNNING);
     run_chunks(loop, LEADERS_SLOT, NULL);
-    pwq_loop_dismiss(loop);
+    pwq_loop_withdraw_helpers(loop);
     if (!pwq_spin_until(&ending_spin, pwq_task_done, &loop->progress))
         while (!pwq_task_park(&loop->progress, PWQ_DONE, 0, PWQ_FOREVER)) {
         }
     for (uint32_t slot = 1; loop->shares && slot < loop->team; slot++)
         pwq_total_merge(&loop->shares[LEADERS_SLOT].total, &loop->shares[slot].total);
+}
+
+static bool has_had_participant(void *loop) {
+    return pwq_load(&((pwq_loop *)loop)->had_participant) != 0;
+}
+
+static void expect_participant(pwq_native *native) {
+    pwq_spin_until(&arrival_spin, has_had_participant, native);
+}
+
+pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *arguments, uint64_t size,
+                          const pwq_loop_options *options) {
+    uint64_t chunk = options->chunk, most_chunks = chunk ? (size + chunk - 1) / chunk : size;
+    uint32_t team = most_chunks ? (uint32_t)pwq_smaller(options->team, most_chunks) : 1;
+    size_t shares = options->reduction.operation == PWQ_NO_REDUCTION ? 0 : team;
+    pwq_loop *loop =
+        (pwq_loop *)calloc(1, sizeof *loop + (team - 1) * sizeof(helper) + shares * sizeof(share));
+    if (!loop)
+        return NULL;
+    loop->native.run = lead;
+    loop->native.linger = options->expects_participant && team > 1 ? expect_participant : NULL;
+    loop->function = *function;
+    memcpy(loop->arguments, arguments, function->count * sizeof *arguments);
+    loop->size = size;
+    loop->chunk = chunk || team > 1 ? chunk : size;
+    loop->team = team;
+    loop->reduction = options->reduction;
+    loop->watch = options->watch;
+    loop->shares = shares ? (share *)&loop->helpers[team - 1] : NULL;
+    pwq_store_relaxed(&loop->unfinished, size);
+    pwq_store_relaxed(&loop->references, 1);
+    return loop;
 }
 
 const pwq_total *pwq_loop_total(const pwq_loop *loop) {
@@ -229,13 +233,13 @@ static bool queue_helper(pwq_loop *loop, pwq_hazards *mine, helper *one) {
     return false;
 }
 
-void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine) {
+void pwq_loop_queue_helpers(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine) {
     uint32_t count = 0;
     loop->pool = pool;
     while (count < loop->team - 1 && !pwq_task_done(&loop->progress) &&
            queue_helper(loop, mine, &loop->helpers[count]))
         count++;
-    pwq_store(&loop->enlisted, count);
+    pwq_store(&loop->queued, count);
     pwq_pool_ensure_searcher(pool, mine);
 }
 
@@ -247,9 +251,9 @@ static bool withdraw_helper(helper *one, pwq_hazards *mine) {
     return true;
 }
 
-void pwq_loop_dismiss(pwq_loop *loop) {
+void pwq_loop_withdraw_helpers(pwq_loop *loop) {
     pwq_task_change(&loop->progress, PWQ_PHASE, PWQ_PENDING, 0, PWQ_CANCELLED);
-    uint32_t count = pwq_exchange(&loop->enlisted, 0);
+    uint32_t count = pwq_exchange(&loop->queued, 0);
     pwq_hazards *mine = count ? pwq_hazards_mine() : NULL;
     if (!mine)
         return; /* a helper that stays queued finds nothing to do */
@@ -258,45 +262,42 @@ void pwq_loop_dismiss(pwq_loop *loop) {
     pwq_pool_ensure_searcher(loop->pool, mine);
 }
 
-static bool has_had_participant(void *loop) {
-    return pwq_load(&((pwq_loop *)loop)->had_participant) != 0;
-}
-
-void pwq_loop_expect_participant(pwq_loop *loop) {
-    if (loop->team > 1)
-        pwq_spin_until(&arrival_spin, has_had_participant, loop);
-}
-
 /* After a resize, or in the pool that it overflowed to, there may be fewer workers than slots. */
 static bool team_fits_pool(pwq_loop *loop) {
     return loop->team <= pwq_load(&loop->pool->max_workers);
 }
 
-pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine) {
+pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine, pwq_task *awaited) {
     /* The last helper would be popped last. Lowering the count keeps others from removing it. */
-    uint32_t count = pwq_load(&loop->enlisted);
+    uint32_t count = pwq_load(&loop->queued);
     do {
         if (!count || !team_fits_pool(loop))
             return NULL;
-    } while (!pwq_cas(&loop->enlisted, &count, count - 1));
+    } while (!pwq_cas(&loop->queued, &count, count - 1));
     helper *last = &loop->helpers[count - 1];
+    last->awaited = awaited;
     bool has_slot = withdraw_helper(last, mine);
     pwq_store(&loop->had_participant, 1);
     pwq_pool_ensure_searcher(loop->pool, mine);
     return has_slot ? last : NULL;
 }
 
-bool pwq_loop_attend(pwq_slot *slot, pwq_task *awaited, uint64_t deadline) {
+bool pwq_loop_participate(void *context, uint64_t deadline) {
+    pwq_slot *slot = (pwq_slot *)context;
     pwq_loop *loop = slot->loop;
-    const participation participant = {awaited, deadline};
+    slot->deadline = deadline;
     uint32_t phase;
     while ((phase = await_opening(loop, deadline)) == PWQ_PENDING)
-        if (is_over(&participant))
-            return pwq_task_done(awaited);
-    if (phase != PWQ_RUNNING || !team_fits_pool(loop))
-        return true;
-    run_chunks(loop, slot_of(slot), &participant);
-    return !has_unclaimed(loop) || pwq_task_done(awaited);
+        if (is_over(slot))
+            return pwq_task_done(slot->awaited);
+    if (phase == PWQ_RUNNING && team_fits_pool(loop)) {
+        run_chunks(loop, slot_of(slot), slot);
+        if (has_unclaimed(loop))
+            return pwq_task_done(slot->awaited);
+    }
+    /* The last chunks end together, so a poll usually sees the task end. */
+    return pwq_spin_until(&participant_spin, pwq_task_done, slot->awaited) ||
+           pwq_task_park(slot->awaited, PWQ_DONE, 0, deadline);
 }
 
 bool pwq_loop_leave_slot(pwq_slot *slot, pwq_hazards *mine) {

@@ -24,53 +24,52 @@
 typedef struct pwq_loop pwq_loop;
 typedef struct pwq_slot pwq_slot;
 
-/* Points to a word of the calling thread's, which is not NULL once the function has failed there.
- */
-typedef void *const *pwq_alarm;
+/* Points to a word of the calling thread's, which is set once the function has failed there. */
+typedef void *const *pwq_error_slot;
 
 /* How a loop learns that its function has failed. Each thread calls `begin` before its first chunk
- * and `end` after its last. `end` sets the native task's error if the alarm's word is set. Once the
- * task has an error, the chunks that nobody has claimed are skipped. */
+ * and `end` after its last. `end` gives the native task its error if the slot is set. Once the task
+ * has an error, the chunks that nobody has claimed are skipped. */
 typedef struct {
-    pwq_native *native;
-    pwq_alarm (*begin)(pwq_native *native);
-    void (*end)(pwq_native *native, pwq_alarm alarm);
+    pwq_error_slot (*begin)(pwq_native *native);
+    void (*end)(pwq_native *native, pwq_error_slot raised);
 } pwq_watch;
 
-/* Copies the function and its arguments, of which the first two are ignored. `size` and `chunk` are
- * below 2**63, and a `chunk` of zero leaves the sizes to the loop. `team`, at least one, is the
- * most threads that may work on it. NULL if there is no memory. */
+typedef struct {
+    uint64_t chunk; /* below 2**63. Zero leaves the sizes to the loop. */
+    uint32_t team;  /* the most threads that may work on the loop, and at least one */
+    pwq_reduction reduction;
+    pwq_watch watch;
+    bool
+        expects_participant; /* the leader first polls for one, so that no worker is woken for it */
+} pwq_loop_options;
+
+/* Copies the function and its arguments, of which the first two are ignored. `size` is below 2**63.
+ * NULL if there is no memory. The loop begins with the pwq_native of its task. Running that, once
+ * at most, leads the loop, and returns when every chunk has run or been skipped. */
 pwq_loop *pwq_loop_create(const pwq_function *function, const uint64_t *arguments, uint64_t size,
-                          uint64_t chunk, uint32_t team, pwq_reduction reduction);
+                          const pwq_loop_options *options);
 
-/* Call this before the loop is shared. Without it, the loop assumes that no call fails. */
-void pwq_loop_watch(pwq_loop *loop, pwq_watch watch);
+/* Call this once, after the task is accepted. Then ask pwq_pool_short_of_workers. */
+void pwq_loop_queue_helpers(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine);
 
-/* Queues the helpers, once, after the task is accepted. Then ask pwq_pool_short_of_workers. */
-void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine);
-
-/* Runs the loop as its leader, once at most. Returns when every chunk has run or been skipped. */
-void pwq_loop_lead(pwq_loop *loop);
-
-/* The result of a loop with a reduction, after pwq_loop_lead. It lives as long as the loop. */
+/* The result of a loop with a reduction, once its task has run. It lives as long as the loop. */
 const pwq_total *pwq_loop_total(const pwq_loop *loop);
 
-/* For the task's `linger`: polls for a participant, so that no worker is woken for its slot. */
-void pwq_loop_expect_participant(pwq_loop *loop);
+/* For a thread that waits for `awaited`, the loop's task. NULL if no helper is queued. A
+ * participant keeps the loop and its pool alive until it leaves. */
+pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine, pwq_task *awaited);
 
-/* NULL if no helper is queued. A participant keeps the loop and its pool alive until it leaves. */
-pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine);
-
-/* Waits for the loop to open, and runs chunks. Returns true once none is left for this participant
- * or `awaited` has ended. Returns false, between chunks, at the deadline. May be repeated. */
-bool pwq_loop_attend(pwq_slot *slot, pwq_task *awaited, uint64_t deadline);
+/* Takes a pwq_slot. Waits for the loop to open, runs chunks, and waits for its task. Returns
+ * whether that has ended. It may return early, and does so between chunks at the deadline. */
+bool pwq_loop_participate(void *slot, uint64_t deadline);
 
 /* Queues the helper again if chunks are left, and returns whether it did: if so, ask
  * pwq_pool_short_of_workers. */
 bool pwq_loop_leave_slot(pwq_slot *slot, pwq_hazards *mine);
 
-/* Withdraws the helpers of a loop that has been led or never will be. Its pool must be alive. */
-void pwq_loop_dismiss(pwq_loop *loop);
+/* For a loop that has been led or never will be. Its pool must be alive. */
+void pwq_loop_withdraw_helpers(pwq_loop *loop);
 
 /* Drops the creator's reference. */
 void pwq_loop_release(pwq_loop *loop);

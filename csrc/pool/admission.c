@@ -84,7 +84,7 @@ void pwq_pool_release_capacity(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit)
         pwq_pool_alert(pool);
 }
 
-/* The functions from here to pwq_pool_admit_waiting need `lock`. */
+/* The functions from here to admit_waiting need `lock`. */
 
 static pwq_task *first_waiting(pwq_pool *pool, pwq_hazards *mine) {
     uintptr_t item = 0;
@@ -125,7 +125,7 @@ static pwq_status admit_one(pwq_pool *pool, pwq_hazards *mine, pwq_task *task, b
     return PWQ_OK;
 }
 
-bool pwq_pool_admit_waiting(pwq_pool *pool, pwq_hazards *mine) {
+static bool admit_waiting(pwq_pool *pool, pwq_hazards *mine) {
     pwq_status status = PWQ_OK;
     for (pwq_task *task; status == PWQ_OK && (task = first_waiting(pool, mine));)
         status = admit_one(pool, mine, task, false);
@@ -144,7 +144,7 @@ bool pwq_pool_advance_wait_queue(pwq_pool *pool, pwq_hazards *mine) {
     if (!pwq_load(&pool->waiting))
         return true;
     pwq_mutex_lock(&pool->lock);
-    bool had_memory = pwq_pool_admit_waiting(pool, mine);
+    bool had_memory = admit_waiting(pool, mine);
     pwq_mutex_unlock(&pool->lock);
     return had_memory;
 }
@@ -157,7 +157,7 @@ pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task 
     if (status == PWQ_OK) {
         pwq_or(&task->state, PWQ_WAITING | PWQ_MOVES);
         pwq_add(&pool->waiting, 1);
-        if (!pwq_pool_admit_waiting(pool, mine))
+        if (!admit_waiting(pool, mine))
             pwq_pool_alert(pool);
     }
     pwq_mutex_unlock(&pool->lock);
@@ -182,7 +182,7 @@ static int add_to_batch(uintptr_t item, void *context) {
     pwq_batch *batch = (pwq_batch *)context;
     if (!(pwq_task_state((pwq_task *)item) & batch->unless))
         batch->tasks[batch->count++] = (pwq_task *)item;
-    return batch->count == PWQ_BATCH_SIZE;
+    return batch->count == batch->size;
 }
 
 bool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch) {

@@ -63,24 +63,21 @@ pwq_task *pwq_pool_evict(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, bool 
 /* Whether the wait queue has a task. Once this is false of a closed pool, it stays false. */
 bool pwq_pool_has_waiting(pwq_pool *pool);
 
-enum { PWQ_BATCH_SIZE = 64 };
 typedef struct {
-    uint32_t unless; /* for the caller to set: a task with any of these flags stays */
-    uint32_t count;
-    pwq_task *tasks[PWQ_BATCH_SIZE];
+    uint32_t unless;  /* a task with any of these flags stays */
+    pwq_task **tasks; /* the caller's array, of `size` places */
+    uint32_t size, count;
 } pwq_batch;
 
-/* Takes a batch of tasks and their references out of the wait queue; false if there are none. */
+/* Takes a batch of tasks and their references out of the wait queue; false if there are none.
+ * Each call passes over the tasks that stay, so a batch should be large enough for the rest. */
 bool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch);
 
 /* Frees the capacity of a task that the caller has claimed. */
 void pwq_pool_release_capacity(pwq_pool *pool, pwq_hazards *mine, pwq_exit exit);
 
-/* With `lock` held: admits waiting tasks while there is capacity. Returns false if memory ran out.
- * The caller must then try again later, or alert the idle workers so that they do. */
-bool pwq_pool_admit_waiting(pwq_pool *pool, pwq_hazards *mine);
-
-/* The same, for a caller that does not hold `lock`. */
+/* Admits waiting tasks while there is capacity. Returns false if memory ran out. The caller must
+ * then try again later, or alert the idle workers so that they do. */
 bool pwq_pool_advance_wait_queue(pwq_pool *pool, pwq_hazards *mine);
 
 #endif

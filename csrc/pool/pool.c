@@ -37,8 +37,8 @@ void pwq_pool_destroy(pwq_pool *pool) {
 void pwq_pool_resize(pwq_pool *pool, pwq_hazards *mine, const pwq_limits *limits) {
     pwq_mutex_lock(&pool->lock);
     set_limits(pool, limits);
-    pwq_pool_admit_waiting(pool, mine);
     pwq_mutex_unlock(&pool->lock);
+    pwq_pool_advance_wait_queue(pool, mine);
     pwq_pool_alert(pool);
 }
 

@@ -54,6 +54,6 @@ void pwq_stopwatch_stop(pwq_stopwatch *watch, pwq_timings *timings) {
 }
 
 uint64_t pwq_stopwatch_read(pwq_stopwatch *watch) {
-    uint64_t start = pwq_load_relaxed(&watch->coarse_start), now = pwq_os_coarse_now();
-    return now > start ? now - start : 0;
+    uint64_t start = pwq_load_relaxed(&watch->coarse_start);
+    return pwq_excess(pwq_os_coarse_now(), start);
 }

@@ -146,27 +146,20 @@ void pwq_worker_set_aside(pwq_worker *worker) {
         pwq_sub(&worker->pool->on_spares, 1);
 }
 
-static inline void count_completion(pwq_worker *worker, bool failed) {
-    pwq_pool_release_capacity(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
-    if (failed)
-        pwq_add(&worker->pool->failed, 1);
-}
-
 void pwq_worker_complete(pwq_worker *worker, bool failed) {
     pwq_worker_set_aside(worker);
-    if (worker->is_spare) {
-        count_completion(worker, failed);
-        pwq_pool_alert(worker->pool); /* an idle worker may have put off retiring for this task */
-        return;
-    }
     /* Whoever waits for this task may submit again at once, and should find a searcher. */
-    if (!excludes_others(worker)) {
+    if (!excludes_others(worker) && !worker->is_spare) {
         if (first_kind(worker))
             worker->in_stream = true;
         else
             set_role(worker, worker->in_native ? PWQ_DETACHED : PWQ_ATTACHING);
     }
-    count_completion(worker, failed);
+    pwq_pool_release_capacity(worker->pool, worker->hazards, PWQ_AS_COMPLETED);
+    if (failed)
+        pwq_add(&worker->pool->failed, 1);
+    if (worker->is_spare)
+        pwq_pool_alert(worker->pool); /* an idle worker may have put off retiring for this task */
 }
 
 void pwq_worker_expect_task(pwq_worker *worker) {

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def stdlib_method(executor: object, name: str) -> Any:
-    """What `executor.name` would be on the stdlib's class. A mock does not bind."""
+    """Return what `executor.name` would be on the stdlib's class. A mock has no `__get__`."""
     method = next(vars(cls)[name] for cls in StdlibExecutor.__mro__ if name in vars(cls))
     bind = getattr(type(method), "__get__", None)
     return method if bind is None else bind(method, executor, type(executor))

@@ -49,7 +49,7 @@ class WorkQueue:
         return self.get_nowait()
 
     def put(self, item: object, block: bool = True, timeout: float | None = None) -> None:
-        """Accept the stdlib's work items, and None: its wake-up call, which nobody here needs."""
+        """Accept the stdlib's work items, and ignore the None with which it wakes workers."""
         if type(item) is _WorkItem:
             accept_work_item(self._executor, item)
         elif item is not None:
@@ -95,7 +95,7 @@ class PrivateAttributes(ExecutorBase):
         self._set_initializer(self._initializer, initargs)
 
     def _set_initializer(self, initializer: Any, initargs: Any) -> None:
-        # As in the stdlib, the constructor has the last word, and `prepare_context` hides both.
+        # As in the stdlib, this has no effect before the constructor, or with `prepare_context`.
         if self._pyworkq_pool is not None and not self._pyworkq_handle.setup.adapts_tasks:
             self._pyworkq_handle.setup = WorkerSetup(initializer, initargs)
             self._pyworkq_pool.has_user_code = True
@@ -122,7 +122,7 @@ class PrivateAttributes(ExecutorBase):
 
     @property
     def _shutdown_lock(self) -> Any:
-        """For callers that take it. The pool itself never does."""
+        """A lock for callers that expect one. The pool itself never takes it."""
         return wrapped_submit_to(self) or vars(self).setdefault("_shutdown_lock", threading.Lock())
 
     @_shutdown_lock.setter

@@ -48,7 +48,7 @@ def _real(alias: _Alias) -> Future[Any]:
 
 
 def _offer(executor: Any, submission: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-    # As None, so that the callbacks that run meanwhile submit for themselves.
+    # Clear the current submission, so that a callback which runs meanwhile does not inherit it.
     return call_as(
         None, offer_call, executor, executor._pyworkq_policy, submission, fn, args, kwargs
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-# The engine knows these letters, and the first of each access.
+# The engine knows these letters, the first letter of each access, and the order of the fields.
 Kind = Literal["v", "b", "i", "u", "f", "p"]  # void, bool, signed, unsigned, real, pointer
 Access = Literal["const", "writable", "undeclared"]
 

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from pyworkq._engine import open_capsule
@@ -16,26 +14,24 @@ from pyworkq._native.c_types import (
     VOID,
     CType,
     Signature,
-    UnreadableSignature,
     needs_gil,
     opaque,
     pointer_to,
     unsupported,
 )
-from pyworkq._native.signature import number_named, parse_signature
+from pyworkq._native.signature import number_named
 
 
 class Source(NamedTuple):
     address: int
     name: str
-    read_signature: Callable[[], Signature]
+    signature: Signature | str | None  # a capsule's name is text, which may be no signature
     defaults: tuple[object, ...] = ()  # of the last parameters
 
 
 def source_of(obj: Any) -> Source:
     if capsule := open_capsule(obj):
-        address, text = capsule
-        return _from_text(address, text)
+        return _from_text(*capsule)
     if _is_instance(obj, "ctypes", "_CFuncPtr"):
         return _from_ctypes(obj)
     if _is_instance(obj, "numba.core.ccallback", "CFunc"):
@@ -53,36 +49,22 @@ def source_of(obj: Any) -> Source:
 
 
 def read_pointer(value: Any) -> tuple[int, CType, list[object]]:
-    return *_target_of(value), _kept_alive_by(value)
-
-
-def _target_of(value: Any) -> tuple[int, CType]:
-    """The address in a ctypes or cffi pointer, and what it points to."""
+    """Return a ctypes or cffi pointer's address, its item type, and what keeps its target alive."""
     if _is_instance(value, "_cffi_backend", "_CDataBase"):
         described = _ffi().typeof(value)
         if described.kind in ("pointer", "array", "function"):
-            return _cffi_address(value), _cffi_type(described).item or VOID
+            # The collector knows the only way to what `from_buffer` was given.
+            return _cffi_address(value), _cffi_type(described).item or VOID, gc.get_referents(value)
     elif ctypes := sys.modules.get("ctypes"):
         pointers = ctypes._Pointer, ctypes._CFuncPtr, ctypes.c_void_p, ctypes.c_char_p
         if isinstance(value, (*pointers, ctypes.c_wchar_p)):
-            return _ctypes_address(value), _ctypes_type(type(value)).item or VOID
-        if _is_byref(value):
-            return _ctypes_address(value), _ctypes_item(type(value._obj))
+            return _ctypes_address(value), _ctypes_type(type(value)).item or VOID, [value]
+        if isinstance(value, type(ctypes.byref(ctypes.c_int()))):
+            address = ctypes.cast(value, ctypes.c_void_p).value or 0
+            return address, _ctypes_item(type(value._obj)), [value._obj]
     raise TypeError(
         f"must be a buffer, an address, a pointer, a capsule or None, not {type(value).__name__}"
     )
-
-
-def _kept_alive_by(pointer: Any) -> list[object]:
-    """The objects through which a ctypes or cffi pointer holds its target."""
-    if _is_instance(pointer, "_cffi_backend", "_CDataBase"):
-        return gc.get_referents(pointer)  # the only way to what `from_buffer` was given
-    return [pointer._obj if _is_byref(pointer) else pointer]
-
-
-def _is_byref(obj: object) -> bool:
-    ctypes = sys.modules.get("ctypes")
-    return ctypes is not None and isinstance(obj, type(ctypes.byref(ctypes.c_int())))
 
 
 def _is_instance(obj: object, module: str, name: str) -> bool:
@@ -92,7 +74,7 @@ def _is_instance(obj: object, module: str, name: str) -> bool:
 def _from_text(address: int, text: str) -> Source:
     # Cython gives each cpdef function this last parameter, which only methods read.
     defaults = (0,) if text.endswith("int __pyx_skip_dispatch)") else ()
-    return Source(address, "capsule", partial(parse_signature, text), defaults)
+    return Source(address, "capsule", text, defaults)
 
 
 def _from_scipy(callback: Any) -> Source:
@@ -132,19 +114,13 @@ def _from_ctypes(function: Any) -> Source:
     if function.errcheck is not None:
         raise needs_gil(f"the errcheck of {name}")
     result = VOID if function.restype is None else _ctypes_type(function.restype)
-
-    def read_signature() -> Signature:
-        if function.argtypes is None:
-            raise UnreadableSignature(f"{name} has no argtypes")
-        return Signature(result, tuple(_ctypes_type(each) for each in function.argtypes))
-
-    return Source(_ctypes_address(function), name, read_signature)
+    signature = None
+    if function.argtypes is not None:
+        signature = Signature(result, tuple(map(_ctypes_type, function.argtypes)))
+    return Source(_ctypes_address(function), name, signature)
 
 
 def _ctypes_address(pointer: Any) -> int:
-    ctypes = sys.modules["ctypes"]
-    if _is_byref(pointer):
-        return ctypes.cast(pointer, ctypes.c_void_p).value or 0
     # Not cast(), which would tie the object into a reference cycle.
     return int.from_bytes(bytes(pointer), sys.byteorder)
 
@@ -193,11 +169,8 @@ def _from_cffi(function: Any) -> Source:
         raise TypeError(f"native() takes a function, not cffi's {described.cname!r}")
     if described.ellipsis:
         raise unsupported(f"{described.cname!r} is variadic")
-
-    def read_signature() -> Signature:
-        return Signature(_cffi_type(described.result), tuple(map(_cffi_type, described.args)))
-
-    return Source(_cffi_address(function), "cffi_function", read_signature)
+    signature = Signature(_cffi_type(described.result), tuple(map(_cffi_type, described.args)))
+    return Source(_cffi_address(function), "cffi_function", signature)
 
 
 def _cffi_address(pointer: Any) -> int:

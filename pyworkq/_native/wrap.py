@@ -37,8 +37,12 @@ def get_include() -> str:
 
 def _signature_for(source: Source, text: str | None) -> tuple[Signature, tuple[object, ...]]:
     """The signature, and the defaults of its last parameters."""
+    carried = source.signature
     try:
-        carried = source.read_signature()
+        if carried is None:
+            raise UnreadableSignature(f"{source.name} has no argtypes")
+        if isinstance(carried, str):
+            carried = parse_signature(carried)
     except UnreadableSignature as error:
         if text is None:
             raise ValueError(f"{error}: give native() a signature") from None

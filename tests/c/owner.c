@@ -189,7 +189,8 @@ void owner_resize(owner *self, pwq_limits limits) {
 
 uint32_t owner_evict_waiting(owner *self, uint32_t unless) {
     uint32_t count = 0;
-    for (pwq_batch batch = {.unless = unless};
+    pwq_task *tasks[BATCH_SIZE];
+    for (pwq_batch batch = {.unless = unless, .tasks = tasks, .size = BATCH_SIZE};
          pwq_pool_evict_waiting(self->pool, my_hazards(), &batch); count += batch.count)
         for (uint32_t i = 0; i < batch.count; i++)
             receive_evicted(batch.tasks[i], true);

@@ -25,6 +25,8 @@ typedef struct {
 
 typedef enum { INTERPRETED, NATIVE, WATCHED_NATIVE, SELF_RELEASING_NATIVE, TASK_KINDS } task_kind;
 
+enum { BATCH_SIZE = 64 }; /* of owner_evict_waiting */
+
 typedef struct task {
     pwq_task core;
     pwq_native native;

@@ -51,7 +51,6 @@ cdef extern from "pool/pool.h" nogil:
     ctypedef struct pwq_native:
         void (*run)(pwq_native *native) noexcept nogil
         void (*release)(pwq_task *task) noexcept nogil
-        void (*linger)(pwq_native *native) noexcept nogil
         pwq_task *next_finished
     ctypedef struct pwq_task:
         pwq_atomic_u32 state, generation
@@ -73,7 +72,8 @@ cdef extern from "pool/pool.h" nogil:
     int pwq_run_queue_first_kind(pwq_run_queue *run_queue, pwq_hazards *mine)
     pwq_level pwq_level_of(uint32_t state)
     uint64_t pwq_run_queue_expiry(pwq_run_queue *run_queue, uint64_t queued_at)
-    uint64_t pwq_run_queue_first_arrival(pwq_run_queue *run_queue, pwq_hazards *mine, pwq_level level)
+    uint64_t pwq_run_queue_first_arrival(
+        pwq_run_queue *run_queue, pwq_hazards *mine, pwq_level level)
     uint64_t pwq_run_queue_oldest_arrival(pwq_run_queue *run_queue, pwq_hazards *mine)
     ctypedef struct pwq_rate:
         pass
@@ -141,8 +141,9 @@ cdef extern from "pool/pool.h" nogil:
         pwq_pool *pool, pwq_hazards *mine, pwq_exit exit, cbool only_if_expired, cbool *claimed)
     cbool pwq_pool_has_waiting(pwq_pool *pool)
     ctypedef struct pwq_batch:
-        uint32_t unless, count
+        uint32_t unless
         pwq_task **tasks
+        uint32_t size, count
     cbool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch)
     cbool pwq_pool_short_of_workers(pwq_pool *pool)
     uint64_t pwq_pool_workers_wanted(pwq_pool *pool)

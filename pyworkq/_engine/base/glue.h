@@ -1,4 +1,4 @@
-/* The few things that Cython cannot say. */
+/* The few things that Cython cannot express. */
 #ifndef PYWORKQ_GLUE_H
 #define PYWORKQ_GLUE_H
 
@@ -109,12 +109,12 @@ static inline unsigned int version_of(PyObject *type) {
     return pwq_load_relaxed((pwq_atomic_u32 *)&((PyTypeObject *)type)->tp_version_tag);
 }
 
-/* Drops a reference and returns true, unless that might free the object. Without the GIL, a look at
+/* Drops a reference and returns true, unless that might free the object. Without the GIL, reading
  * the count would not do: another thread can drop its own reference just afterwards. */
 static inline bool release_unless_last(PyObject *object) {
 #ifdef Py_GIL_DISABLED
     if (!_Py_IsImmortal(object) && !_Py_IsOwnedByCurrentThread(object)) {
-        /* Unless the counts have been merged, the object's owner has the last word. */
+        /* Until the two counts are merged, only the object's owner can free it. */
         Py_ssize_t one = 1 << _Py_REF_SHARED_SHIFT;
         Py_ssize_t shared = _Py_atomic_load_ssize_relaxed(&object->ob_ref_shared);
         while (shared >= one && shared != one + _Py_REF_MERGED)
@@ -146,7 +146,8 @@ static inline int may_hold_references(PyObject *object) {
     return PyType_IS_GC(Py_TYPE(object));
 }
 
-/* The collector does not know a NumPy array, for one, but a weak reference to it has a callback. */
+/* An object that the collector ignores, such as a NumPy array, may still have a weakref callback.
+ */
 static inline int freeing_may_run_code(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
     return may_hold_references(object) || type->tp_weaklistoffset || type->tp_finalize;

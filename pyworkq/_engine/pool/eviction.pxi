@@ -3,18 +3,23 @@
 
 cdef int refuse_waiting(Pool pool, uint32_t unless) except -1:
     """Fail the tasks that wait for room, but for those with any of the flags `unless`."""
-    cdef pwq_batch batch
-    cdef uint32_t i
+    if not pwq_pool_has_waiting(pool.shared):
+        return 0
+    cdef pwq_hazards *mine = my_hazards()
+    cdef uint32_t i, size = pwq_load_u32(&pool.shared.waiting) + 1
+    cdef pwq_task **tasks = <pwq_task **>calloc(size, sizeof(pwq_task *))
+    cdef pwq_task *one_task
+    cdef pwq_batch batch = pwq_batch(unless, tasks, size, 0)
+    if tasks == NULL:
+        batch.tasks, batch.size = &one_task, 1
     first_error = None
-    batch.unless = unless
-    while pwq_pool_has_waiting(pool.shared):
-        if not pwq_pool_evict_waiting(pool.shared, my_hazards(), &batch):
-            break
+    while pwq_pool_evict_waiting(pool.shared, mine, &batch):
         for i in range(batch.count):
             try:
                 refuse_as_closed(pool, adopt(batch.tasks[i]))
             except BaseException as error:
                 first_error = error if first_error is None else first_error
+    free(tasks)
     if first_error is not None:
         raise first_error
     return 0
@@ -31,7 +36,7 @@ cdef int refuse_as_closed(Pool pool, FutureBase future) except -1:
 
 cdef int close_pool(Pool pool) except -1:
     pwq_pool_close(pool.shared)
-    return pwq_pool_has_waiting(pool.shared) and refuse_waiting(pool, 0)
+    return refuse_waiting(pool, 0)
 
 
 cdef FutureBase receive_evicted(pwq_task *task, bint claimed):

@@ -74,24 +74,33 @@ static uint64_t run_range(uint64_t start, uint64_t stop) {
     return stop - start;
 }
 
+static pwq_error_slot begin_watch(pwq_native *native) {
+    static void *const no_error = NULL;
+    (void)native;
+    return &no_error;
+}
+
+static void end_watch(pwq_native *native, pwq_error_slot raised) {
+    (void)native, (void)raised;
+}
+
 static void lead(task *self) {
     (void)self;
     done->has_started = true;
-    pwq_loop_lead(loop);
+    ((pwq_native *)loop)->run((pwq_native *)loop);
     for (int i = 0; i < MOST_ITEMS; i++)
         CHECK(done->runs[i] == 1);
     CHECK(pwq_loop_total(loop)->digits[0] == MOST_ITEMS);
 }
 
 /* It stays to the end, or is interrupted as soon as it can be. */
-static void visit(task *leader) {
-    pwq_slot *slot = pwq_loop_take_slot(loop, my_hazards());
+static void participate(task *leader) {
+    pwq_slot *slot = pwq_loop_take_slot(loop, my_hazards(), &leader->core);
     if (!slot)
         return;
-    if (pick(2))
-        CHECK(pwq_loop_attend(slot, &leader->core, PWQ_FOREVER));
-    else
-        pwq_loop_attend(slot, &leader->core, pwq_os_now());
+    uint64_t deadline = pick(2) ? PWQ_FOREVER : pwq_os_now();
+    while (!pwq_loop_participate(slot, deadline) && deadline == PWQ_FOREVER) {
+    }
     if (pwq_loop_leave_slot(slot, my_hazards()))
         owner_grow(home, false);
 }
@@ -99,14 +108,14 @@ static void visit(task *leader) {
 static bool submit_loop(task *leader) {
     if (task_submit(leader) != PWQ_OK)
         return false;
-    pwq_loop_enlist(loop, home->pool, my_hazards());
+    pwq_loop_queue_helpers(loop, home->pool, my_hazards());
     owner_grow(home, false);
     return true;
 }
 
 static void perhaps_cancel(task *leader) {
     if (pick(2) && task_cancel(leader))
-        pwq_loop_dismiss(loop);
+        pwq_loop_withdraw_helpers(loop);
 }
 
 static void start_loop(void *leader, int thread) {
@@ -121,7 +130,7 @@ static void start_loop(void *leader, int thread) {
 static void await_loop(void *leader, int thread) {
     if (thread > 0)
         perhaps_cancel(leader);
-    visit(leader);
+    participate(leader);
     task_await(leader);
 }
 
@@ -133,8 +142,11 @@ static void run_loop(company others) {
     CHECK(!pwq_function_init(&function, (uintptr_t)run_range, false, parameters, 2));
     team = others == WITH_PARTICIPANTS ? 2 : 3;
     computing = others == WITH_PARTICIPANTS && pick(2) ? allocate(sizeof *computing) : NULL;
-    loop = pwq_loop_create(&function, arguments, MOST_ITEMS, pick(2) * 2, team,
-                           (pwq_reduction){.operation = PWQ_SUM, .bits = 64});
+    pwq_loop_options options = {.chunk = pick(2) * 2,
+                                .team = team,
+                                .reduction = {.operation = PWQ_SUM, .bits = 64},
+                                .watch = {begin_watch, end_watch}};
+    loop = pwq_loop_create(&function, arguments, MOST_ITEMS, &options);
     task *leader = task_create(home, SELF_RELEASING_NATIVE);
     leader->body = lead;
     if (others == WITH_PARTICIPANTS)

@@ -126,7 +126,7 @@ THREADED_TEST(pool_ends_each_task_once_under_cancel_eviction_resize_and_close) {
 }
 
 TEST(pool_evicts_waiting_tasks_in_batches_past_those_that_are_flagged) {
-    enum { COUNT = 40 * PWQ_BATCH_SIZE, FLAGGED_FIRST = 2 * PWQ_BATCH_SIZE };
+    enum { COUNT = 40 * BATCH_SIZE, FLAGGED_FIRST = 2 * BATCH_SIZE };
     static task *tasks[COUNT];
     latch gate = 2;
     owner *home = owner_create(fixed(1, 0), PWQ_FOREVER);

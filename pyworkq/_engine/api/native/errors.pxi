@@ -35,13 +35,6 @@ cdef bint is_from_called_function(report) except -1:
     return "ctypes callback" in message or "cffi callback" in message
 
 
-cdef inline int ensure_unraisable_hook() except -1:
-    """Every call checks, because test runners and error reporters install hooks of their own."""
-    if not is_hook_in_place():
-        install_unraisable_hook()
-    return 0
-
-
 cdef inline bint is_hook_in_place() noexcept:
     """Find the hook by its position, because a lookup by name would slow a small task."""
     global hook_position
@@ -58,7 +51,10 @@ cdef inline bint is_hook_in_place() noexcept:
     return False
 
 
-cdef int install_unraisable_hook() except -1:
+cdef inline int ensure_unraisable_hook() except -1:
+    """Every call checks, because test runners and error reporters install hooks of their own."""
+    if is_hook_in_place():
+        return 0
     current = sys_attributes.get(HOOK_NAME)
     if type(current) is not UnraisableHook:
         hook = <UnraisableHook>UnraisableHook.__new__(UnraisableHook)
@@ -67,13 +63,13 @@ cdef int install_unraisable_hook() except -1:
     return 0
 
 
-cdef pwq_alarm begin_watch(pwq_native *native) noexcept nogil:
+cdef pwq_error_slot begin_watch(pwq_native *native) noexcept nogil:
     global this_threads_native
     this_threads_native = native
     return raised_exception_slot()
 
 
-cdef void end_watch(pwq_native *native, pwq_alarm raised) noexcept nogil:
+cdef void end_watch(pwq_native *native, pwq_error_slot raised) noexcept nogil:
     global this_threads_native
     this_threads_native = NULL
     # An interpreter that is exiting frees the states of daemon threads.

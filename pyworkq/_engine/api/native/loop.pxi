@@ -5,58 +5,39 @@ cdef uint32_t LARGEST_TEAM = max(32, os.cpu_count() or 1)
 cdef uint64_t LARGEST_LOOP = 2**63 - 1
 
 
-cdef struct NativeLoopState:
-    pwq_native native  # first, so that a native task is its NativeLoopState
-    pwq_loop *loop
-
-
-cdef void run_loop(pwq_native *native) noexcept nogil:
-    pwq_loop_lead((<NativeLoopState *>native).loop)
-
-
-cdef void expect_participant(pwq_native *native) noexcept nogil:
-    pwq_loop_expect_participant((<NativeLoopState *>native).loop)
-
-
 @cython.final
-cdef class LoopCall(NativeCall):
-    cdef Pin *pins
-    cdef NativeLoopState call
+cdef class LoopCall(PinningCall):
+    cdef pwq_loop *loop
     cdef uint32_t generation
     cdef pwq_operation operation
-    cdef ValueType result_type
     cdef bint is_python
 
     cdef result(self):
         if self.operation == PWQ_NO_REDUCTION:
             return None
-        return value_of_total(pwq_loop_total(self.call.loop), self.operation, &self.result_type)
+        return value_of_total(pwq_loop_total(self.loop), self.operation, self)
 
     cdef int take_part(self, FutureBase future, PoolState pool) except -1:
         if may_be_participant_of(<Pool>pool, self.is_python):
-            visit_loop(self.call.loop, future, <Pool>pool)
+            participate(self.loop, future, <Pool>pool)
         return 0
 
     cdef void release(self) noexcept:
         if self.generation == fork_generation:  # after a fork, the pool's locks may stay held
-            pwq_loop_dismiss(self.call.loop)
-        release_pins(&self.pins)
+            pwq_loop_withdraw_helpers(self.loop)
+        PinningCall.release(self)
 
     def __dealloc__(self):
-        if self.call.loop != NULL:
-            pwq_loop_release(self.call.loop)
-        release_pins(&self.pins)
+        if self.loop != NULL:
+            pwq_loop_release(self.loop)
 
 
 @cython.final
-cdef class Loop(NativeCallable):
+cdef class Loop(NamedCallable):
     """The task of a parallel_for. Called with `(n, *args)`, it runs the loop on this thread."""
 
     cdef NativeFunction body
-    cdef uint64_t chunk  # zero: the loop chooses
-    cdef uint32_t team
-    cdef pwq_reduction reduction
-    cdef bint expects_participant
+    cdef pwq_loop_options options
 
     def __cinit__(self, NativeFunction body not None):
         cdef int i
@@ -66,15 +47,8 @@ cdef class Loop(NativeCallable):
                     f"parallel_for needs a function of two integers, start and stop, and then any "
                     f"others, but {body.__name__}() is {body.described}"
                 )
-        self.body, self.team, self.takes_pointers = body, 1, body.takes_pointers
-
-    def __getattr__(self, name):
-        if name in ("__name__", "__qualname__"):
-            return f"parallel_for({self.body.__name__})"
-        raise AttributeError(f"'Loop' object has no attribute {name!r}")
-
-    def __call__(self, *args, **kwargs):
-        return call_here(self, args, kwargs)
+        self.body, self.__name__, self.takes_pointers = body, body.loop_name, body.takes_pointers
+        self.options.team, self.options.watch = 1, pwq_watch(begin_watch, end_watch)
 
     cdef NativeCall prepare(self, PyObject **arguments, Py_ssize_t positional, keywords):
         cdef uint64_t words[PWQ_MAX_ARGUMENTS]
@@ -85,25 +59,17 @@ cdef class Loop(NativeCallable):
         size = PyNumber_Index(<object>arguments[0])
         if not 0 <= size <= largest:
             raise OverflowError(f"n must be from 0 to {largest} for {self.body.described}")
-        if size == 0 and self.reduction.operation in (PWQ_MIN, PWQ_MAX):
+        if size == 0 and self.options.reduction.operation in (PWQ_MIN, PWQ_MAX):
             raise ValueError("n must be > 0 for reduce='min' or 'max': an empty loop has neither")
         ensure_unraisable_hook()
         cdef LoopCall call = LoopCall.__new__(LoopCall)
         words[0] = words[1] = 0
-        self.body.convert(2, arguments + 1, positional - 1, keywords, words, &call.pins)
-        call.call.loop = pwq_loop_create(
-            &self.body.function, words, size, self.chunk, self.team, self.reduction
-        )
-        if call.call.loop == NULL:
+        self.body.convert(2, arguments + 1, positional - 1, keywords, words, call)
+        call.loop = pwq_loop_create(&self.body.function, words, size, &self.options)
+        if call.loop == NULL:
             raise MemoryError()
-        call.generation = fork_generation
-        call.operation, call.result_type = self.reduction.operation, self.body.result_type
-        call.is_python = self.body.is_python
-        call.call.native.run = run_loop
-        if self.expects_participant:
-            call.call.native.linger = expect_participant
-        call.native = &call.call.native
-        pwq_loop_watch(call.call.loop, pwq_watch(call.native, begin_watch, end_watch))
+        call.native, call.generation = <pwq_native *>call.loop, fork_generation
+        call.operation, call.is_python = self.options.reduction.operation, self.body.is_python
         return call
 
 
@@ -115,18 +81,18 @@ def submit_loop(ExecutorBase executor not None, body, tuple args not None, chunk
         )
     pool = pool_of(executor)
     cdef Loop loop = Loop.__new__(Loop, body)
-    loop.chunk = min(chunk, <object>LARGEST_LOOP)
-    loop.team = min(pwq_load_u32(&pool.shared.max_workers), LARGEST_TEAM)
-    loop.reduction = reduction_for(loop.body, reduce)
-    loop.expects_participant = may_be_participant_of(pool, loop.body.is_python)
+    loop.options.chunk = min(chunk, <object>LARGEST_LOOP)
+    loop.options.team = min(pwq_load_u32(&pool.shared.max_workers), LARGEST_TEAM)
+    loop.options.reduction = reduction_for(loop.body, reduce)
+    loop.options.expects_participant = may_be_participant_of(pool, loop.body.is_python)
     task = create_task(executor._pyworkq_handle, False, loop, items_of(args), len(args), None)
     future = offer(executor, executor._pyworkq_policy, None, task)
     if isinstance(future, FutureBase):
-        enlist_helpers(<FutureBase>future, loop)
+        queue_helpers(<FutureBase>future, loop)
     return future
 
 
-cdef int enlist_helpers(FutureBase future, Loop loop) except -1:
+cdef int queue_helpers(FutureBase future, Loop loop) except -1:
     """Queue helpers in the pool that took the loop. A policy may have moved, run or dropped it."""
     cdef pwq_hazards *mine = my_hazards()
     with cython.critical_section(future):
@@ -135,5 +101,5 @@ cdef int enlist_helpers(FutureBase future, Loop loop) except -1:
         if not pwq_task_state(&future.task) & (PWQ_QUEUED | PWQ_RUNNING):
             return 0
         pool = <Pool>future.handle.pool
-        pwq_loop_enlist((<LoopCall>future.context).call.loop, pool.shared, mine)
+        pwq_loop_queue_helpers((<LoopCall>future.context).loop, pool.shared, mine)
     return grow_for(pool, future)

@@ -35,23 +35,25 @@ cdef extern from "native/total.h" nogil:
 cdef extern from "native/loop.h" nogil:
     ctypedef struct pwq_slot
     ctypedef struct pwq_loop
-    ctypedef void **pwq_alarm
+    ctypedef void **pwq_error_slot
     ctypedef struct pwq_watch:
-        pwq_native *native
-        pwq_alarm (*begin)(pwq_native *native) noexcept nogil
-        void (*end)(pwq_native *native, pwq_alarm alarm) noexcept nogil
+        pwq_error_slot (*begin)(pwq_native *native) noexcept nogil
+        void (*end)(pwq_native *native, pwq_error_slot raised) noexcept nogil
+    ctypedef struct pwq_loop_options:
+        uint64_t chunk
+        uint32_t team
+        pwq_reduction reduction
+        pwq_watch watch
+        cbool expects_participant
     pwq_loop *pwq_loop_create(
-        const pwq_function *function, const uint64_t *arguments, uint64_t size, uint64_t chunk,
-        uint32_t team, pwq_reduction reduction)
-    void pwq_loop_watch(pwq_loop *loop, pwq_watch watch)
-    void pwq_loop_enlist(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine)
-    void pwq_loop_lead(pwq_loop *loop)
+        const pwq_function *function, const uint64_t *arguments, uint64_t size,
+        const pwq_loop_options *options)
+    void pwq_loop_queue_helpers(pwq_loop *loop, pwq_pool *pool, pwq_hazards *mine)
     const pwq_total *pwq_loop_total(const pwq_loop *loop)
-    void pwq_loop_expect_participant(pwq_loop *loop)
-    pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine)
-    cbool pwq_loop_attend(pwq_slot *slot, pwq_task *awaited, uint64_t deadline)
+    pwq_slot *pwq_loop_take_slot(pwq_loop *loop, pwq_hazards *mine, pwq_task *awaited)
+    cbool pwq_loop_participate(void *slot, uint64_t deadline)
     cbool pwq_loop_leave_slot(pwq_slot *slot, pwq_hazards *mine)
-    void pwq_loop_dismiss(pwq_loop *loop)
+    void pwq_loop_withdraw_helpers(pwq_loop *loop)
     void pwq_loop_release(pwq_loop *loop)
 
 cdef extern from "native/group.h" nogil:
@@ -74,7 +76,7 @@ cdef extern from "Python.h" nogil:
     bint Py_IsInitialized()
 
 cdef extern from "native_glue.h":
-    pwq_alarm raised_exception_slot() nogil
+    pwq_error_slot raised_exception_slot() nogil
     int *int_member(object obj, PyObject *descriptor)
     bint is_c_property(PyObject *descriptor)
     void *pin_library(uintptr_t address) nogil

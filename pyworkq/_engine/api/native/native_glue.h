@@ -5,8 +5,6 @@
 #include <Python.h>
 #include <structmember.h>
 
-#include "pool/task.h"
-
 /* Where the interpreter keeps this thread's raised exception. No other thread writes it, so it can
  * be read without the GIL. */
 static inline void *const *raised_exception_slot(void) {

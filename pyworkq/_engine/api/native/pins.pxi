@@ -29,18 +29,14 @@ cdef Pin *add_pin(Pin **pins) except NULL:
 
 
 cdef inline void release_pins(Pin **pins) noexcept:
-    cdef Pin *first
+    cdef Pin *pin
     while pins[0] != NULL:
-        first, pins[0] = pins[0], pins[0].next
-        release_pin(first)
-
-
-cdef void release_pin(Pin *pin) noexcept:
-    if pin.pinned != NULL:
-        count_pins(pin.pinned, -1)
-    Py_XDECREF(pin.kept)
-    PyBuffer_Release(&pin.view)
-    PyMem_Free(pin)
+        pin, pins[0] = pins[0], pins[0].next
+        if pin.pinned != NULL:
+            count_pins(pin.pinned, -1)
+        Py_XDECREF(pin.kept)
+        PyBuffer_Release(&pin.view)
+        PyMem_Free(pin)
 
 
 cdef bint count_pins(int *owns_memory, int change) except -1:

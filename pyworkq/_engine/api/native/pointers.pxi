@@ -33,10 +33,10 @@ cdef uint64_t pointer_word(const ValueType *wanted, value, Pin **pins, read) exc
 
 
 cdef uint64_t foreign_word(const ValueType *wanted, value, Pin **pins, read) except? 0xBAD:
-    address, item, kept_alive = read(value)
+    address, (text, kind, size, _, _), kept_alive = read(value)
     pin_targets(kept_alive, pins, set())
-    if item.kind != "v" and not items_match(wanted, ord(item.kind), item.size):
-        raise TypeError(f"cannot point to {item.text}")
+    if kind != "v" and not items_match(wanted, ord(kind), size):
+        raise TypeError(f"cannot point to {text}")
     return address
 
 

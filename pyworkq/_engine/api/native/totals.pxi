@@ -21,19 +21,19 @@ cdef pwq_reduction reduction_for(NativeFunction body, reduce) except *:
     return pwq_reduction(OPERATIONS[reduce], kind == KIND_REAL, kind == KIND_SIGNED, bits)
 
 
-cdef value_of_total(const pwq_total *total, pwq_operation operation, const ValueType *returned):
+cdef value_of_total(const pwq_total *total, pwq_operation operation, PinningCall call):
     cdef int i
     if total.non_finite == PWQ_NAN:
         return NAN
     if total.non_finite:
         return INFINITY if total.non_finite == PWQ_PLUS_INFINITY else -INFINITY
     if operation != PWQ_SUM:
-        return value_of_word(returned.kind, returned.size, total.word)
+        return value_of_word(call.result_kind, call.result_size, total.word)
     cdef object exact = 0
     for i in range(<int>PWQ_DIGITS):
         if total.digits[i]:
             exact += <object>total.digits[i] << <object>(i * PWQ_DIGIT_BITS)
-    if returned.kind != KIND_REAL:
+    if call.result_kind != KIND_REAL:
         return exact
     # Division would run signal handlers, so shift. The lowest bit is set if any bit was cut off.
     size = abs(exact)

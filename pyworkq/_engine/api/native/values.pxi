@@ -1,5 +1,6 @@
 # Python values to and from the words of csrc/native/function.h. Pointers are in pointers.pxi.
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from libc.math cimport isinf
 from libc.stdint cimport int64_t, uintptr_t
@@ -35,18 +36,14 @@ cdef union Word:
 
 
 cdef ValueType value_type_of(described) except *:
-    """From a pyworkq._native.c_types.CType."""
-    cdef ValueType result = ValueType(ord(described.kind), described.size, 1, KIND_VOID, 0, 0)
+    """From a tuple whose fields are those of pyworkq._native.c_types.CType."""
+    _, kind, size, item, access = described
+    cdef ValueType result = ValueType(ord(kind), size, 1, KIND_VOID, 0, ord(access[0]))
     if result.kind == KIND_POINTER:
-        result.item_kind, result.item_size = ord(described.item.kind), described.item.size
-        result.access = ord(described.access[0])
+        result.item_kind, result.item_size = ord(item[1]), item[2]
     if result.kind != KIND_BOOL:
-        result.largest = (1 << (8 * described.size)) - 1 >> (result.kind == KIND_SIGNED)
+        result.largest = (1 << (8 * size)) - 1 >> (result.kind == KIND_SIGNED)
     return result
-
-
-cdef extern from "Python.h":
-    long long PyLong_AsLongLongAndOverflow(object value, int *overflow) except? -1
 
 
 cdef inline uint64_t integer_word(const ValueType *wanted, value) except? 0xBAD:
@@ -80,14 +77,14 @@ cdef inline uint64_t real_word(const ValueType *wanted, value) except? 0xBAD:
 
 cdef inline value_of_word(char kind, uint8_t size, uint64_t bits):
     cdef Word word
-    cdef int spare = 64 - 8 * size
+    cdef int unused = 64 - 8 * size
     if kind == KIND_REAL:
         word.bits = bits
         return word.as_double if size == sizeof(double) else <double>word.as_float
     if kind == KIND_VOID or (kind == KIND_POINTER and bits == 0):
         return None
     if kind == KIND_SIGNED:
-        return <int64_t>(bits << spare) >> spare
+        return <int64_t>(bits << unused) >> unused
     if kind == KIND_BOOL:
         return bits & 1 != 0
-    return bits << spare >> spare
+    return bits << unused >> unused

@@ -19,10 +19,6 @@ pwq_status attached_ring_push(pwq_ring *ring, uintptr_t item) {
     return pwq_ring_push(ring, item, NULL);
 }
 
-pwq_status attached_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item) {
-    return pwq_ring_pop(ring, required, item);
-}
-
 pwq_status attached_queue_push(pwq_queue *queue, uintptr_t item) {
     if (THREADS_TAKE_TURNS && pwq_ring_push(ring_at(&queue->tail), item, NULL) == PWQ_OK)
         return PWQ_OK;
@@ -30,7 +26,10 @@ pwq_status attached_queue_push(pwq_queue *queue, uintptr_t item) {
     return mine ? pwq_queue_push(queue, mine, item, NULL) : PWQ_NO_MEMORY;
 }
 
-pwq_status attached_queue_pop(pwq_queue *queue, uintptr_t required, uintptr_t *item) {
+pwq_status attached_pop(pwq_ring *ring, pwq_queue *queue, uintptr_t required, uintptr_t *item) {
+    pwq_status status = ring->slots ? pwq_ring_pop(ring, required, item) : PWQ_CLOSED;
+    if (status != PWQ_CLOSED)
+        return status;
     if (THREADS_TAKE_TURNS && pwq_ring_pop(ring_at(&queue->head), required, item) == PWQ_OK)
         return PWQ_OK;
     pwq_hazards *mine = pwq_hazards_mine();

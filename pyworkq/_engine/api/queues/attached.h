@@ -11,10 +11,10 @@
 #include "containers/queue.h"
 
 pwq_status attached_ring_push(pwq_ring *ring, uintptr_t item);
-pwq_status attached_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item);
 
 /* These may also return PWQ_NO_MEMORY, for lack of a hazard record. */
 pwq_status attached_queue_push(pwq_queue *queue, uintptr_t item);
-pwq_status attached_queue_pop(pwq_queue *queue, uintptr_t required, uintptr_t *item);
+/* Pops from `ring` until that is closed and drained, or has no slots, and then from `queue`. */
+pwq_status attached_pop(pwq_ring *ring, pwq_queue *queue, uintptr_t required, uintptr_t *item);
 
 #endif

@@ -3,34 +3,21 @@
 # A waiting putter's waiter owns a reference to its item, which a meeting passes to the getter. The
 # main thread stays in the wait set while signal handlers run, so the other side never finds it
 # missing between two slices of its wait, and a handler can put to the get that it interrupted.
+# Both sides wait in the set of `getters`. Each has its own spin, because both may poll at once.
 
 
-cdef class HandoffQueue:
+cdef class HandoffQueue(_Channel):
     """HandoffQueue()\n--\n\nA rendezvous, holding nothing: `put` returns once a `get` has it."""
 
-    cdef Waiters waiters
-    cdef pwq_spin giver_spin  # takers use `waiters.spin`, because both sides may poll at once
-    cdef pwq_atomic_u32 shut_down
-    cdef list strays  # items that interrupted gets had received, which the next gets return
-    cdef pwq_atomic_u32 generation
+    cdef list undelivered  # items that interrupted gets had received, which the next gets return
     cdef dict __dict__
     cdef object __weakref__
 
     def __cinit__(self):
-        pwq_store_relaxed_u32(&self.generation, fork_generation)
-        self.strays = []
+        self.undelivered = []
 
     def __init__(self):
         refuse_green_queue()
-
-    @classmethod
-    def __class_getitem__(cls, item_type):
-        return types.GenericAlias(cls, item_type)
-
-    @property
-    def is_shutdown(self):
-        """Whether `shutdown` has been called."""
-        return pwq_load_u32(&self.shut_down) != 0
 
     def put(self, item, block=True, timeout=None):
         """Hand over an item, waiting for a `get` for up to `timeout` seconds if `block` is true.
@@ -61,25 +48,26 @@ cdef class HandoffQueue:
         `immediate` is there to match `Queue`, and has no effect.
         """
         pwq_store_u32(&self.shut_down, 1)
-        pwq_waitset_wake_all(waiters_of(&self.waiters))
+        wake_all(self, &self.getters)
 
 
 cdef int meet(HandoffQueue queue, uintptr_t *item, uint64_t deadline) except -1:
     """Give `item[0]`, or take into it if it is zero. It shows the outcome even after an error."""
     cdef QueueWait wait
-    cdef pwq_spin *spin = &queue.waiters.spin if item[0] == 0 else &queue.giver_spin
+    cdef pwq_spin *spin = &queue.getters.spin if item[0] == 0 else &queue.putters.spin
     cdef uint32_t generation = fork_generation
     cdef bint over = False
-    wait.waiters, wait.deadline = waiters_of(&queue.waiters), deadline
+    repair_after_fork(queue)
+    wait.waiters, wait.deadline = &queue.getters.search.parked, deadline
     cdef pwq_waiter *waiter = NULL if deadline == 0 else &wait.waiter
-    if pwq_waitset_meet(&queue.waiters.search.parked, item, waiter, PWQ_AT_BACK) or waiter == NULL:
+    if pwq_waitset_meet(wait.waiters, item, waiter, PWQ_AT_BACK) or waiter == NULL:
         return 0
     try:
         # Whoever makes one of these true wakes the set afterwards.
         while not (
             over
             or pwq_load_u32(&queue.shut_down)
-            or (item[0] == 0 and queue.strays)
+            or (item[0] == 0 and queue.undelivered)
             or generation != fork_generation
         ):
             over = wait_in_set(&wait, spin)
@@ -111,21 +99,21 @@ cdef int give(HandoffQueue queue, item, uint64_t deadline) except -1:
 cdef receive(HandoffQueue queue, uint64_t deadline):
     cdef uintptr_t word = 0
     while True:
-        make_lockable(queue, &queue.generation)
+        repair_after_fork(queue)
         with cython.critical_section(queue):
-            if queue.strays:
-                return queue.strays.pop(0)
+            if queue.undelivered:
+                return queue.undelivered.pop(0)
         if pwq_load_u32(&queue.shut_down):
             raise ShutDown
         try:
             meet(queue, &word, deadline)
         except BaseException:
             if word != 0:
-                queue.strays.append(own(word))
-                pwq_waitset_wake_all(waiters_of(&queue.waiters))
+                queue.undelivered.append(take_over(<PyObject *>word))
+                wake_all(queue, &queue.getters)
             raise
         if word != 0:
-            return own(word)
+            return take_over(<PyObject *>word)
         if has_passed(deadline):
             raise Empty
 

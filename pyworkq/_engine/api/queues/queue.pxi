@@ -13,14 +13,13 @@ cdef enum:
 
 
 @cython.trashcan(True)
-cdef class Queue:
+cdef class Queue(_Channel):
     """Queue(maxsize=0)\n--\n\nA first-in, first-out queue with the methods of `queue.Queue`.
 
     It holds at most `maxsize` items, or any number if that is zero or less.
     """
 
     def __cinit__(self):
-        pwq_store_relaxed_u32(&self.generation, fork_generation)
         defer_dict(self, Queue)
         self.has_linked = pwq_queue_init(&self.linked)
         if not self.has_linked:
@@ -47,37 +46,28 @@ cdef class Queue:
         pwq_queue_destroy(&self.linked)
         free(self.ring.slots)
 
-    @classmethod
-    def __class_getitem__(cls, item_type):
-        return types.GenericAlias(cls, item_type)
-
     @property
     def maxsize(self):
         """The bound. Assigning a lower one removes no item."""
-        make_lockable(self, &self.generation)
+        repair_after_fork(self)
         with cython.critical_section(self):
             return self.given_maxsize
 
     @maxsize.setter
     def maxsize(self, maxsize):
         cdef uint64_t bound = bound_of(maxsize)
-        make_lockable(self, &self.generation)
+        repair_after_fork(self)
         with cython.critical_section(self):
             _previous, self.given_maxsize = self.given_maxsize, maxsize
             self.known_room = 0
             pwq_store_u64(&self.bound, bound)
         close_ring(self)
-        pwq_waitset_wake_all(waiters_of(&self.putters))
+        wake_all(self, &self.putters)
 
     @property
     def unfinished_tasks(self):
         """How many items have been put and not yet marked with `task_done`."""
         return count_unfinished(self, my_hazards())
-
-    @property
-    def is_shutdown(self):
-        """Whether `shutdown` has been called."""
-        return pwq_load_u32(&self.shut_down) != 0
 
     def qsize(self):
         """Return how many items there are at this moment."""
@@ -106,7 +96,7 @@ cdef class Queue:
         """
         cdef uintptr_t item
         if timeout is None and try_get(self, &item) == PWQ_OK:
-            return own(item)
+            return take_over(<PyObject *>item)
         return get_waiting(self, queue_deadline(block, timeout))
 
     def put_nowait(self, item):
@@ -152,7 +142,7 @@ cdef class Queue:
             if try_get(self, &item) != PWQ_OK:
                 items.pop()
                 break
-            items[count] = own(item)
+            items[count] = take_over(<PyObject *>item)
             count += 1
         return items
 
@@ -182,10 +172,10 @@ cdef class Queue:
         try:
             while discards and try_get(self, &item) == PWQ_OK:
                 finish_one(self, mine)
-                discarded.append(own(item))
+                discarded.append(take_over(<PyObject *>item))
         finally:
-            pwq_waitset_wake_all(waiters_of(&self.putters))
-            pwq_waitset_wake_all(waiters_of(&self.getters))
+            wake_all(self, &self.putters)
+            wake_all(self, &self.getters)
 
 
 cdef refuse_storage_hooks(subclass):

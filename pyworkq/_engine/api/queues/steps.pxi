@@ -2,9 +2,8 @@
 
 cdef extern from "attached.h":
     pwq_status attached_ring_push(pwq_ring *ring, uintptr_t item)
-    pwq_status attached_ring_pop(pwq_ring *ring, uintptr_t required, uintptr_t *item)
     pwq_status attached_queue_push(pwq_queue *queue, uintptr_t item)
-    pwq_status attached_queue_pop(pwq_queue *queue, uintptr_t required, uintptr_t *item)
+    pwq_status attached_pop(pwq_ring *ring, pwq_queue *queue, uintptr_t required, uintptr_t *item)
 
 cdef enum:
     PAUSES_BETWEEN_POLLS = 16
@@ -43,7 +42,7 @@ cdef bint finish_one(Queue queue, pwq_hazards *mine) noexcept:
     while finished < pushes(queue, mine):
         if pwq_cas_u64(&queue.finished, &finished, finished + 1):
             if pwq_search_parked(&queue.joiners.search) and is_finished(queue, mine):
-                pwq_waitset_wake_all(waiters_of(&queue.joiners))
+                wake_all(queue, &queue.joiners)
             return True
     return False
 
@@ -54,9 +53,10 @@ cdef cbool has_no_searcher(void *unused, uint64_t searchers) noexcept nogil:
     return searchers == 0
 
 
-cdef inline void wake_one(Waiters *side) noexcept:
+cdef inline void wake_one(Queue queue, Waiters *side) noexcept:
     if pwq_search_parked(&side.search):
-        pwq_search_ensure(search_of(side), has_no_searcher, NULL)
+        repair_after_fork(queue)
+        pwq_search_ensure(&side.search, has_no_searcher, NULL)
 
 
 cdef inline bint try_put(Queue queue, item) except -1:
@@ -70,7 +70,7 @@ cdef inline bint try_put(Queue queue, item) except -1:
     if status == PWQ_CLOSED:
         status = push_linked(queue, word)
     if status == PWQ_OK:
-        wake_one(&queue.getters)
+        wake_one(queue, &queue.getters)
         return True
     Py_DECREF(item)
     if status == PWQ_NO_MEMORY:
@@ -90,7 +90,7 @@ cdef inline pwq_status push_linked(Queue queue, uintptr_t item) noexcept:
 cdef pwq_status push_within_bound(Queue queue, pwq_hazards *mine, uintptr_t item) noexcept:
     cdef uint64_t bound
     cdef pwq_status status = PWQ_FULL
-    make_lockable(queue, &queue.generation)
+    repair_after_fork(queue)
     with cython.critical_section(queue):
         if queue.known_room == 0:
             bound = pwq_load_u64(&queue.bound)
@@ -102,25 +102,20 @@ cdef pwq_status push_within_bound(Queue queue, pwq_hazards *mine, uintptr_t item
 
 
 cdef inline pwq_status pop_item(Queue queue, uintptr_t take, uintptr_t *item) noexcept:
-    cdef pwq_status status
-    if queue.ring.slots != NULL:
-        status = attached_ring_pop(&queue.ring, take, item)
-        if status != PWQ_CLOSED:
-            return status
-    return attached_queue_pop(&queue.linked, take, item)
+    return attached_pop(&queue.ring, &queue.linked, take, item)
 
 
 cdef inline pwq_status try_get(Queue queue, uintptr_t *item) noexcept:
     cdef pwq_status status = pop_item(queue, PWQ_TAKE_ANY, item)
     if status == PWQ_OK:
-        wake_one(&queue.putters)
+        wake_one(queue, &queue.putters)
     return status
 
 
 cdef void release_items(Queue queue) noexcept:
     cdef uintptr_t item
     while queue.has_linked and pop_item(queue, PWQ_TAKE_ANY, &item) == PWQ_OK:
-        own(item)
+        take_over(<PyObject *>item)
 
 
 # Waiting.
@@ -144,7 +139,7 @@ cdef struct Poll:
     pwq_hazards *mine
 
 
-cdef cbool look_after_a_pause(void *context) noexcept:
+cdef cbool poll_after_a_pause(void *context) noexcept:
     """Each poll takes a cache line from the other side, so pause to let a few items gather."""
     cdef Poll *poll = <Poll *>context
     for _ in range(<int>PAUSES_BETWEEN_POLLS):
@@ -156,7 +151,7 @@ cdef bint poll_before_joining(Waiters *side, Poll poll) noexcept:
     """Without a GIL the other side runs meanwhile, and polling saves it the wait set's lock."""
     if not pwq_search_claim(&side.search):
         return False
-    cdef bint paid = pwq_spin_until(&side.spin, <ready_test><void *>look_after_a_pause, &poll)
+    cdef bint paid = pwq_spin_until(&side.spin, <ready_test><void *>poll_after_a_pause, &poll)
     pwq_search_change(&side.search, PWQ_SEARCHER, 0)
     return paid
 
@@ -168,7 +163,8 @@ cdef int wait_once(
     cdef pwq_hazards *mine = my_hazards()
     cdef pwq_spin *spin = &side.spin if end == PWQ_AT_BACK else NULL
     cdef QueueWait wait
-    wait.waiters, wait.deadline = waiters_of(side), deadline
+    repair_after_fork(queue)
+    wait.waiters, wait.deadline = &side.search.parked, deadline
     if spin != NULL and not THREADS_TAKE_TURNS:
         if poll_before_joining(side, Poll(<PyObject *>queue, is_needless, mine)):
             return 0
@@ -187,7 +183,7 @@ cdef int wait_once(
 cdef inline void wake_successor(Queue queue, Waiters *side, queue_test could_succeed) noexcept:
     # This thread has waited, so it has its hazard record.
     if pwq_search_parked(&side.search) and could_succeed(queue, pwq_hazards_mine()):
-        wake_one(side)
+        wake_one(queue, side)
 
 
 cdef int put_waiting(Queue queue, item, bint block, timeout) except -1:
@@ -216,5 +212,5 @@ cdef get_waiting(Queue queue, uint64_t deadline):
     if end == PWQ_AT_FRONT:
         wake_successor(queue, &queue.getters, can_get)
     if status == PWQ_OK:
-        return own(item)
+        return take_over(<PyObject *>item)
     raise ShutDown if status == PWQ_CLOSED else MemoryError

@@ -1,4 +1,4 @@
-# What the two public queues share: their errors, and how a thread waits in one of their wait sets.
+# What the two public queues share: their errors, their base class, and how a thread waits.
 
 import queue as stdlib_queue
 
@@ -9,6 +9,21 @@ ShutDown = getattr(stdlib_queue, "ShutDown", None) or type(
     (Exception,),
     {"__doc__": "Raised by `put` and `get` on a queue that is shut down.", "__module__": "pyworkq"},
 )
+
+
+@cython.internal
+cdef class _Channel:
+    def __cinit__(self):
+        pwq_store_relaxed_u32(&self.generation, fork_generation)
+
+    @classmethod
+    def __class_getitem__(cls, item_type):
+        return types.GenericAlias(cls, item_type)
+
+    @property
+    def is_shutdown(self):
+        """Whether `shutdown` has been called."""
+        return pwq_load_u32(&self.shut_down) != 0
 
 
 cdef struct QueueWait:
@@ -33,31 +48,22 @@ cdef refuse_green_queue():
         )
 
 
-cdef inline pwq_search *search_of(Waiters *side) noexcept:
-    """After a fork, first forget the parent's waiters, which were on other threads' stacks."""
-    if pwq_load_u32(&side.generation) != fork_generation:
-        forget_parents_threads(side)
-    return &side.search
-
-
-cdef void forget_parents_threads(Waiters *side) noexcept:
-    with cython.critical_section(fork_repairs):
-        if pwq_load_u32(&side.generation) != fork_generation:
-            memset(&side.search, 0, sizeof(pwq_search))
-            pwq_store_u32(&side.generation, fork_generation)
-
-
-cdef inline pwq_waitset *waiters_of(Waiters *side) noexcept:
-    return &search_of(side).parked
-
-
-cdef inline void make_lockable(queue, pwq_atomic_u32 *generation) noexcept:
-    """Call this before locking a queue, whose mutex a fork may have left locked."""
-    if not THREADS_TAKE_TURNS and pwq_load_u32(generation) != fork_generation:
+cdef void repair_after_fork(_Channel queue) noexcept:
+    """Call this before locking a queue or using its wait sets. In a forked child, the mutex may
+    have been left locked, and the waiters were on the stacks of threads that are gone."""
+    if pwq_load_u32(&queue.generation) != fork_generation:
         with cython.critical_section(fork_repairs):
-            if pwq_load_u32(generation) != fork_generation:
+            if pwq_load_u32(&queue.generation) != fork_generation:
                 free_inherited_mutex(queue)
-                pwq_store_u32(generation, fork_generation)
+                memset(&queue.getters, 0, sizeof(Waiters))
+                memset(&queue.putters, 0, sizeof(Waiters))
+                memset(&queue.joiners, 0, sizeof(Waiters))
+                pwq_store_u32(&queue.generation, fork_generation)
+
+
+cdef inline void wake_all(_Channel queue, Waiters *side) noexcept:
+    repair_after_fork(queue)
+    pwq_waitset_wake_all(&side.search.parked)
 
 
 cdef cbool park_in_set(void *context, uint64_t until) noexcept nogil:
@@ -74,8 +80,3 @@ cdef cbool park_in_set(void *context, uint64_t until) noexcept nogil:
 cdef inline bint wait_in_set(QueueWait *wait, pwq_spin *spin) noexcept:
     """Returns whether the wait is over. If it is not, the waiter is still in the set."""
     return wait_detached(pwq_waiter_signalled, park_in_set, wait, spin, wait.deadline)
-
-
-cdef inline own(uintptr_t item):
-    """Take over a container's reference to an item."""
-    return take_over(<PyObject *>item)

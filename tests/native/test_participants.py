@@ -37,7 +37,7 @@ def is_main():
 
 @pytest.fixture
 def one_free(make_pool, gate):
-    """A pool of two with one worker busy, so that a loop's second seat stays free."""
+    """A pool of two with one worker busy, so that a loop's second slot stays free."""
 
     def make(**options):
         pool = make_pool(2, **options)
@@ -66,7 +66,7 @@ def threads_that_run(loop_of):
 
         def note():
             threads.add(threading.current_thread())
-            threading.Event().wait(0.0005)  # only so that a guest would have its chance
+            threading.Event().wait(0.0005)  # only so that a participant would have its chance
 
         wait(loop_of(pool, 40, note))
         return threads
@@ -77,7 +77,7 @@ def threads_that_run(loop_of):
 @pytest.mark.parametrize(
     "wait", [pyworkq.Future.result, pyworkq.Future.exception, lambda future: pyworkq.wait([future])]
 )
-def test_the_waiting_thread_takes_a_free_seat(loop_of, one_free, wait):
+def test_the_waiting_thread_takes_a_free_slot(loop_of, one_free, wait):
     both = threading.Barrier(2, timeout=PATIENCE)
     future = loop_of(one_free(), 6, both.wait)
     wait(future)
@@ -142,17 +142,17 @@ def test_a_queued_loop_is_not_started_and_can_be_cancelled(loop_of, make_pool, g
     assert not ran
 
 
-def test_a_signal_gets_through_and_a_worker_takes_the_seat(one_free, gate, kernel, interrupt):
+def test_a_signal_gets_through_and_a_worker_takes_the_slot(one_free, gate, kernel, interrupt):
     """The ranges are C, so only the wait can run the handler."""
     counts = (ctypes.c_int * 3)()
     tick = kernel("tick_until_told", "void (int64_t, int64_t, int *)")
     future = one_free().parallel_for(tick, 100_000, counts, chunk=1)
 
-    def interrupt_a_guest():
+    def interrupt_a_participant():
         wait_until(lambda: counts[1] >= 2)
         interrupt()
 
-    interrupter = threading.Thread(target=interrupt_a_guest)
+    interrupter = threading.Thread(target=interrupt_a_participant)
     interrupter.start()
     try:
         with pytest.raises(Interrupt):
