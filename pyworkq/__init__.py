@@ -33,6 +33,7 @@ from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._pool import process_hooks  # noqa: F401
 from pyworkq._pool.errors import RejectedExecutionError
 from pyworkq._pool.policies import Block, Overflow
+from pyworkq._util import lazy_imports  # noqa: F401
 
 TYPE_CHECKING = False  # importing `typing` would take longer than the rest of this package
 if TYPE_CHECKING:

@@ -311,3 +311,53 @@ def test_a_hand_made_future_whose_condition_another_thread_held_works_in_the_chi
             future.set_result(None)
             print(len(concurrent.futures.wait([future]).done))
     """) == ["0", "callback", "1"]
+
+
+STALL_AN_IMPORT = """
+    from importlib.machinery import SourceFileLoader
+    reached, go_on, execute = threading.Event(), threading.Event(), SourceFileLoader.exec_module
+
+    def stall(loader, module):
+        if module.__name__ == STALLED and not reached.is_set():
+            reached.set()
+            go_on.wait(PATIENCE)
+        execute(loader, module)
+
+    SourceFileLoader.exec_module = stall
+    pool = futures.ThreadPoolExecutor(2)
+"""
+
+
+@pytest.mark.parametrize(
+    ("use", "stalled"),
+    [
+        ("pool.group()", "pyworkq._group.group"),
+        ("pool.stats()", "pyworkq._stats"),
+        ("futures.Retry()", "random"),
+        ("pool.run(int).close()", "asyncio.tasks"),
+        ("__import__('tqdm').tqdm", "tqdm.std"),  # as `map(progress=True)` does
+    ],
+)
+def test_a_fork_waits_for_another_threads_first_use_of_a_feature(use, stalled):
+    program = f"""
+    STALLED = {stalled!r}
+    os.register_at_fork(before=go_on.set)  # it runs before the package's own hook
+    first_use = pool.submit(lambda: {use})
+    assert reached.wait(PATIENCE)
+    in_child(lambda: ({use}, print("used")))
+    first_use.result(PATIENCE)
+    """
+    assert output_of(STALL_AN_IMPORT + program) == ["used"]
+
+
+@pytest.mark.parametrize("stalled", ["pyworkq._options.retry", "random"])
+def test_a_child_repeats_an_import_that_the_fork_did_not_wait_for(stalled):
+    program = f"""
+    STALLED, futures._util.lazy_imports._LONGEST_WAIT = {stalled!r}, 0
+    first_use = pool.submit(lambda: futures.Retry(2))
+    assert reached.wait(PATIENCE)
+    in_child(lambda: print(futures.Retry(3).attempts))
+    go_on.set()
+    print(first_use.result(PATIENCE).attempts)
+    """
+    assert output_of(STALL_AN_IMPORT + program) == ["3", "2"]
