@@ -3,7 +3,6 @@
 import contextvars
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from pyworkq._engine import (
@@ -26,10 +25,11 @@ from pyworkq._util.log import logger
 _FROM_TIMER = Submission(may_block=False, discards_result=True)
 # A run that takes less than this is not worth a warning, however short the interval is.
 _SECONDS_BEFORE_WARNING = 0.5
+_SHORTEST_SKIP = 0.001  # or a tiny interval would spin behind a long run
 
 
 class _Series:
-    """At any time it has one run under way, or one timer for the next."""
+    """A timer ticks at the rate, and each tick starts a run unless the last is under way."""
 
     def __init__(self, executor: Any, interval: float, task: Task) -> None:
         self._pool: Pool = pool_of(executor)
@@ -39,67 +39,52 @@ class _Series:
         self._executor = executor.options(delay=0) if self._delay else executor
         self._origin = timer_time() + self._delay
         self._number = 0  # of the next run, counting those that were skipped
-        self._timer: DelayedCall | None = None  # for the next run, or for a warning
+        self._timer: DelayedCall | None = None
         self._run: Future[Any] | None = None
+        self._warn_at = math.inf
 
     def start(self) -> None:
         future = self._task.future
-        call_when_done(future, self._stop)
-        repair_in_forked_child(self, _Series._fail_inherited)
         try:
+            call_when_done(future, self._stop)
+            repair_in_forked_child(self, _Series._fail_inherited)
             self._pool.cancel_at_close(future)
-            if self._delay:
-                self._schedule([None])
-            else:
-                self._tick([None])
+            self._schedule() if self._delay else self._tick()
         except BaseException:
             future.cancel()
             raise
 
-    def _tick(self, turn: list[None]) -> None:
-        """Only one call can empty `turn`, so an interrupted `_schedule` can be repeated."""
-        try:
-            turn.pop()
-        except IndexError:
-            return
+    def _tick(self) -> None:
         self._number += 1
-        if self._task.future.done():
-            return
-        if self._run is not None and is_overdue(self._run):
-            self._warn_of_skips()
-            return self._schedule([None])
         task, handle = self._task, self._executor._pyworkq_handle
+        if task.future.done():
+            return
+        if self._run is not None and (not self._run.done() or is_overdue(self._run)):
+            if timer_time() >= self._warn_at:
+                what = f"is skipping its runs every {self._interval:g} s, because one has not ended"
+                self._pool.warn(f"skips of {task.name}", what, task)
+            return self._schedule(_SHORTEST_SKIP)
+        self._warn_at = timer_time() + _SECONDS_BEFORE_WARNING
         call = _FROM_TIMER, self._executor, task.fn, task.args, task.kwargs
         try:
             self._run = run = self._context.copy().run(submit_as, *call)
         except Exception as error:
             if not self._pool.is_stopping:
                 self._pool.task_failed(handle, task, error)
-            return self._schedule([None])
-        self._pool.report_if_it_fails(handle, Task(task.fn, task.args, task.kwargs, run))
-        self._set_timer(max(self._interval, _SECONDS_BEFORE_WARNING), self._warn_of_skips)
-        call_when_done(run, partial(self._schedule, [None]))
+        else:
+            self._pool.report_if_it_fails(handle, Task(task.fn, task.args, task.kwargs, run))
+        finally:
+            self._schedule()
 
-    def _schedule(self, turn: list[None], _ended: object = None) -> None:
+    def _schedule(self, least_delay: float = 0.0) -> None:
+        elapsed = timer_time() - self._origin
+        self._number = max(self._number, math.ceil(elapsed / self._interval))
+        delay = max(least_delay, self._number * self._interval - elapsed)
+        self._timer = self._pool.maintenance_helper.call_later(delay, self._tick)
         if self._pool.is_stopping:
             self._task.future.cancel()
-        elif turn and not self._task.future.done():
-            elapsed = timer_time() - self._origin
-            self._number = max(self._number, math.ceil(elapsed / self._interval))
-            delay = max(0.0, self._number * self._interval - elapsed)
-            self._set_timer(delay, partial(self._tick, turn))
-
-    def _set_timer(self, delay: float, action: Callable[[], None]) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = self._pool.maintenance_helper.call_later(delay, action)
         if self._task.future.done():  # the cancel came just too soon to find the run or the timer
             self._stop(None)
-
-    def _warn_of_skips(self) -> None:
-        if self._run is not None and (is_overdue(self._run) or not self._run.done()):
-            what = f"is skipping its runs every {self._interval:g} s, because one has not ended"
-            self._pool.warn(f"skips of {self._task.name}", what, self._task)
 
     def _stop(self, _: object) -> None:
         if self._timer is not None:

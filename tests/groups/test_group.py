@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextvars
+import gc
 import itertools
 import threading
 import weakref
@@ -165,6 +166,24 @@ def test_no_finished_task_is_kept(make_pool):
         wait_until_freed(*references)
 
 
+def test_results_are_freed_while_the_block_submits_without_collecting(make_pool):
+    alive, most = weakref.WeakSet(), 0
+
+    def produce():
+        alive.add(result := Payload())
+        return result
+
+    gc.disable()
+    try:
+        with make_pool(2, queue_size=2, policy="block").group() as group:
+            for _ in range(3000):
+                group.submit(produce)
+                most = max(most, len(alive))
+    finally:
+        gc.enable()
+    assert most < 100
+
+
 @pytest.mark.parametrize("copies", [False, True])
 def test_context_is_as_on_the_pool(make_pool, copies):
     variable = contextvars.ContextVar("variable", default="unset")
@@ -273,7 +292,7 @@ def test_recursion_on_a_full_pool_reaches_every_node(make_pool, policy, workers,
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_a_worker_runs_its_own_groups_tasks(make_pool, workers):
+def test_tasks_that_open_groups_never_run_out_of_workers(make_pool, workers):
     def leaves(depth):
         if depth == 0:
             return 1
@@ -328,7 +347,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_group():
 
 
 @pytest.mark.parametrize("from_a_member", [False, True])
-def test_a_worker_of_the_overflow_pool_runs_the_members_that_overflow_to_it(
+def test_a_worker_of_the_overflow_pool_gets_a_spare_for_the_members_that_overflow_to_it(
     make_pool, gate, from_a_member
 ):
     spare = make_pool(1)

@@ -6,7 +6,7 @@ import pytest
 import pyworkq
 
 from ..support import PATIENCE, run_with, throw, wait_until
-from .helpers import HOUR, flush, pass_time, totals
+from .helpers import HOUR, await_held, flush, pass_time, totals
 
 
 def test_tasks_are_queued_in_order_of_their_time_and_no_sooner(make_pool):
@@ -130,3 +130,19 @@ def test_a_worker_may_wait_for_the_room_of_delayed_tasks(make_pool):
     pool = make_pool(3, queue_size=0, policy="block")
     outer = pool.submit(lambda: [pool.options(delay=0.01).submit(int) for _ in range(6)])
     assert [future.result(PATIENCE) for future in outer.result(PATIENCE)] == [0] * 6
+
+
+@pytest.mark.parametrize("delay", [-1, -0.001, float("-inf")])
+def test_a_negative_delay_means_now(make_pool, delay):
+    view = make_pool(1).options(delay=HOUR).options(delay=delay)
+    assert view.submit(abs, -1).result(PATIENCE) == 1
+
+
+def test_a_spare_waits_for_the_delay(make_pool):
+    pool = make_pool(1)
+    outer = pool.submit(lambda: pool.options(delay=HOUR).submit(abs, -1).result())
+    await_held(pool, 1)
+    pass_time(0.9 * HOUR)
+    assert not outer.done()
+    pass_time(0.1 * HOUR)
+    assert outer.result(PATIENCE) == 1

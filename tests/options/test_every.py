@@ -1,5 +1,7 @@
 import contextvars
 import gc
+import itertools
+import sys
 from queue import SimpleQueue
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import pyworkq
 from pyworkq._engine import advance_timer
 
-from ..support import PATIENCE, throw, wait_until
+from ..support import PATIENCE, needs_fork, run_python, throw, wait_until
 from .helpers import HOUR, flush, pass_time
 
 
@@ -111,3 +113,118 @@ def test_a_run_awaits_room_and_can_be_cancelled_meanwhile(make_pool, gate, polic
     gate.open()
     pool.submit(int).result(PATIENCE)
     assert runs == []
+
+
+@pytest.mark.parametrize("timeout", [None, HOUR / 2])
+def test_skipping_behind_a_hung_run_is_logged_and_the_runs_go_on(make_pool, gate, caplog, timeout):
+    pool = make_pool(1, on_error=lambda *_: None)
+    pool.options(timeout=timeout).every(HOUR, gate)
+    gate.await_arrivals()
+    pass_time(0.9 * HOUR)
+    assert not caplog.records
+    pass_time(0.1 * HOUR)
+    wait_until(lambda: "'Gate' is skipping its runs every 3600 s" in caplog.text)
+    gate.open()
+    settle(pool)
+    pass_time(HOUR)
+    gate.await_arrivals()
+
+
+@needs_fork
+def test_a_forked_child_is_told_that_the_runs_stay_in_the_parent():
+    process = run_python("""
+        import os, warnings, pyworkq
+        warnings.simplefilter("ignore")
+        pool = pyworkq.ThreadPoolExecutor(1, "jobs")
+        series = pool.every(3600, int)
+        pool.every(3600, str).cancel()
+        if os.fork() == 0:
+            print(repr(series.exception(0)), flush=True)
+            os._exit(0)
+        assert os.wait()[1] == 0 and not series.done()
+    """)
+    what = "repeats only in the process that this one forked from"
+    assert process.stdout == f"RuntimeError('the task {what}')\n"
+    assert process.stderr == f"task 'int' of pool 'jobs' {what}\n"
+
+
+def test_ctrl_c_as_the_main_thread_ends_a_run_does_not_end_the_series(make_pool, gate):
+    class Noting(pyworkq.ThreadPoolExecutor):
+        def submit(self, *args):
+            submitted.append(super().submit(*args))
+            return submitted[-1]
+
+    def interrupt(frame, event, argument):
+        if frame.f_globals["__name__"].startswith("pyworkq"):
+            raise KeyboardInterrupt  # which also ends the tracing
+
+    pool, runs, submitted, tracer = make_pool(1), SimpleQueue(), [], sys.gettrace()
+    gate.occupy(pool)
+    pool.__class__ = Noting
+    pool.every(HOUR, runs.put, 1)
+    sys.settrace(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            submitted[0].cancel()
+    finally:
+        sys.settrace(tracer)
+    gate.open()
+    pass_time(HOUR)
+    assert runs.get(timeout=PATIENCE) == 1
+
+
+def test_ctrl_c_anywhere_in_the_call_leaves_no_series_that_nobody_can_cancel(make_pool):
+    def interrupt(frame, event, argument):
+        if frame.f_globals["__name__"].startswith("pyworkq") and next(calls) == place:
+            raise KeyboardInterrupt
+
+    pool, runs, tracer = make_pool(1), [], sys.gettrace()
+    pool.every(HOUR, int).cancel()  # for its imports
+    for place in itertools.count():  # noqa: B007
+        calls = itertools.count()
+        sys.settrace(interrupt)
+        try:
+            pool.every(HOUR, runs.append, 1).cancel()
+        except KeyboardInterrupt:
+            continue
+        finally:
+            sys.settrace(tracer)
+        break
+    settle(pool)
+    runs.clear()
+    pass_time(HOUR)
+    settle(pool)
+    assert place > 5 and runs == []
+
+
+async def coroutine():
+    pytest.fail("it ran")
+
+
+def generator():
+    yield
+
+
+async def async_generator():
+    yield
+
+
+@pytest.mark.parametrize("executor", [pyworkq.ThreadPoolExecutor, Overriding])
+@pytest.mark.parametrize("how", ["execute", "every", "group"])
+@pytest.mark.parametrize("lazy", [coroutine, generator, async_generator])
+def test_a_task_whose_lazy_result_nobody_can_read_has_failed(executor, how, lazy):
+    errors = SimpleQueue()
+    with executor(1, on_error=lambda task, error: errors.put(error)) as pool:
+        if how == "group":
+            with pytest.raises(ExceptionGroup), pool.group() as group:
+                group.execute(lambda: lazy())
+        elif how == "every":
+            pool.every(HOUR, lambda: lazy())
+        else:
+            pool.execute(lambda: lazy())
+        error = errors.get(timeout=PATIENCE)
+        assert isinstance(error, TypeError) and f"a {lazy.__name__} object" in str(error)
+        assert pool.submit(generator).exception(PATIENCE) is None
+    assert errors.empty()
+    if (executor, how) != (Overriding, "execute"):  # there the task has ended before we see it
+        assert pool.stats().failed == 1

@@ -48,10 +48,12 @@ def test_the_pause_doubles_and_holds_room_and_key_but_no_worker(make_pool):
     assert behind.result(PATIENCE) == future.result(PATIENCE) == 3
 
 
-def test_the_pause_is_capped_and_leaves_the_programs_random_numbers_alone():
+@pytest.mark.parametrize(("failures", "least", "most"), [(1, 1, 1.25), (3, 4, 5), (10**6, 4, 5)])
+def test_pauses_spread_out_even_at_the_cap(make_pool, failures, least, most):
     retry, before = Retry(backoff=1, max_backoff=5), random.getstate()
-    assert 1 <= retry._pause_after(1) <= 1.25 and retry._pause_after(10**6) == 5
-    assert len({retry._pause_after(1) for _ in range(9)}) > 1 and random.getstate() == before
+    pauses = {make_pool(1)._pyworkq_pool.retry_pause(retry, failures) for _ in range(20)}
+    assert len(pauses) == 20 and least <= min(pauses) and max(pauses) <= most
+    assert random.getstate() == before  # the program's own random numbers
 
 
 def test_it_can_be_cancelled_or_drained_in_its_pause(make_pool):
@@ -104,13 +106,43 @@ def test_each_attempt_has_the_timeout_and_none_overlap(make_pool, gate):
     assert future.result(PATIENCE) == 2 and saw == [True, False]
 
 
+@pytest.mark.parametrize("earlier_failures", [0, 1])
+def test_a_hung_call_fails_when_its_last_attempt_would_have(make_pool, gate, earlier_failures):
+    pool, flaky = make_pool(4), Flaky(earlier_failures)
+    view = pool.options(retry=HOURLY, timeout=HOUR, key=1)
+    future, behind = view.submit(lambda: gate(flaky())), view.submit(int)
+    if earlier_failures:
+        await_held(pool, 2)
+        pass_time(1.25 * HOUR)
+    gate.await_arrivals()
+    # Timeouts of an hour each, with pauses of one hour and two between them.
+    pass_time((4 if earlier_failures else 6) * HOUR - 60)
+    assert future.running()
+    pass_time(60)
+    assert isinstance(future.exception(PATIENCE), TimeoutError) and not behind.done()
+    gate.open()
+    assert behind.result(PATIENCE) == 0
+    assert totals(pool) == (2, 1, 0, 0) and flaky.calls == earlier_failures + 1
+
+
+def test_a_group_hears_of_a_hung_call_and_waits_for_it(make_pool, gate):
+    pool, returned = make_pool(1), []
+    view = pool.options(retry=AT_ONCE, timeout=HOUR)
+    with pytest.raises(ExceptionGroup) as raised, view.group() as group:
+        future = group.submit(lambda: returned.append(gate(1)))
+        future.add_done_callback(lambda _: gate.open())
+        gate.await_arrivals()
+        pass_time(3 * HOUR)
+    assert [type(each) for each in raised.value.exceptions] == [TimeoutError] and returned == [1]
+
+
 def test_a_timeout_that_on_does_not_cover_fails_the_future_at_once(make_pool, gate):
     (future,) = gate.occupy(make_pool(1).options(retry=Retry(on=KeyError), timeout=HOUR))
     pass_time(HOUR)
     assert isinstance(future.exception(0), TimeoutError)
 
 
-def test_a_task_that_runs_inside_another_is_retried(make_pool):
+def test_a_task_that_runs_on_a_spare_is_retried(make_pool):
     pool = make_pool(1)
     outer = pool.submit(lambda: pool.options(retry=AT_ONCE).submit(Flaky(2)).result())
     assert outer.result(PATIENCE) == 3

@@ -150,7 +150,7 @@ def test_a_callback_that_blocks_holds_up_no_other_callback(make_pool, gate):
     assert saw.get(timeout=PATIENCE)
 
 
-def test_a_worker_that_waits_for_an_overdue_task_counts_as_stalled(make_pool, gate):
+def test_a_worker_that_waits_for_an_overdue_task_counts_as_blocked(make_pool, gate):
     pool = make_pool(2)
 
     def parent():
