@@ -33,7 +33,7 @@ DECLARATION = re.compile(r"^    c?p?def [^(\n]*|^cdef (?:struct|extern).*(?:\n  
 STDLIB = [list, dict, set, str, bytes, BaseException, collections.deque, types.FunctionType]
 STDLIB += [threading.Thread(), threading.Event(), threading.Condition(), threading.Lock()]
 STDLIB += [concurrent.futures, concurrent.futures.Future(), concurrent.futures.Executor]
-STDLIB += [asyncio.Future, asyncio.AbstractEventLoop, os, sys, threading, time]
+STDLIB += [asyncio.Future, asyncio.AbstractEventLoop, types.CoroutineType, os, sys, threading, time]
 FOREIGN_ATTRIBUTES = {"base", *(name for each in STDLIB for name in dir(each))}
 
 

@@ -30,15 +30,9 @@ def speed_up_wrap_future() -> None:
         ):
             stdlib_chain(source, destination)
             return
-        delivery = Delivery(source, destination, _futures._convert_future_exc, None)
+        delivery = Delivery(source, destination, loop, _futures._convert_future_exc, None)
         delivery.cancel_task_if_cancelled()
-        delivery.begin(loop)
-        if delivery.poll():
-            try:
-                loop.call_soon(delivery.inbox.deliver)  # later, so that the loop gets a turn
-            except BaseException:
-                delivery.inbox.stop_polling()
-                raise
+        delivery.inbox.poll(False)  # the caller expects a future that is still pending
 
     _futures._chain_future = chain
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import inspect
+import sys
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from functools import partial
+from types import CoroutineType
 from typing import Any, Never, TypeVar
 
 from pyworkq._aio.on_worker import await_on_worker
@@ -15,6 +18,7 @@ from pyworkq._engine import Delivery, ExecutorBase, Future, Submission, submit_a
 T = TypeVar("T")
 
 FROM_LOOP = Submission(may_block=False, may_call_user_code=False, copies_context=True)
+_ISCOROUTINE = inspect.iscoroutine.__code__
 
 
 class Call(asyncio.Future[T]):
@@ -27,6 +31,12 @@ class Call(asyncio.Future[T]):
     __slots__ = ("_delivery",)
 
     _delivery: Delivery
+    cr_running, cr_suspended = False, True  # anyio cancels only a coroutine that has started
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`inspect.iscoroutine` asks for the built-in class, and `isfuture` for a future's."""
+        return CoroutineType if sys._getframe(1).f_code is _ISCOROUTINE else Call
 
     def cancel(self, msg: Any = None) -> bool:
         """Cancel the await, and the task too unless it has started."""
@@ -34,17 +44,11 @@ class Call(asyncio.Future[T]):
         return super().cancel(msg)
 
     def __await__(self) -> Generator[Any, None, T]:
-        delivery = self._delivery
-        try:
-            if delivery.poll():
-                yield  # the loop still gets its turn
-                delivery.inbox.deliver()
-        except BaseException as error:
-            delivery.inbox.stop_polling()
-            if isinstance(error, asyncio.CancelledError):
-                self.cancel()
-            raise
-        return (yield from super().__await__())
+        if not self.done():
+            self._delivery.inbox.poll(True)
+            self._asyncio_future_blocking = True
+            yield self  # even if the poll has brought the result, so that the loop gets its turn
+        return self.result()
 
     def send(self, value: None) -> Call[T]:
         """As a coroutine's: wait for this future, then return its result."""
@@ -74,7 +78,8 @@ def run(
     except Exception as error:
         source = Future()
         source.set_exception(error)
-    call = awaitable_of(source, executor, loop)
+    call: Call[T] = Call(loop=loop)
+    call._delivery = Delivery(source, call, loop, None, executor)
     if submitters_pool() is not None:
         await_on_worker(source, call, partial(_give_up, source))
     return call
@@ -84,15 +89,6 @@ def _give_up(source: concurrent.futures.Future[Any], error: Exception) -> None:
     if not source.running() and not source.done():
         with suppress(concurrent.futures.InvalidStateError):
             source.set_exception(error)
-
-
-def awaitable_of(
-    source: concurrent.futures.Future[T], executor: ExecutorBase, loop: asyncio.AbstractEventLoop
-) -> Call[T]:
-    call: Call[T] = Call(loop=loop)
-    call._delivery = Delivery(source, call, None, executor)
-    call._delivery.begin(loop)
-    return call
 
 
 async def _run_once_awaited(

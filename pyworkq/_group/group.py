@@ -6,17 +6,25 @@ from concurrent.futures import CancelledError
 
 from pyworkq._engine import GroupBase, add_group_methods
 from pyworkq._pool.mapping import map_through
+from pyworkq._util.coroutines import coroutine_function
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import asyncio
     from collections.abc import Callable, Iterable, Iterator
-    from typing import Any, Literal, ParamSpec, Self, TypeVar, overload
+    from typing import Any, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
     from pyworkq._engine import Future
 
     P = ParamSpec("P")
     T = TypeVar("T")
+
+    class MapOptions(TypedDict, total=False):
+        timeout: float | None
+        chunksize: int
+        buffersize: int | None
+        ordered: bool
+        progress: bool | dict[str, Any]
 
 
 @add_group_methods
@@ -46,24 +54,16 @@ class Group(GroupBase):
             self,
             fn: Callable[..., T],
             *iterables: Iterable[Any],
-            timeout: float | None = None,
-            chunksize: int = 1,
-            buffersize: int | None = None,
-            ordered: bool = True,
             return_exceptions: Literal[False] = False,
-            progress: bool | dict[str, Any] = False,
+            **options: Unpack[MapOptions],
         ) -> Iterator[T]: ...
         @overload
         def map(
             self,
             fn: Callable[..., T],
             *iterables: Iterable[Any],
-            timeout: float | None = None,
-            chunksize: int = 1,
-            buffersize: int | None = None,
-            ordered: bool = True,
             return_exceptions: bool,
-            progress: bool | dict[str, Any] = False,
+            **options: Unpack[MapOptions],
         ) -> Iterator[T | BaseException]: ...
 
     def map(
@@ -82,11 +82,12 @@ class Group(GroupBase):
         options = timeout, buffersize, return_exceptions, ordered, progress
         return map_through(self._executor, submit, fn, iterables, *options)
 
+    @coroutine_function
     def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         """As the pool's `run`, in `async with`. It raises at once whatever `submit` would."""
-        from pyworkq._group.on_loop import run
-
-        return run(self, fn, args, kwargs)
+        if self._submission().may_block:
+            raise RuntimeError("group.run() needs `async with` on the group, and that event loop")
+        return self._block.run(self, fn, args, kwargs)
 
     def cancel(self) -> None:
         """Stop the group, with no error: cancel its queued tasks, and ask the others to stop."""
@@ -104,11 +105,14 @@ class Group(GroupBase):
     @staticmethod
     def _conclude(failures: list[BaseException], stopped_for_owner: bool) -> bool:
         """Raise what the block should. If nothing, its own exception was an effect of the stop."""
+        # An await or a generator passes a task's StopIteration on inside a RuntimeError.
+        stops = {id(each) for each in failures if isinstance(each, StopIteration)}
         bare = [each for each in failures if isinstance(each, KeyboardInterrupt | SystemExit)]
         others = [
             each
             for each in failures
             if not isinstance(each, KeyboardInterrupt | SystemExit | GeneratorExit)
+            and not (type(each) is RuntimeError and id(each.__cause__) in stops)
         ]
         together = BaseExceptionGroup("failures in a task group", others) if others else None
         if bare:

@@ -51,6 +51,10 @@ class Retry:
         """The longest pause."""
         return self._backoff.longest
 
+    @property
+    def _for_engine(self) -> object:
+        return self, min(self._attempts, 1 << 62), self._on
+
     def __repr__(self) -> str:
         return (
             f"Retry({self.attempts}, on={self.on!r}, backoff={self.backoff}, "

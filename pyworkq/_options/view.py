@@ -10,16 +10,17 @@ from pyworkq._engine import ExecutorBase, add_view_methods, make_view, map_tasks
 from pyworkq._pool.errors import RejectedExecutionError
 from pyworkq._pool.policies import overflow_target
 from pyworkq._util import checks
+from pyworkq._util.coroutines import coroutine_function
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import asyncio
     from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
     from types import EllipsisType
-    from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
+    from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
     from pyworkq._engine import Future
-    from pyworkq._group.group import Group
+    from pyworkq._group.group import Group, MapOptions
     from pyworkq._options.retry import Retry
 
     P = ParamSpec("P")
@@ -52,13 +53,6 @@ def _group_class() -> type[Group]:
     return Group
 
 
-@cache
-def _retry_class() -> type[Retry]:
-    from pyworkq._options.retry import Retry
-
-    return Retry
-
-
 class Submitter(ExecutorBase, Executor):
     if TYPE_CHECKING:  # the engine supplies these
 
@@ -67,6 +61,7 @@ class Submitter(ExecutorBase, Executor):
             self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
         ) -> None: ...
 
+    @coroutine_function
     def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:
         """For asyncio: have a worker call `fn(*args, **kwargs)`, and return an awaitable result.
 
@@ -99,24 +94,16 @@ class Submitter(ExecutorBase, Executor):
             self: MapsWithMore,
             fn: Callable[..., T],
             *iterables: Iterable[Any],
-            timeout: float | None = None,
-            chunksize: int = 1,
-            buffersize: int | None = None,
-            ordered: bool = True,
             return_exceptions: Literal[False] = False,
-            progress: bool | dict[str, Any] = False,
+            **options: Unpack[MapOptions],
         ) -> Iterator[T]: ...
         @overload
         def map(
             self: MapsWithMore,
             fn: Callable[..., T],
             *iterables: Iterable[Any],
-            timeout: float | None = None,
-            chunksize: int = 1,
-            buffersize: int | None = None,
-            ordered: bool = True,
             return_exceptions: bool,
-            progress: bool | dict[str, Any] = False,
+            **options: Unpack[MapOptions],
         ) -> Iterator[T | BaseException]: ...
 
     @yields_to_patch
@@ -185,11 +172,9 @@ class Submitter(ExecutorBase, Executor):
             delay = checks.required_seconds("delay", 0 if is_past else delay)
             if delay == float("inf"):
                 raise ValueError("delay must be finite")
-        if retry is not ... and retry is not None and not isinstance(retry, _retry_class()):
+        retries: object = (None, 0, ()) if retry is None else getattr(retry, "_for_engine", ...)
+        if retries is ... and retry is not ...:
             raise TypeError(f"retry must be a pyworkq.Retry or None, not {retry!r}")
-        retries: object = ...
-        if retry is not ...:
-            retries = (retry, min(retry.attempts, 1 << 62), retry.on) if retry else (None, 0, ())
         view = make_view(View, self, level, key, timeout, delay, retries)
         if (target := self._pyworkq_handle.overflows_to) is not None:
             overflow_target(target, options_of_view(view))  # now, and not once the pool is full

@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 from functools import partial
 
+from pyworkq._util.coroutines import CO_COROUTINE
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-_CO_COROUTINE = 0x80  # `inspect` has it, but is slow to import
 
 
 def count(name: str, value: Any) -> int:
@@ -74,5 +74,5 @@ def not_async(name: str, value: object) -> None:
     while isinstance(value, partial):
         value = value.func
     for function in value, type(value).__call__:
-        if getattr(getattr(function, "__code__", None), "co_flags", 0) & _CO_COROUTINE:
+        if getattr(getattr(function, "__code__", None), "co_flags", 0) & CO_COROUTINE:
             raise TypeError(f"{name} must not be an async function: nothing would await it")

@@ -2,11 +2,14 @@ import asyncio
 import concurrent.futures
 import contextvars
 import ctypes
+import functools
 import gc
+import inspect
 import pickle
 import threading
 import time
 import weakref
+from unittest import mock
 
 import pytest
 
@@ -154,6 +157,33 @@ def test_a_batch_of_results_wakes_the_loop_once(make_pool):
 
     with asyncio.Runner(loop_factory=CountingLoop) as runner:
         runner.run(main())
+
+
+def test_a_result_that_joins_a_batch_stays_behind_what_its_task_has_sent(make_pool, drive):
+    @drive
+    async def _():
+        pool, loop, seen = make_pool(1), asyncio.get_running_loop(), []
+        first = pool.run(int)
+        second = pool.run(loop.call_soon_threadsafe, lambda: seen.append(second.done()))
+        pool.shutdown()
+        await asyncio.gather(first, second)
+        assert seen == [False]
+
+
+def test_frameworks_see_a_coroutine_function_that_returns_a_coroutine(make_pool, drive):
+    @drive
+    async def _():
+        pool = make_pool(1)
+        async with pool.group() as group:
+            for owner in pool, pool.options(priority="low"), group:
+                assert inspect.iscoroutinefunction(owner.run)
+                assert inspect.iscoroutinefunction(functools.partial(owner.run, abs))
+                call = owner.run(abs, -1)
+                assert inspect.iscoroutine(call) and asyncio.isfuture(call)
+                assert asyncio.ensure_future(call) is call and await call == 1
+        double = mock.create_autospec(pyworkq.ThreadPoolExecutor, instance=True)
+        await double.run(abs, -1)
+        double.run.assert_awaited_once_with(abs, -1)
 
 
 def test_every_await_gives_the_loop_a_turn(make_pool, drive):

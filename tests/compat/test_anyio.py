@@ -126,3 +126,70 @@ def test_a_forked_child_has_the_pool_too():
             os._exit(not anyio.run(run_sync, thread_name).startswith("anyio_"))
         assert os.waitpid(child, 0)[1] == 0
     """)
+
+
+def test_a_blocked_call_of_a_daemon_loop_does_not_hold_up_exit():
+    process = with_anyio("""
+        def block():
+            started.set()
+            threading.Event().wait()
+
+        async def main():
+            await run_sync(int)  # its thread is idle when the other loop needs one
+            threading.Thread(target=anyio.run, args=[run_sync, block], daemon=True).start()
+            print(started.wait(PATIENCE))
+
+        started = threading.Event()
+        anyio.run(main)
+    """)
+    assert process.stdout == "True\n"
+
+
+def test_its_threads_are_daemons_exactly_when_anyios_own_are():
+    source = """
+        def is_daemon():
+            print(anyio.run(run_sync, lambda: threading.current_thread().daemon))
+
+        for daemon in False, True, False:
+            thread = threading.Thread(target=is_daemon, daemon=daemon)
+            thread.start()
+            thread.join()
+    """
+    assert with_anyio(source).stdout == with_anyio(source, IMPORT).stdout != ""
+
+
+def test_calls_go_on_after_a_drain():
+    with_anyio("""
+        async def main():
+            limiter = anyio.to_thread.current_default_thread_limiter()
+            await run_sync(int)
+            pyworkq.drain_all(PATIENCE)
+            assert [await run_sync(abs, -1), await run_sync(abs, -2)] == [1, 2]
+            assert limiter.borrowed_tokens == 0
+
+        anyio.run(main)
+    """)
+
+
+def test_start_soon_takes_run_and_cancels_it():
+    with_anyio("""
+        import time
+        pool, seen = pyworkq.ThreadPoolExecutor(1), []
+
+        def until_stopped(loop, scope):
+            loop.call_soon_threadsafe(scope.cancel)
+            while not pyworkq.stop_requested():
+                time.sleep(0.001)
+
+        async def main():
+            async with pool.group() as group, anyio.create_task_group() as tasks:
+                for number, owner in enumerate([pool, pool.options(key=1), group]):
+                    tasks.start_soon(owner.run, seen.append, number)
+                tasks.start_soon(lambda: pool.run(seen.append, 3))
+            assert sorted(seen) == [0, 1, 2, 3]
+            async with anyio.create_task_group() as tasks:
+                loop = asyncio.get_running_loop()
+                tasks.start_soon(pool.run, until_stopped, loop, tasks.cancel_scope)
+
+        anyio.run(main)
+    """)

@@ -1,5 +1,6 @@
 """An unchanged FastAPI service under `pyworkq run -m uvicorn`, on loopback."""
 
+import asyncio
 import json
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import urllib.request
 
 import pytest
+from fastapi import BackgroundTasks
 
 from ..support import PATIENCE
 
@@ -48,3 +50,16 @@ def test_its_threads_are_ours(tmp_path, options):
                 assert set(get("file")) - {"anyio"}  # the loop's default executor
             finally:
                 server.terminate()
+
+
+def test_run_serves_as_a_background_task(make_pool):
+    pool, sent, tasks = make_pool(1), [], BackgroundTasks()
+
+    async def main():
+        async with pool.group() as group:
+            for number, owner in enumerate([pool, pool.options(key=1), group]):
+                tasks.add_task(owner.run, sent.append, number)
+            await tasks()
+
+    asyncio.run(main())
+    assert sent == [0, 1, 2]

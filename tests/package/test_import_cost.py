@@ -11,11 +11,11 @@ CHEAP_STDLIB_MODULES = {"__future__", "_contextvars", "contextvars", "importlib"
 EAGER_MODULES = {"pyworkq", "pyworkq._engine"} | {
     f"pyworkq.{package}{module}"
     for package, modules in {
-        "_util": ".checks .log",
-        "_pool": ".errors .policies .pool .process_hooks .sizing .threads",
+        "_util": ".checks .coroutines .lazy_imports .log",
+        "_pool": ".errors .policies .pool .process_hooks .relay .sizing .threads .unfinished",
         "_compat": ".patches .private_attributes .wrapped_submit",
         "_options": ".view",
-        "_executor": ".executor",
+        "_executor": "",
     }.items()
     for module in ["", *modules.split()]
 }

@@ -1,4 +1,7 @@
 # How results get back to the event loop that awaits them.
+#
+# A result keeps its place in the loop's order: it is settled only after the callbacks that its task
+# sent with `call_soon_threadsafe`, as if the task had sent the result that way too.
 
 cdef pwq_spin await_spin
 cdef object this_threads_loop = _thread._local()  # `inbox` is a weak reference
@@ -6,6 +9,15 @@ cdef object this_threads_loop = _thread._local()  # `inbox` is a weak reference
 
 cdef cbool never_park(void *context, uint64_t deadline) noexcept nogil:
     return False
+
+
+cdef cbool is_nonzero(void *flag) noexcept nogil:
+    return pwq_load_u32(<pwq_atomic_u32 *>flag) != 0
+
+
+cdef bint may_have_callbacks(loop) except -1:
+    """Only asyncio's own loops show their queue."""
+    return not type(loop).__module__.startswith("asyncio.") or bool(getattr(loop, "_ready", True))
 
 
 @cython.final
@@ -18,8 +30,9 @@ cdef class LoopInbox:
     cdef readonly object loop
     cdef PoolState throttling  # the pool of the worker that woke the loop, if it throttles workers
     cdef Py_ssize_t owed  # calls not yet delivered; for the loop's thread alone
-    # A critical section guards these two.
+    # A critical section guards these three. The poll reads `has_arrivals` outside it.
     cdef list arrived
+    cdef pwq_atomic_u32 has_arrivals
     cdef bint loop_is_coming
     cdef object __weakref__
 
@@ -27,66 +40,57 @@ cdef class LoopInbox:
         self.loop = loop
         self.arrived = []
 
-    def expect(self, settle, future):
-        """Have the loop call `settle()` once `future` has ended."""
-        cdef Arrival arrival = Arrival.__new__(Arrival)
-        arrival.destination = settle
-        self.follow(future, arrival)
-
-    cdef follow(self, future, Arrival arrival):
-        arrival.inbox = self
-        self.owed += 1
-        future.add_done_callback(arrival)
-
-    cpdef bint poll(self, future) except -1:
+    def poll(self, bint may_deliver):
         """Poll briefly for a lone short task, which ends sooner than the loop could sleep and wake.
 
-        After True nothing wakes the loop: the caller must `deliver` or `stop_polling`.
+        With `may_deliver`, its call may be settled before this returns.
         """
-        if self.owed != 1 or not isinstance(future, FutureBase):
-            return False
         with cython.critical_section(self):
-            if self.loop_is_coming:
-                return False
+            if self.owed != 1 or self.loop_is_coming:
+                return
             self.loop_is_coming = True
-        if wait_detached(pwq_task_done, never_park, &(<FutureBase>future).task, &await_spin, 0):
-            return True
-        self.stop_polling()
-        return False
+        if not wait_detached(is_nonzero, never_park, &self.has_arrivals, &await_spin, 0):
+            for arrival in self.take_batch():  # go back to waking the loop
+                self.post(arrival)
+        elif may_deliver and not may_have_callbacks(self.loop):
+            self.deliver()
+        else:
+            call_uninterrupted(self.loop.call_soon, self.deliver)
 
-    def deliver(self):
+    def deliver(self, list batch=None):
         """Settle the calls that have arrived."""
         if self.throttling is not None:
             throttling, self.throttling = self.throttling, None
             give_way(throttling, PWQ_FOREVER)
-        batch = self.take_batch()
         cdef Py_ssize_t settled = 0
         try:
+            if batch is None:
+                batch = self.take_batch()
+                # Only the call that brought the loop here is sure to be behind its callbacks.
+                if len(batch) > 1 and may_have_callbacks(self.loop):
+                    return self.loop.call_soon(self.deliver, batch)
             for arrival in batch:
                 (<Arrival>arrival).settle()
                 settled += 1
         except BaseException:  # Ctrl-C, after which the loop may be run again
-            for arrival in batch[settled:]:
-                self.post(arrival)
+            while batch and len(batch) > settled:
+                self.post(batch.pop(settled))
             raise
         finally:
             self.owed -= settled
-
-    cpdef stop_polling(self):
-        """Go back to waking the loop."""
-        for arrival in self.take_batch():
-            self.post(arrival)
 
     cdef list take_batch(self):
         cdef list batch = []
         with cython.critical_section(self):
             batch, self.arrived = self.arrived, batch
             self.loop_is_coming = False
+            pwq_store_u32(&self.has_arrivals, 0)
         return batch
 
     cdef post(self, arrival):
         with cython.critical_section(self):
             self.arrived.append(arrival)
+            pwq_store_u32(&self.has_arrivals, 1)
             if self.loop_is_coming:
                 return
             self.loop_is_coming = True
@@ -102,7 +106,7 @@ cdef class LoopInbox:
             raise
 
 
-cpdef LoopInbox inbox_of(running_loop):
+cdef LoopInbox inbox_of(running_loop):
     reference = getattr(this_threads_loop, "inbox", None)
     cdef LoopInbox inbox = None if reference is None else reference()
     if inbox is None or inbox.loop is not running_loop:
@@ -112,10 +116,17 @@ cpdef LoopInbox inbox_of(running_loop):
 
 
 cdef class Arrival(QuickCallback):
-    """The done callback of one call's future."""
+    """Arrival(source, destination, running_loop)\n--\n
+    The done callback of one call's future. The loop then calls `destination()`.
+    """
 
     cdef readonly LoopInbox inbox
     cdef object destination
+
+    def __init__(self, source, destination, running_loop):
+        self.destination, self.inbox = destination, inbox_of(running_loop)
+        self.inbox.owed += 1
+        source.add_done_callback(self)
 
     def __call__(self, future):
         if self.inbox is not None:
@@ -128,7 +139,7 @@ cdef class Arrival(QuickCallback):
 
 @cython.final
 cdef class Delivery(Arrival):
-    """Delivery(source, destination, convert, kept)\n--\n
+    """Delivery(source, destination, running_loop, convert, kept)\n--\n
     Passes a task's outcome to an asyncio future. `kept` stays alive until then.
 
     An error goes through `convert`, unless that is None.
@@ -136,15 +147,9 @@ cdef class Delivery(Arrival):
 
     cdef object source, convert, kept, listener
 
-    def __cinit__(self, source, destination, convert, kept):
-        self.source, self.destination, self.convert, self.kept = source, destination, convert, kept
-
-    def begin(self, running_loop):
-        inbox_of(running_loop).follow(self.source, self)
-
-    def poll(self):
-        """As the inbox's."""
-        return self.inbox.poll(self.source)
+    def __init__(self, source, destination, running_loop, convert, kept):
+        self.source, self.convert, self.kept = source, convert, kept
+        Arrival.__init__(self, source, destination, running_loop)
 
     def cancel_task(self):
         """Cancel the task or, if it runs, ask it to stop."""
