@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from pyworkq._observe import metrics
-from pyworkq._observe.journals import read_journals
 from pyworkq._observe.metrics import Series
 
 try:
@@ -69,5 +68,5 @@ def _observe_buckets(timing: str, options: CallbackOptions) -> Iterator[Observat
 
 
 def _observe_journals(field: str, options: CallbackOptions) -> Iterator[Observation]:
-    for (pool, path), stats in read_journals().items():
+    for (pool, path), stats in metrics.read_journals().items():
         yield Observation(getattr(stats, field), {_POOL: pool, "pyworkq.journal.path": path})

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pyworkq._observe import metrics
-from pyworkq._observe.journals import read_journals
 
 try:
     from prometheus_client import REGISTRY, CollectorRegistry
@@ -28,7 +27,7 @@ class PoolCollector:
 
     def collect(self) -> Iterable[Metric]:
         """Return the metrics as they are now."""
-        return [*_of_pools(metrics.read_series()), *_of_journals(read_journals())]
+        return [*_of_pools(metrics.read_series()), *_of_journals(metrics.read_journals())]
 
     def describe(self) -> Iterable[Metric]:
         """Return the metrics without samples, so that a registry can detect a clash of names."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pyworkq._command.processes import Process, family_of
-from pyworkq._inspect.address import FOLDER_VARIABLE, base_folder, peer_of, socket_path, uid_seen_by
+from pyworkq._inspect import address
 from pyworkq._inspect.answers import END
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ _LONGEST_ANSWER = 2**26
 
 
 class CannotAsk(Exception):
-    """Its message says what to do."""
+    """A process cannot be inspected. The message tells the user what to do."""
 
 
 class NoSuchProcess(CannotAsk):
@@ -31,6 +31,7 @@ def ask_family(
 
     Return `read(pid, pool)` for each pool, and a message for each process that gave no answer.
     """
+    address.check_platform()
     if not (family := family_of(pid)):
         raise NoSuchProcess(f"there is no process {pid}: check the id with `ps`")
     found: dict[int, list[T]] = {}
@@ -55,7 +56,7 @@ def ask_family(
                 "gave an answer that makes no sense: use the command from its environment"
             )
 
-    # Not a pool: after Ctrl-C, the exit would wait for a process that does not answer.
+    # With a pool, the exit after Ctrl-C would wait for a process that does not answer.
     threads = [threading.Thread(target=ask, args=[process], daemon=True) for process in family]
     for thread in threads:
         thread.start()
@@ -75,14 +76,15 @@ def no_pool(pid: int) -> str:
 
 def _connect(process: Process, timeout: float) -> socket.socket | None:
     # A worker that has dropped root's privileges takes a few seconds to move to its own folder.
-    for uid in dict.fromkeys((process.uid, uid_seen_by(process.pid, process.uid), 0)):
+    for uid in dict.fromkeys((process.uid, address.uid_seen_by(process.pid, process.uid), 0)):
+        path = address.socket_path(address.base_folder(), uid, process.own_pid)
         # The second root is for a container, or systemd's PrivateTmp.
         for root in ("", f"/proc/{process.pid}/root"):
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.settimeout(timeout)
                 try:
-                    connection.connect(root + socket_path(base_folder(), uid, process.own_pid))
-                    peer = peer_of(connection)
+                    connection.connect(root + path)
+                    peer = address.peer_of(connection)
                 except (TimeoutError, BlockingIOError):
                     raise
                 except OSError:
@@ -113,5 +115,5 @@ def _why_nobody_listens(process: Process) -> str:
     return (
         f"neither process {process.pid} nor a child of it allows inspection. Start it with "
         "PYWORKQ_INSPECT=1 in its environment, or have it call pyworkq.allow_inspection(). "
-        f"If it has {FOLDER_VARIABLE} set, set the same here"
+        f"If it has {address.FOLDER_VARIABLE} set, set the same here"
     )

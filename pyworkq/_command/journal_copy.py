@@ -16,43 +16,40 @@ from typing import BinaryIO
 
 from pyworkq._journal import layout
 from pyworkq._journal.folder import journals_in
-from pyworkq._journal.layout import ADOPTING, SELECT, Translating
+from pyworkq._journal.layout import ADOPTING, SELECT, translating
 from pyworkq._journal.task import JournalError, Row
 
 _LOG_HEADER_SIZE = 32  # with the salts, which change when the log starts over
 _TRIES = 5
 
 
-def read(path: str) -> Generator[tuple[str, Row | JournalError], None, None]:
-    """Yield the path of each journal at `path` with each of its tasks, or with what is wrong."""
+def read(path: str, problems: list[str]) -> Generator[tuple[str, Row], None, None]:
+    """Yield each task at `path` with its journal's path. Add unreadable journals to `problems`."""
     with tempfile.TemporaryDirectory(prefix="pyworkq-") as scratch:
-        for journal, copy in _copy_all(os.path.realpath(path), scratch).items():
+        for journal, copy in _copy_all(os.path.realpath(path), scratch, problems).items():
             try:
-                if isinstance(copy, JournalError):
-                    raise copy
                 for row in _rows(journal, copy):
                     yield journal, row
             except JournalError as error:
-                yield journal, error
+                problems.append(str(error))
 
 
-def _copy_all(path: str, scratch: str) -> dict[str, str | JournalError]:
-    """Again if an adoption has moved tasks meanwhile, which could hide them or show them twice."""
+def _copy_all(path: str, scratch: str, problems: list[str]) -> dict[str, str]:
+    """Start over if an adoption moves tasks meanwhile, which could hide them or show them twice."""
     is_folder = os.path.isdir(path)
-    copies: dict[str, str | JournalError] = {}
     for _ in range(_TRIES):
-        copies.clear()
+        copies = {}
+        problems.clear()
         before = _identities(journals_in(path) if is_folder else [path])
         for number, journal in enumerate(before):
             try:
-                with Translating("read", journal):
-                    copy = os.path.join(scratch, f"{number}.db")
-                    if _copy_journal(journal, copy):
+                with translating("read", journal):
+                    if _copy_journal(journal, copy := os.path.join(scratch, f"{number}.db")):
                         copies[journal] = copy
                     elif not is_folder:
-                        raise JournalError(f"there is no journal or folder {path!r}")
+                        problems.append(f"there is no journal or folder {path!r}")
             except JournalError as error:
-                copies[journal] = error
+                problems.append(str(error))
         if _identities(journals_in(path) if is_folder else [path]) == before:
             break
     return copies
@@ -86,7 +83,7 @@ def _copy_journal(path: str, copy: str) -> bool:
 def _rows(path: str, copy: str) -> Iterator[Row]:
     last = layout.BEFORE_ALL_IDS
     for suffix in "", ADOPTING:
-        with Translating("read", path + suffix), closing(sqlite3.connect(copy + suffix)) as db:
+        with translating("read", path + suffix), closing(sqlite3.connect(copy + suffix)) as db:
             if not layout.is_blank(db):
                 layout.check_contents(path + suffix, db)
                 with closing(db.execute(f"{SELECT} WHERE id > ? ORDER BY id", (last,))) as rows:

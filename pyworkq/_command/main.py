@@ -1,11 +1,18 @@
-"""The `pyworkq` command."""
+"""The arguments and exit codes of the `pyworkq` command.
+
+Each subcommand is imported only when it is chosen, so that `pyworkq run` loads no other.
+"""
 
 import argparse
+import io
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from pyworkq import __version__
-from pyworkq._command import inspection
+
+_LONGEST_WAIT = 86400
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     run.add_argument("program", metavar="SCRIPT | MODULE")
-    inspection.add_commands(commands.add_parser)
+    _add_inspection(commands.add_parser)
 
     journal = commands.add_parser("journal", help="list the tasks of a journal, even one in use")
     journal.add_argument("path", metavar="PATH", help="a journal's file, or a folder of them")
@@ -41,14 +48,80 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return (run_module if options.is_module else run_script)(options.program, words[ours:])
 
-    if options.command in ("top", "diagnose"):
-        return inspection.main(options)
+    if options.command == "bench":
+        from pyworkq._command import bench
 
-    if options.command == "journal":
-        from pyworkq._command.journal import main as list_tasks
+        return bench.main()
+    return _report(options)
 
-        return list_tasks(options.path, options.json)
 
-    from pyworkq._command import bench
+def _report(options: argparse.Namespace) -> int:
+    """Run `journal`, `diagnose` or `top`. Return 1 if any file or process could not be read."""
+    from pyworkq._command import asking, diagnose, top
+    from pyworkq._observe.text import printable
 
-    return bench.main()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a name's letters
+    watches = options.command == "top" and not (options.once or options.json)
+    try:
+        if options.command == "journal":
+            from pyworkq._command import journal  # some builds of Python lack sqlite3
+
+            problems = journal.show(options.path, options.json)
+        elif options.command == "diagnose":
+            problems = diagnose.show(options.pid, options.pool, options.timeout, options.json)
+        elif watches:
+            top.watch(options.pid, options.interval, options.timeout)
+        else:
+            problems = top.once(options.pid, options.interval, options.timeout, options.json)
+        sys.stdout.flush()
+    except (asking.CannotAsk, NotImplementedError) as error:
+        problems = [str(error)]
+    except KeyboardInterrupt:
+        return 0 if watches else 130
+    except BrokenPipeError:  # the reader has left, and the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    for problem in problems:
+        print(f"pyworkq {options.command}: {printable(problem)}", file=sys.stderr)
+    return 1 if problems else 0
+
+
+def _add_inspection(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    needs = "It must run with PYWORKQ_INSPECT=1, or have called pyworkq.allow_inspection()."
+    top = add_parser(
+        "top",
+        help="watch the pools of a running process",
+        description=f"Show every pool of a process and its children, until Ctrl-C. {needs}",
+    )
+    diagnose = add_parser(
+        "diagnose",
+        help="say why the pools of a running process are busy",
+        description=f"Diagnose the pools of a process and its children. {needs}",
+    )
+    for command in (top, diagnose):
+        command.add_argument(
+            "pid", metavar="PID", type=_pid, help="a process, or a server's parent"
+        )
+        command.add_argument("--json", action="store_true", help="print one list, and exit")
+        command.add_argument(
+            "--timeout", type=_seconds, default=10.0, help="seconds to wait for an answer (10)"
+        )
+    top.add_argument("--once", action="store_true", help="print one table, and exit")
+    top.add_argument("--interval", type=_seconds, default=1.0, help="seconds between readings (1)")
+    diagnose.add_argument("pool", metavar="POOL", nargs="?", help="only the pools of this name")
+
+
+def _pid(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be one process id, not {text!r}")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= _LONGEST_WAIT:
+            return float(text)
+    raise argparse.ArgumentTypeError(
+        f"must be seconds, above 0 and at most {_LONGEST_WAIT}, not {text!r}"
+    )

@@ -1,4 +1,4 @@
-"""`pyworkq top`: levels as they are, and rates and percentiles between two readings."""
+"""`pyworkq top`: each pool's present state, and its rates and percentiles between readings."""
 
 import itertools
 import json
@@ -16,7 +16,6 @@ from pyworkq._command.asking import CannotAsk, NoSuchProcess, ask_family, no_poo
 from pyworkq._inspect.answers import POOLS_QUESTION
 from pyworkq._observe.metrics import COUNTERS, TIMINGS
 from pyworkq._observe.text import duration, printable, table
-from pyworkq._observe.timings import Histogram
 
 Row: TypeAlias = dict[str, Any]  # as --json prints it
 
@@ -33,7 +32,7 @@ _CLEAR_SCREEN = "\x1b[H\x1b[J"
 class Reading(NamedTuple):
     key: tuple[int, int]  # the pid, and the pool's number in that process
     taken_at: float  # on that process's clock
-    histograms: dict[str, Histogram]
+    histograms: dict[str, Counter[int]]  # tasks by their bucket's middle, in nanoseconds
     fields: Row
 
 
@@ -67,7 +66,7 @@ def watch(pid: int, interval: float, timeout: float) -> NoReturn:
 
 def _read(pid: int, pool: Row) -> Reading:
     histograms = {
-        timing: Histogram(Counter({int(middle): count for middle, count in counts.items()}))
+        timing: Counter({int(middle): count for middle, count in counts.items()})
         for timing, counts in pool.pop("counts").items()
     }
     return Reading((pid, pool.pop("number")), pool.pop("taken_at"), histograms, pool | {"pid": pid})
@@ -87,12 +86,22 @@ def _between(old: Reading, new: Reading) -> dict[str, Any] | None:
         recent[f"{counter}_per_second"] = (new.fields[counter] - old.fields[counter]) / seconds
     for timing in TIMINGS:
         tasks = new.histograms[timing] - old.histograms[timing]
-        recent[f"{timing}_time"] = {"p50": tasks.percentile(50), "p99": tasks.percentile(99)}
+        recent[f"{timing}_time"] = {"p50": _percentile(tasks, 50), "p99": _percentile(tasks, 99)}
     return recent
 
 
+def _percentile(histogram: Counter[int], percent: int) -> float | None:
+    """Return seconds, or None if there was no task."""
+    wanted, seen = histogram.total() * percent, 0
+    for middle, count in sorted(histogram.items()):
+        seen += count
+        if seen * 100 >= wanted:
+            return middle / 1e9
+    return None
+
+
 def _cells(row: Row) -> dict[str, str]:
-    """What shows a stuck pool comes first, since a narrow terminal cuts off the rest."""
+    """The columns that show a stuck pool come first, since a narrow terminal cuts off the rest."""
     name, recent = printable(row["name"]), row["recent"]
     cells = {
         "pid": str(row["pid"]),

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from pyworkq._engine import live_pools, monotonic
+from pyworkq._engine import live_pools, monotonic, timing_counts
 from pyworkq._observe.diagnosis import diagnose
+from pyworkq._observe.stacks import longest_run
 from pyworkq._observe.text import printable, size
-from pyworkq._observe.timings import histograms, longest_run, oldest_wait
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
 
@@ -57,15 +57,16 @@ def _line(**reply: object) -> bytes:
 
 
 def _is_about(question: bytes, pool: Pool) -> bool:
-    # An odd name can also be given as `top` shows it.
+    # The user may give an unprintable name in the quoted form that `top` shows.
     return question in map(diagnose_question, (None, pool.name, printable(pool.name)))
 
 
 def _reading(pool: Pool) -> dict[str, object]:
+    (waits, _), (runs, _) = timing_counts(pool)
     return _fields(pool, pool.stats()) | {
         "number": _numbers.setdefault(pool, next(_next_number)),
         "taken_at": monotonic(),
-        "counts": {timing: each.counts for timing, each in histograms(pool).items()},
+        "counts": {"wait": waits, "run": runs},
     }
 
 
@@ -94,4 +95,4 @@ def _fields(pool: Pool, stats: PoolStats) -> dict[str, Any]:
     for name in ("max_workers", "core_workers", "queue_size"):
         limit = math.inf if fields[name] is None else size(fields[name])
         fields[name] = None if limit == math.inf else limit  # JSON has no infinity
-    return fields | {"oldest_wait": oldest_wait(pool), "longest_run": longest_run(pool)}
+    return fields | {"oldest_wait": pool.oldest_wait, "longest_run": longest_run(pool)}

@@ -20,7 +20,7 @@ from pyworkq._journal import layout
 from pyworkq._journal.backlog import PAGE
 from pyworkq._journal.files import Files, is_inherited, sync_folder_of
 from pyworkq._journal.foreign import GENERATED_NAME
-from pyworkq._journal.layout import ADOPTING, SELECT, Translating
+from pyworkq._journal.layout import ADOPTING, SELECT, translating
 from pyworkq._journal.store import Store
 from pyworkq._journal.task import JournalError, Row
 from pyworkq._journal.times import times_of
@@ -31,9 +31,9 @@ WithStore = Callable[[Callable[[Store], Any]], Any]
 
 def new_store(folder: str, tries: int = 10) -> Store:
     """Make a file in `folder` for this process."""
-    with Translating("open", folder):
+    with translating("open", folder):
         os.makedirs(folder, 0o700, exist_ok=True)
-    # The time comes first, so that older files are adopted first.
+    # The name begins with the time, so that older files are adopted first.
     path = os.path.join(folder, f"{time.time_ns() // 1000}-{os.getpid()}-{os.urandom(4).hex()}.db")
     try:
         # Ids lie far apart, so one given to the wrong process names no task. JSON keeps them exact.
@@ -47,7 +47,7 @@ def new_store(folder: str, tries: int = 10) -> Store:
 def journals_in(folder: str) -> list[str]:
     """Return the path of each journal of which any file is in `folder`."""
     names = set()
-    with Translating("read", folder), os.scandir(folder) as entries:
+    with translating("read", folder), os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name.removesuffix(ADOPTING)
             if ours := GENERATED_NAME.fullmatch(name):
@@ -74,7 +74,7 @@ def claim(orphan: str, adopter: str, with_store: WithStore) -> bool:
         for _ in copy_tasks(orphan, lambda function: function(store)):
             pass
         if has_tasks := not store.is_empty():
-            with_store(Store.begin_adoption)
+            with_store(Store.adopt)
     except BaseException:
         store.close()
         raise
@@ -87,13 +87,11 @@ def copy_tasks(adopter: str, with_store: WithStore) -> Iterator[list[Row]]:
     path = adopter + ADOPTING
     if not os.path.exists(path):
         return
-    with Translating("adopt", path):
+    with translating("adopt", path):
         sync_folder_of(path)  # or after a power cut its tasks could be in two files
         with closing(layout.connect(path, "mode=ro&immutable=1")) as db:
-            last, query = (
-                with_store(Store.adopted_up_to),
-                f"{SELECT} WHERE id > ? ORDER BY id LIMIT ?",
-            )
+            last = with_store(Store.adopted_up_to)
+            query = f"{SELECT} WHERE id > ? ORDER BY id LIMIT ?"
             while rows := [Row(*row) for row in db.execute(query, (last, PAGE))]:
                 times = times_of(db, [row.id for row in rows])
                 yield with_store(partial(Store.adopt, rows=rows, times=times))
@@ -105,7 +103,7 @@ def copy_tasks(adopter: str, with_store: WithStore) -> Iterator[list[Row]]:
 def _delete_leftovers(path: str) -> None:
     """Delete what a process left that was killed as it made or deleted its file."""
     if GENERATED_NAME.fullmatch(os.path.basename(path)) and not _size(path + "-wal"):
-        with Translating("delete", path):
+        with translating("delete", path):
             files = Files(path)
             try:
                 if not files.header(1):  # asked again, now that nobody can write to it
@@ -115,6 +113,6 @@ def _delete_leftovers(path: str) -> None:
 
 
 def _size(path: str) -> int:
-    with Translating("read", path), suppress(FileNotFoundError):
+    with translating("read", path), suppress(FileNotFoundError):
         return os.path.getsize(path)
     return 0

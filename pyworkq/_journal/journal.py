@@ -11,14 +11,14 @@ from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._journal.calls import start_call
 from pyworkq._journal.folder import new_store
 from pyworkq._journal.ownership import Ownership
-from pyworkq._journal.store import Store, removal
+from pyworkq._journal.store import Store
 from pyworkq._journal.task import JournalFuture, JournalStats, JournalTask, Row, encode_arguments
 from pyworkq._pool.resubmit import Resubmitter
 from pyworkq._pool.unfinished import as_follow_up
 from pyworkq._util import checks
 from pyworkq._util.backoff import Backoff
 
-# So many calls of `asubmit` share a commit or wait for room. Others wait for one of them.
+# The most calls of `asubmit` that share a commit or wait for room. Further calls wait their turn.
 _SUBMITTING_THREADS = 32
 
 
@@ -41,12 +41,10 @@ class Journal:
         backoff: float = 0.25,
         max_backoff: float | None = 60.0,
     ) -> None:
-        attempts = checks.count("max_attempts", max_attempts)
-        if attempts == 0:
-            raise ValueError("max_attempts must be at least 1")
+        attempts = checks.positive_count("max_attempts", max_attempts)
         pauses = Backoff(backoff, max_backoff)
         resubmitter = Resubmitter(pool, "pyworkq-journal-helper")
-        # The others decide a task's outcome, which the journal would neither see nor record.
+        # Other options decide a task's outcome, which the journal would neither see nor record.
         if refused := sorted(options_of_view(pool).keys() - {"priority", "key", "delay"}):
             raise TypeError(
                 f"a journal cannot use a view with {' and '.join(refused)}: "
@@ -105,7 +103,7 @@ class Journal:
 
         If this raises, or the pool's policy discards the task, the journal does not keep it.
         """
-        self._check_registered(name)
+        self._latest.runner.check_registered(name)
         return self._submit(name, encode_arguments(args, kwargs))
 
     async def asubmit(self, name: str, /, *args: object, **kwargs: object) -> JournalFuture:
@@ -115,7 +113,7 @@ class Journal:
         """
         import asyncio  # slow, and most programs have no use for it
 
-        self._check_registered(name)
+        self._latest.runner.check_registered(name)
         follow_up = self._latest.runner.called_by_task()
         submit = partial(self._submit, name, encode_arguments(args, kwargs), follow_up)
         return await asyncio.wrap_future(start_call(self._submitters, as_follow_up(submit)))
@@ -149,13 +147,7 @@ class Journal:
         _check_id(task_id)
         own = self._own()
         own.runner.check_open()
-
-        def find(store: Store) -> Row:
-            row = _find_dead(store, task_id, "dead")
-            self._check_registered(row.name)
-            return row
-
-        return own.recovery.requeue(find)
+        return own.recovery.requeue(task_id)
 
     def discard(self, task_id: int) -> None:
         """Remove a dead task for good, or a waiting one, whose future is then cancelled.
@@ -165,13 +157,7 @@ class Journal:
         _check_id(task_id)
         own = self._own()
         own.writer.check_open()
-
-        def remove_dead(store: Store) -> None:
-            _find_dead(store, task_id, "dead or waiting")
-            store.change_dead(removal(task_id))
-
-        if not own.recovery.discard(task_id):
-            own.writer.call(remove_dead)
+        own.recovery.discard(task_id)
 
     def close(self, timeout: float | None = None) -> None:
         """Refuse new tasks, wait for the others and their retries, and release the file.
@@ -212,20 +198,9 @@ class Journal:
         own = self._own()
         return own.runner.submit(Row(next(own.store.ids), name, arguments), follow_up=follow_up)
 
-    def _check_registered(self, name: str) -> None:
-        if name not in self._functions:
-            raise ValueError(f"no task is registered as {name!r}; call register() first")
-
 
 class _Folder(str):
     """How `in_folder` tells the constructor, which a subclass may extend, what its path is."""
-
-
-def _find_dead(store: Store, task_id: int, wanted: str) -> Row:
-    row = store.dead_row(task_id)
-    if row is None:
-        raise KeyError(f"the journal {store.path!r} has no {wanted} task {task_id}")
-    return row
 
 
 def _check_id(task_id: int) -> None:

@@ -3,7 +3,8 @@
 import sqlite3
 import struct
 import sys
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from pyworkq._journal.task import JournalError, Row, decode_arguments
@@ -75,12 +76,6 @@ def adopted_up_to(db: sqlite3.Connection) -> int:
     return BEFORE_ALL_IDS
 
 
-def note_adoption(db: sqlite3.Connection, up_to: int) -> None:
-    db.execute("CREATE TABLE IF NOT EXISTS adoption (copied INTEGER NOT NULL)")
-    db.execute("DELETE FROM adoption")
-    db.execute("INSERT INTO adoption VALUES (?)", (up_to,))
-
-
 def check_header(path: str, header: bytes) -> None:
     """Refuse what is not ours before SQLite can recover, and so change, it."""
     if header:
@@ -104,26 +99,19 @@ def check_contents(path: str, db: sqlite3.Connection) -> None:
                 raise _corrupt(path, f"task {row[0]} cannot be read")
 
 
-class Translating:
-    """A reusable context in which a failure to `verb` the file becomes a JournalError."""
-
-    def __init__(self, verb: str, path: str) -> None:
-        self._verb = verb
-        self._path = path
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if kind is None or not isinstance(error, OSError | OverflowError | sqlite3.Error):
-            return
+@contextmanager
+def translating(verb: str, path: str) -> Iterator[None]:
+    """Turn a failure to `verb` the file into a JournalError."""
+    try:
+        yield
+    except (OSError, OverflowError, sqlite3.Error) as error:
         if is_in_use(error):
             raise JournalError(
-                f"the journal {self._path!r} is in use: this process or another has it open"
+                f"the journal {path!r} is in use: this process or another has it open"
             ) from error
         if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise _corrupt(self._path, error) from error
-        raise JournalError(f"cannot {self._verb} the journal {self._path!r}: {error}") from error
+            raise _corrupt(path, error) from error
+        raise JournalError(f"cannot {verb} the journal {path!r}: {error}") from error
 
 
 def is_in_use(cause: BaseException | None) -> bool:

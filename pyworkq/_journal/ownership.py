@@ -9,7 +9,7 @@ from pyworkq._journal.recovery import Recovery
 from pyworkq._journal.runner import Runner
 from pyworkq._journal.store import Store
 from pyworkq._journal.writer import Writer
-from pyworkq._observe.journals import track, untrack
+from pyworkq._observe.metrics import journals
 from pyworkq._pool.resubmit import Resubmitter
 from pyworkq._util.after_fork import repair_in_forked_child
 from pyworkq._util.backoff import Backoff
@@ -41,8 +41,8 @@ class Ownership:
         # Attempts hold the runner, so the file stays open for them if the journal is dropped.
         self._finalizer = weakref.finalize(self.runner, self.writer.close)
         self._successor: dict[None, Ownership] = {}
-        repair_in_forked_child(self.recovery, untrack)
-        track(self.recovery)
+        repair_in_forked_child(self.recovery, lambda _: journals.clear())
+        journals[id(self.recovery)] = self.recovery
 
     def successor(self, make: Callable[[], "Ownership"]) -> "Ownership":
         """In a forked child, return the same new ownership to every thread."""
@@ -70,7 +70,7 @@ class Ownership:
         self.runner.stop()  # for the tasks that the recovery was loading
 
     def _stop(self) -> None:
-        untrack(self.recovery)
+        journals.pop(id(self.recovery), None)
         try:
             self._stop_starting()
         finally:

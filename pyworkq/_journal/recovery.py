@@ -6,7 +6,6 @@ All of it happens on one helper thread, which needs no lock and which no signal 
 import os
 import time
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -28,7 +27,7 @@ SCAN_SECONDS = 2.0
 
 
 class Recovery:
-    """An open journal's old tasks. It is also what the exporters know the journal by."""
+    """An open journal's stored tasks. The exporters read its `path`, `pool_name` and `stats`."""
 
     def __init__(
         self, store: Store, writer: Writer, runner: Runner, resubmitter: Resubmitter
@@ -51,44 +50,20 @@ class Recovery:
             return []
         return make_call(self._helper, self._recover)
 
-    def requeue(self, revive: Callable[[Store], Row]) -> JournalFuture:
-        """Give new attempts to the dead task that `revive` finds."""
+    def requeue(self, task_id: int) -> JournalFuture:
+        return make_call(self._helper, partial(self._requeue, task_id))
 
-        def write(store: Store) -> Row:
-            row = Row(*revive(store)[:3])
-            store.change_dead(update(row))
-            return row
-
-        def start() -> JournalFuture:
-            row = self._writer.call(write)
-            future = self._runner.new_future(row.id)
-            self._runner.resume(row, future, time.time())
-            return future
-
-        return make_call(self._helper, start)
-
-    def discard(self, task_id: int) -> bool:
-        """Remove a waiting task, wherever it is. Return False if there is none."""
-
-        def discard_unloaded() -> bool:
-            if found := self._backlog.has(task_id):
-                self._writer.write(removal(task_id), sync=True)
-                self._backlog.remove(task_id)
-            return found
-
-        if (
-            self._backlog
-            and not self._runner.has(task_id)
-            and make_call(self._helper, discard_unloaded)
-        ):
-            return True
-        return self._runner.discard(task_id)
+    def discard(self, task_id: int) -> None:
+        # A loaded task needs no helper, so its future's callbacks run on the caller's thread.
+        if not self._runner.discard(task_id):
+            make_call(self._helper, partial(self._discard, task_id))
 
     def stats(self) -> JournalStats:
         unloaded, unloaded_since = self._backlog.count()
         loaded, since = self._runner.count_waiting(each.task_id for each in self._window.copy())
         age = max(0.0, time.time() - min(since, unloaded_since))
-        return JournalStats(unloaded + loaded, len(self._runner.running), self._store.dead, age)
+        dead = len(self._store.dead_ids)
+        return JournalStats(unloaded + loaded, len(self._runner.running), dead, age)
 
     def wait(self, timeout: float) -> None:
         self._runner.wait(timeout, self._backlog.upcoming)
@@ -99,6 +74,23 @@ class Recovery:
             self._next_scan.cancel()
         if self._backlog.due or self._helper.is_busy:
             make_call(self._helper, self._backlog.abandon)
+
+    def _requeue(self, task_id: int) -> JournalFuture:
+        ids = [task_id] if task_id in self._store.dead_ids else []
+        if not (found := self._writer.call(partial(Store.rows_among, ids=ids))):
+            raise KeyError(f"the journal {self.path!r} has no dead task {task_id}")
+        row, future = Row(*found[0][:3]), self._runner.new_future(task_id)
+        self._runner.check_registered(row.name)
+        self._writer.write(update(row), sync=True)
+        self._runner.resume(row, future, time.time())
+        return future
+
+    def _discard(self, task_id: int) -> None:
+        if task_id in self._store.dead_ids or self._backlog.has(task_id):
+            self._writer.write(removal(task_id), sync=True)
+            self._backlog.remove(task_id)
+        elif not self._runner.discard(task_id):  # it may have been loaded meanwhile
+            raise KeyError(f"the journal {self.path!r} has no dead or waiting task {task_id}")
 
     def _recover(self) -> list[JournalFuture]:
         if self._store.in_folder:
@@ -152,7 +144,7 @@ class Recovery:
 
     def _adopt_orphans(self) -> None:
         try:
-            self._copy_tasks()  # what a full disk has held up
+            self._copy_tasks()  # a full disk may have stopped the last adoption midway
             for path in folder.journals_in(os.path.dirname(self.path)):
                 if path != self.path and self._may_adopt() and self._claim(path):
                     self._copy_tasks()
@@ -178,7 +170,7 @@ class Recovery:
                 return
 
     def _warn_once(self, message: str) -> None:
-        """Every scan would repeat the warning otherwise."""
+        """Log the message only once, although every scan meets the same problem."""
         if message not in self._warnings:
             self._warnings.add(message)
             logger.warning("%s", message)

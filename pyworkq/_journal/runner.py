@@ -18,14 +18,14 @@ from types import CoroutineType
 from typing import Any
 from weakref import WeakMethod
 
-from pyworkq._engine import DelayedCall, Future, call_uninterrupted, call_when_done, monotonic
+from pyworkq._engine import DelayedCall, Future, call_uninterrupted, call_when_done, fail, monotonic
 from pyworkq._journal.store import Change, removal, update
 from pyworkq._journal.task import JournalError, JournalFuture, Row, decode_arguments
 from pyworkq._journal.writer import Writer
 from pyworkq._pool.resubmit import KeptTask, Resubmitter
 from pyworkq._util.after_fork import fail_inherited, repair_in_forked_child
 from pyworkq._util.backoff import Backoff
-from pyworkq._util.log import logger
+from pyworkq._util.log import encodable, logger
 
 _STOP = object()
 _INTERRUPTED = "the process stopped while the task was running"
@@ -52,7 +52,7 @@ class Attempt(KeptTask):
         return self._claims.setdefault(None, claimant) is claimant
 
     def is_awaited(self) -> bool:
-        return self.future in self._runner.awaited
+        return self.future._is_awaited
 
     def run(self) -> None:
         self._runner._run(self)
@@ -67,7 +67,7 @@ class Attempt(KeptTask):
         else:
             error = JournalError(f"{self!r} was stopped before its retry; recover() will run it")
             error.__cause__ = self.last_error
-            _fail(self.future, error)
+            fail(self.future, error)
 
     def withdraw(self) -> None:
         if self.backoff is not None:
@@ -98,7 +98,6 @@ class Runner:
         self._path = path
         self._backoff = backoff
         self._weak_find_task = WeakMethod(self._find_task)  # a future must not keep the file open
-        self.awaited: set[JournalFuture] = set()  # by workers of the pool
         self._attempts: dict[int, Attempt] = {}
         self._unsettled: set[JournalFuture] = set()
         self._last_suspect: JournalFuture | None = None
@@ -114,12 +113,9 @@ class Runner:
         """Return the pool's future for the task's attempt, or `future` while the pool has none."""
         if not self._resubmitter.is_for(pool):
             return None
-        is_first_wait = future not in self.awaited
-        if is_first_wait:
-            self.awaited.add(future)
-            future.add_done_callback(self.awaited.discard)
+        is_first_wait, future._is_awaited = not future._is_awaited, True
         if (attempt := self._attempts.get(future.task_id)) is None:
-            # It is still in the file, and will be loaded once enough of the others have run.
+            # The task is still in the file, and is loaded once enough other tasks have run.
             queued = (each.queued for each in self._attempts.copy().values() if each.due)
             return future if future.running() else next(filter(None, queued), future)
         if is_first_wait and attempt.queued is None:
@@ -137,7 +133,7 @@ class Runner:
             self._writer.write(row, sync=True)
             written = True
             if (refusal := self._resubmitter.submit(attempt)) is not None:
-                _fail(attempt.future, refusal)
+                fail(attempt.future, refusal)
                 self._refuse(attempt, written=True)
         except BaseException as error:
             # A failed write left nothing, but an interrupted wait leaves the write to go on.
@@ -147,7 +143,7 @@ class Runner:
         return attempt.future
 
     def resume(self, row: Row, future: JournalFuture, since: float) -> None:
-        """Start a task that is on disk and has attempts left. For one thread, not the main one."""
+        """Start a stored task that has attempts left. Only the recovery's thread calls this."""
         attempt = self._attempts[row.id] = Attempt(self, row, future, since)
         self._track(future)
         # A crash counts against every task that was running. Last attempts go one at a time, so
@@ -164,31 +160,27 @@ class Runner:
         """Mark as dead a task that is on disk and has no attempts left."""
         self._mark_dead(row._replace(error=_INTERRUPTED) if row.state == "running" else row)
 
-    def has(self, task_id: int) -> bool:
-        return task_id in self._attempts
-
     def discard(self, task_id: int) -> bool:
         """Remove a task that waits for an attempt. Return False if there is none."""
-        attempt = self._attempts.get(task_id)
-        if attempt is None:
+        if (attempt := self._attempts.get(task_id)) is None:
             return False
         try:
-            if not attempt.claim(_STOP):
-                return False
-            attempt.last_error = None  # so that its future is cancelled
-            self._writer.write(removal(task_id), sync=True)
-            self._attempts.pop(task_id, None)
-            attempt.abandon()
-        except BaseException:
-            attempt.abandon()
-            raise
-        return True
+            if is_stopped := attempt.claim(_STOP):
+                attempt.last_error = None  # so that its future is cancelled
+                self._writer.write(removal(task_id), sync=True)
+                self._attempts.pop(task_id, None)
+        finally:
+            call_uninterrupted(attempt.abandon)
+        return is_stopped
 
     def unsettled(self) -> list[JournalFuture]:
         return [each for each in self._unsettled.copy() if not each.done()]
 
     def count_waiting(self, loaded: Iterable[int]) -> tuple[int, float]:
-        """Return how many tasks wait, and since when. Only those `loaded` are out of order."""
+        """Return how many tasks wait, and when the oldest was submitted.
+
+        Attempts are in order of age, except for those `loaded` from the file, so it reads few.
+        """
         running, ids = self.running.copy(), [*loaded]
         while True:
             with suppress(RuntimeError):  # without a GIL, the dictionary can change meanwhile
@@ -223,7 +215,7 @@ class Runner:
         self.forget()
 
     def forget(self) -> None:
-        """Keep no attempt alive, once nobody can ask for one. Each refers back to the runner."""
+        """Drop the attempts, whose references to the runner would keep the file open."""
         self._attempts.clear()
 
     def called_by_task(self) -> bool:
@@ -234,6 +226,10 @@ class Runner:
         # While `close` waits for a task, that task may still submit its follow-ups.
         if self.closed or (self.closing and not follow_up and not self.called_by_task()):
             raise JournalError(f"the journal {self._path!r} is closed")
+
+    def check_registered(self, name: str) -> None:
+        if name not in self.functions:
+            raise ValueError(f"no task is registered as {name!r}; call register() first")
 
     def _track(self, future: JournalFuture) -> None:
         self._unsettled.add(future)
@@ -261,7 +257,7 @@ class Runner:
         attempt.abandon()
 
     def _schedule_next(self, attempt: Attempt, previous: futures.Future[Any]) -> None:
-        # Once closed, `stop` leaves it, which avoids a recursion through all of them.
+        # After a close, `stop` abandons each attempt. Doing it here would recurse through them all.
         if not self.closed and attempt.backoff is None:
             self._schedule(attempt, 0)
 
@@ -273,7 +269,7 @@ class Runner:
             if not attempt.claim(this_call):
                 return
             self.running.add(row.id)
-            future._note_start()
+            future._has_started = True
             self._in_task.active = True
             self._record(row, update(row))
             try:
@@ -298,7 +294,7 @@ class Runner:
         # Decoded anew, so that no attempt sees what the submitter or an earlier attempt changed.
         args, kwargs = decode_arguments(row.arguments)
         result = self.functions[row.name](*args, **kwargs)
-        # From a wrapper, which `register` cannot see through.
+        # `register` cannot tell that a wrapper hides a coroutine function or a generator.
         if issubclass(type(result), (Awaitable, Generator, AsyncGenerator)):
             if isinstance(result, CoroutineType):
                 result.close()
@@ -309,13 +305,12 @@ class Runner:
         return result
 
     def _failed(self, row: Row, attempt: Attempt, error: BaseException) -> None:
-        summary = _format(traceback.format_exception_only, error)
-        row = row._replace(state="waiting", error=_encodable(summary[:_LONGEST_ERROR]))
+        row = row._replace(state="waiting", error=_summary(error))
         if row.attempts >= self.max_attempts:
             try:
                 self._mark_dead(row, error)
             finally:
-                _fail(attempt.future, error)
+                fail(attempt.future, error)
             return
         retry = Attempt(self, row, attempt.future, attempt.since)
         retry.last_error = error
@@ -330,19 +325,8 @@ class Runner:
         self._attempts.pop(row.id, None)  # first, since a dead task may be requeued at once
         self.running.discard(row.id)
         self._record(row, update(row._replace(state="dead")))
-        # A handler that cannot encode a traceback would lose the whole record.
-        trace = "" if error is None else _format(traceback.format_exception, error)
-        attach = error is not None and _encodable(trace) == trace
-        logger.error(
-            "task %d %r of the journal %r is dead after %d attempts: %r%s",
-            row.id,
-            row.name,
-            self._path,
-            row.attempts,
-            row.error,
-            "" if attach or not trace else f"\n{_encodable(trace)}",
-            exc_info=error if attach else None,
-        )
+        message = "task %d %r of the journal %r is dead after %d attempts: %r"
+        logger.error(message, row.id, row.name, self._path, row.attempts, row.error, exc_info=error)
 
     def _record(self, row: Row, change: Change, *, sync: bool = False) -> None:
         """Write a task's progress. Failing to can only make it run again, so the task goes on."""
@@ -361,20 +345,11 @@ def leave_to_parent(future: JournalFuture) -> None:
     fail_inherited(future, JournalError(f"task {future.task_id} belongs to the parent process"))
 
 
-def _fail(future: JournalFuture, error: BaseException) -> None:
-    with suppress(futures.InvalidStateError):
-        future.set_exception(error)
-
-
-def _format(formatter: Callable[[BaseException], list[str]], error: BaseException) -> str:
+def _summary(error: BaseException) -> str:
     try:
-        text = "".join(formatter(error))
+        text = "".join(traceback.format_exception_only(error))
     except BaseException:  # its class can make looking at it raise anything
         text = type(error).__qualname__
         with suppress(BaseException):
             text += f": {error}"
-    return text.strip()
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+    return encodable(text.strip()[:_LONGEST_ERROR])

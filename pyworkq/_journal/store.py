@@ -7,12 +7,11 @@ import sqlite3
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cache
 from itertools import chain
 
 from pyworkq._journal import layout
 from pyworkq._journal.files import Files
-from pyworkq._journal.layout import ADOPTING, SELECT, Translating
+from pyworkq._journal.layout import ADOPTING, SELECT, translating
 from pyworkq._journal.task import JournalError, Row, State
 from pyworkq._journal.times import Times, times_of
 from pyworkq._util.after_fork import repair_in_forked_child
@@ -22,7 +21,7 @@ from pyworkq._util.log import logger
 LARGEST_BATCH = 128
 # The log is checkpointed at about this size. We estimate it, because a `stat` slows the commits.
 _LOG_SIZE = 1 << 20
-_LOGGED_PER_COMMIT = 6000
+_LOGGED_PER_COMMIT, _LOGGED_PER_ROW = 6000, 50
 _IDS_PER_BLOCK = 1000
 
 # A whole Row adds a task. With no name it updates one, and with no state either it removes one.
@@ -47,8 +46,6 @@ CREATE TEMP TRIGGER apply INSTEAD OF INSERT ON changes BEGIN
     DELETE FROM tasks WHERE new.state IS NULL AND id = new.id;
 END;
 """
-_ADD = "INSERT INTO tasks VALUES (?,?,?,?,?,?)"
-_UPDATE = "UPDATE tasks SET state = ?, attempts = ?, error = ? WHERE id = ?"
 _LAST_ID = "SELECT max(id) FROM (SELECT max(id) AS id FROM tasks UNION SELECT reserved FROM ids)"
 
 
@@ -60,23 +57,8 @@ def removal(task_id: int) -> Change:
     return task_id, None, None, None, None, None
 
 
-def _statement_for(change: Change) -> tuple[str, Sequence[object]]:
-    """Return a direct statement for a single change, which is faster than the trigger."""
-    task_id, name, _, state, attempts, error = change
-    if name is not None:
-        return _ADD, change
-    if state is not None:
-        return _UPDATE, (state, attempts, error, task_id)
-    return "DELETE FROM tasks WHERE id = ?", (task_id,)
-
-
-@cache
-def _apply_statement(count: int) -> str:
-    return "INSERT INTO changes VALUES " + ",".join(["(?,?,?,?,?,?)"] * count)
-
-
 class Store:
-    """One thread at a time may call its methods, and any thread may use `ids` and `dead`.
+    """One thread at a time may call its methods, and any thread may use `ids` and `dead_ids`.
 
     Every failure is a JournalError. A file `in_folder` is deleted if it is closed with no task.
     """
@@ -86,14 +68,12 @@ class Store:
     ) -> None:
         self.path = os.path.realpath(os.fsdecode(path))
         self.in_folder = in_folder
-        self._reading = Translating("read", self.path)
-        self._writing = Translating("write to", self.path)
         self._syncing = True
         self._fault: str | None = None
         self._copy: str | None = None
         self._logged = 0
         self._reserved_id = 0
-        with Translating("open", self.path), ExitStack() as undo:
+        with translating("open", self.path), ExitStack() as undo:
             self._files = Files(self.path)
             undo.callback(self._files.release)
             layout.check_header(self.path, self._files.header(layout.HEADER_SIZE))
@@ -118,62 +98,45 @@ class Store:
             self._times.begin()
             self._db.commit()
             self.ids = itertools.count(max(self._number(_LAST_ID) + 1, first_id))
-            self.dead = self._number("SELECT count(*) FROM tasks WHERE state = 'dead'")
+            dead = self._db.execute("SELECT id FROM tasks WHERE state = 'dead'")
+            self.dead_ids: set[int] = {task_id for (task_id,) in dead}
             self._files.protect_log()
             undo.pop_all()
 
     def apply(self, changes: Sequence[Change], *, sync: bool) -> None:
         """Commit all of `changes` or none: to the disk if `sync`, else to the operating system."""
-        with self._writing:
-            added, dying = [], []
-            for task_id, name, arguments, state, _, _ in changes:
-                if name is not None:
-                    added.append(task_id)
-                    self._logged += len(arguments or "")
-                elif state == "dead" and self.dead_row(task_id) is None:
-                    dying.append(task_id)
-            if added:
+        with translating("write to", self.path):
+            if added := [change[0] for change in changes if change[1] is not None]:
                 self._prepare_for(added)
             self._commit(changes, sync=sync)
-            if dying:
-                self.dead += len(set(dying))
             self._after_commit(added, sync=sync)
 
-    def change_dead(self, change: Change) -> None:
-        """Revive or remove a task that is dead."""
-        self.apply([change], sync=True)
-        self.dead -= 1
+    def adopt(self, rows: Sequence[Row] = (), times: Sequence[float] = ()) -> list[Row]:
+        """Add the next rows of the `ADOPTING` file, and return them with their new ids.
 
-    def adopt(self, rows: Sequence[Row], times: Sequence[float]) -> list[Row]:
-        """Add the next rows of the `ADOPTING` file, and return them with their new ids."""
-        with self._writing:
+        With no rows, note that no task of the next such file has been copied yet.
+        """
+        with translating("write to", self.path):
             ids = [*itertools.islice(self.ids, len(rows))]
             adopted = [Row(task_id, *row[1:]) for task_id, row in zip(ids, rows, strict=True)]
-            self._prepare_for(ids)
+            if ids:
+                self._prepare_for(ids)
             self._set_syncing(True)
             with self._db:  # one transaction, so that no crash has a task adopted twice
                 self._db.execute("BEGIN")
-                self._db.executemany(_ADD, adopted)
+                self._db.executemany("INSERT INTO tasks VALUES (?,?,?,?,?,?)", adopted)
                 self._times.carry_over(ids, times)
-                layout.note_adoption(self._db, rows[-1].id)
-            self.dead += sum(row.state == "dead" for row in rows)
-            self._logged += sum(len(row.arguments) + 50 for row in rows)
+                copied = rows[-1].id if rows else layout.BEFORE_ALL_IDS
+                self._db.execute("CREATE TABLE IF NOT EXISTS adoption (copied INTEGER NOT NULL)")
+                self._db.execute("DELETE FROM adoption")
+                self._db.execute("INSERT INTO adoption VALUES (?)", (copied,))
+            self._account_for(adopted)
             self._after_commit([], sync=True)
             self._check_no_fault()
             return adopted
 
-    def begin_adoption(self) -> None:
-        """Note that no task of the next `ADOPTING` file has been copied yet."""
-        with self._writing:
-            self._set_syncing(True)
-            with self._db:
-                self._db.execute("BEGIN")
-                layout.note_adoption(self._db, layout.BEFORE_ALL_IDS)
-            self._after_commit([], sync=True)
-            self._check_no_fault()
-
     def adopted_up_to(self) -> int:
-        with self._reading:
+        with translating("read", self.path):
             return layout.adopted_up_to(self._db)
 
     def reclaim_log(self) -> None:
@@ -187,7 +150,7 @@ class Store:
     def names(self, after: int, limit: int) -> list[tuple[int, str]]:
         """Return the id and name of the next tasks that are not dead."""
         clause = "WHERE state != 'dead' AND id > ? ORDER BY id LIMIT ?"
-        with self._reading:
+        with translating("read", self.path):
             return self._db.execute(
                 f"SELECT id, name FROM tasks {clause}", (after, limit)
             ).fetchall()
@@ -198,22 +161,17 @@ class Store:
         return self._select(clause, *ids, min(attempts, 2**63 - 1))
 
     def times_of(self, ids: Sequence[int]) -> list[float]:
-        with self._reading:
+        with translating("read", self.path):
             return times_of(self._db, ids)
 
-    def dead_row(self, task_id: int) -> Row | None:
-        if task_id.bit_length() > 63:  # SQLite could not bind it
-            return None
-        return next(iter(self._select("WHERE state = 'dead' AND id = ?", task_id)), None)
-
     def is_empty(self) -> bool:
-        with self._reading:
+        with translating("read", self.path):
             return not self._db.execute("SELECT id FROM tasks LIMIT 1").fetchall()
 
     def close(self, *, move_to: str | None = None) -> None:
         """Release the file, under another name if `move_to` is given."""
         adopting = os.path.exists(self.path + ADOPTING)
-        with Translating("close", self.path), ExitStack() as steps:
+        with translating("close", self.path), ExitStack() as steps:
             steps.callback(self._files.release)
             with closing(self._db):
                 self._fault = self._fault or self._files.find_fault()
@@ -247,11 +205,15 @@ class Store:
 
     def _commit(self, changes: Sequence[Change], *, sync: bool) -> None:
         self._set_syncing(sync)
-        if len(changes) == 1:
-            self._db.execute(*_statement_for(changes[0]))
-        else:
-            self._db.execute(_apply_statement(len(changes)), [*chain.from_iterable(changes)])
+        values = ",".join(["(?,?,?,?,?,?)"] * len(changes))
+        self._db.execute(f"INSERT INTO changes VALUES {values}", [*chain.from_iterable(changes)])
+        self._account_for(changes)
+
+    def _account_for(self, committed: Sequence[Change]) -> None:
         self._logged += _LOGGED_PER_COMMIT
+        for task_id, _, arguments, state, _, _ in committed:
+            self._logged += _LOGGED_PER_ROW + len(arguments or "")
+            (self.dead_ids.add if state == "dead" else self.dead_ids.discard)(task_id)
 
     def _set_syncing(self, sync: bool) -> None:
         if sync != self._syncing:
@@ -310,7 +272,7 @@ class Store:
         )
 
     def _select(self, clause: str, *parameters: int) -> list[Row]:
-        with self._reading:
+        with translating("read", self.path):
             return [Row(*row) for row in self._db.execute(f"{SELECT} {clause}", parameters)]
 
     def _number(self, query: str) -> int:

@@ -59,10 +59,13 @@ class JournalStats:
 class JournalFuture(Future[Any]):
     """The future of a journal's task, which is `task_id` in the file."""
 
-    __slots__ = ("_find_task", "task_id")
+    __slots__ = ("_find_task", "_has_started", "_is_awaited", "task_id")
 
     def __init__(self, task_id: int, find_task: "WeakMethod[Any]") -> None:
         self.task_id, self._find_task = task_id, find_task
+        # The future stays pending underneath, so that `discard` can cancel it between attempts.
+        self._has_started = False
+        self._is_awaited = False  # by a worker of the journal's pool
 
     def _task_in(self, pool: object) -> Any:
         """For the engine, so that a worker that waits for this future can be given a spare."""
@@ -75,16 +78,7 @@ class JournalFuture(Future[Any]):
 
     def running(self) -> bool:
         """Return whether the task has started and not ended."""
-        return self in _started and not self.done()
-
-    def _note_start(self) -> None:
-        """It stays pending underneath, so that `discard` can cancel it between attempts."""
-        if self not in _started:
-            _started.add(self)
-            self.add_done_callback(_started.discard)
-
-
-_started: set[object] = set()
+        return self._has_started and not self.done()
 
 
 class Row(NamedTuple):

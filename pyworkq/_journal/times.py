@@ -55,7 +55,8 @@ class Times:
     def carry_over(self, ids: Sequence[int], times: Sequence[float]) -> None:
         """Note the times of adopted tasks, whose ids rise."""
         changes = [n for n in range(len(ids)) if n == 0 or times[n] != times[n - 1]]
-        self._set([*((ids[n], times[n]) for n in changes), (ids[-1] + 1, time.time())])
+        if changes:
+            self._set([*((ids[n], times[n]) for n in changes), (ids[-1] + 1, time.time())])
 
     def _set(self, marks: list[tuple[int, float]]) -> None:
         self._db.executemany("INSERT OR REPLACE INTO times VALUES (?, ?)", marks)

@@ -72,21 +72,16 @@ def report_refusal(pool: Pool) -> None:
     if _in_progress.setdefault(pool, logged) is not logged:
         return
     try:
-        _start_report(pool, now)
+        if not _is_due(pool, now):  # Another thread's whole report came between the two checks.
+            return _finish(pool)
+        _reported_at[pool], refused = now, pool.snapshot()
+        try:
+            _reporter.call_soon(partial(_report, pool, refused))
+        except RuntimeError as error:
+            _log(pool, refused, f"; no diagnosis: {error!r}")
     except BaseException:
         _finish(pool)
         raise
-
-
-def _start_report(pool: Pool, now: float) -> None:
-    if not _is_due(pool, now):  # Another thread's whole report came between the two checks.
-        return _finish(pool)
-    _reported_at[pool] = now
-    refused = pool.snapshot()
-    try:
-        _reporter.call_soon(partial(_report, pool, refused))
-    except RuntimeError as error:
-        _log_without_diagnosis(pool, refused, error)
 
 
 def _is_due(pool: Pool, now: float) -> bool:
@@ -100,11 +95,8 @@ def _report(pool: Pool, refused: Snapshot) -> None:
     try:
         diagnosis = diagnose(pool)
     except Exception as error:
-        return _log_without_diagnosis(pool, refused, error)
-    try:
-        logger.warning("a task was refused; %s\n%s", stats_from(refused), diagnosis)
-    finally:
-        _finish(pool)
+        return _log(pool, refused, f"; no diagnosis: {error!r}")
+    _log(pool, refused, "\n", diagnosis)
     for listener in _listeners.copy():
         try:
             listener(diagnosis)
@@ -112,9 +104,9 @@ def _report(pool: Pool, refused: Snapshot) -> None:
             logger.exception("a refusal listener raised for pool %r", pool.name)
 
 
-def _log_without_diagnosis(pool: Pool, refused: Snapshot, error: Exception) -> None:
+def _log(pool: Pool, refused: Snapshot, note: str, diagnosis: Diagnosis | str = "") -> None:
     try:
-        logger.warning("a task was refused; %s; no diagnosis: %r", stats_from(refused), error)
+        logger.warning("a task was refused; %s%s%s", stats_from(refused), note, diagnosis)
     finally:
         _finish(pool)
 

@@ -1,6 +1,7 @@
 """Reads, from a frame's bytecode, the name of the C function that it is calling."""
 
 import dis
+from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ class Call(NamedTuple):
     has_arguments: bool = False
 
 
+@lru_cache  # Most workers are in the same few calls.
 def call_at(code: CodeType, offset: int) -> Call:
     """Return the call at an offset. Its name is empty if it is no call, or cannot be read."""
     instructions = [each for each in dis.get_instructions(code) if each.offset <= offset]

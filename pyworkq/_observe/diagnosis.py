@@ -4,8 +4,7 @@ import math
 
 from pyworkq._observe.diagnosis_text import describe
 from pyworkq._observe.evidence import Evidence, WorkerReport, collect_evidence
-from pyworkq._observe.judge import judge
-from pyworkq._observe.verdict import Cause
+from pyworkq._observe.judge import Cause, judge
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
 from pyworkq._util import checks

@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pyworkq._observe.evidence import Evidence, WorkerReport
+from pyworkq._observe.judge import Verdict
 from pyworkq._observe.stacks import Frame, is_library_frame
 from pyworkq._observe.text import count, duration, printable, size, table
-from pyworkq._observe.verdict import Verdict
-from pyworkq._observe.waits import LOCK_LIKE, describe_wait
-from pyworkq._observe.worker_time import is_timed, worker_time
+from pyworkq._observe.waits import LOCK_LIKE
 
 _MOST_GROUPS = 10
 _MOST_WORKERS_IN_GROUP = 4
@@ -33,7 +32,6 @@ def describe(evidence: Evidence, verdict: Verdict) -> str:
             f"Watched for {duration(evidence.elapsed)}:",
             *(f"  {label:<10} {text}" for label, text in _measurements(evidence)),
             *_groups(evidence.workers, stuck.union(evidence.deadlocked_workers)),
-            *_ended_burst(evidence),
         ]
     )
 
@@ -51,12 +49,12 @@ def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
         yield "rate", f"at most {evidence.rate:g} starts a second"
     failed = f" ({evidence.failed} failed)" if evidence.failed else ""
     yield "tasks", f"{evidence.completed} completed{failed}, {evidence.rejected} refused"
-    if evidence.busy and is_timed(evidence):
+    if evidence.busy and evidence.is_timed:
         yield "busy time", _busy_time(evidence)
     if waits := Counter(wait for wait in evidence.waits if wait.kind != "other"):
         commonest = waits.most_common(_MOST_WAITS)
-        yield "waiting", ", ".join(f"{n} for {describe_wait(wait)}" for wait, n in commonest)
-    if disk_wait := worker_time(evidence).disk_wait:
+        yield "waiting", ", ".join(f"{n} for {wait}" for wait, n in commonest)
+    if disk_wait := evidence.spent.disk_wait:
         yield "disk", f"{disk_wait:.2f} workers waiting, on average"
     yield (
         "CPU",
@@ -80,19 +78,13 @@ def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
 
 
 def _busy_time(evidence: Evidence) -> str:
-    spent = worker_time(evidence)
+    spent = evidence.spent
     awake = spent.computing + spent.gil_wait
     whole = max(evidence.busy, awake)
     return (
         f"{spent.cpu / whole:.0%} on a CPU, {spent.cpu_wait / whole:.0%} waiting for one, "
         f"{spent.gil_wait / whole:.0%} waiting for the GIL, {1 - awake / whole:.0%} blocked"
     )
-
-
-def _ended_burst(evidence: Evidence) -> Iterator[str]:
-    if evidence.busy_at_start and not any(worker.task for worker in evidence.workers):
-        yield "\nWhen the watching began:"
-        yield from _groups(evidence.busy_at_start, set())
 
 
 def _groups(workers: tuple[WorkerReport, ...], stuck: set[WorkerReport]) -> Iterator[str]:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pyworkq._engine import CollectorTimer, find_deadlock, monotonic, nap, nap_and_time_gil
-from pyworkq._observe.snapshot import WorkerSample
-from pyworkq._observe.stacks import Frame, started_workers
+from pyworkq._observe.stacks import Frame, WorkerSample, started_workers
 from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
 from pyworkq._observe.wait_sampler import WaitSampler
 from pyworkq._observe.waits import Wait
@@ -71,13 +70,25 @@ class Collections(NamedTuple):
     longest: float
 
 
+class WorkerTime(NamedTuple):
+    """The unit is a worker: 2.0 means two workers for all the watched time."""
+
+    cpu: float
+    cpu_wait: float
+    gil_wait: float
+    disk_wait: float
+
+    @property
+    def computing(self) -> float:
+        return self.cpu + self.cpu_wait
+
+
 @dataclass(frozen=True)
 class Evidence:
     """It holds only numbers and names, so it keeps no pool, task or argument alive."""
 
     stats: PoolStats
     workers: tuple[WorkerReport, ...]
-    busy_at_start: tuple[WorkerReport, ...]  # Shown if a burst ended during the watch.
     elapsed: float
     completed: int  # This and the next two count tasks during the watch.
     failed: int
@@ -87,7 +98,6 @@ class Evidence:
     deferred: float  # The mean number of tasks that wait for their key, a delay or a retry.
     rate: float | None
     sleeping: int  # Workers that did not run at all in half or more of the gaps between polls.
-    at_one_lock: int  # The most workers that wait for a lock on the same line.
     processors: float
     process_cpu: float  # In processors, without the watching thread's own use.
     gil_delay: float | None  # The upper quartile of waits for the GIL, if there is one.
@@ -99,11 +109,27 @@ class Evidence:
     deadlocked_workers: tuple[WorkerReport, ...]
     deadlocked_with: tuple[str, ...]  # The names of other pools.
 
+    @property
+    def is_timed(self) -> bool:
+        return any(worker.cpu_share is not None for worker in self.workers)
+
+    @property
+    def spent(self) -> WorkerTime:
+        if not self.is_timed:
+            # Without a clock for each thread, the pool is charged with the process's CPU time.
+            cpu = min(self.process_cpu, self.busy)
+            contended = self.gil_contended and cpu >= 0.05
+            return WorkerTime(cpu, 0.0, self.busy - cpu if contended else 0.0, 0.0)
+        return WorkerTime._make(
+            sum(getattr(worker, f"{name}_share") or 0.0 for worker in self.workers)
+            for name in WorkerTime._fields
+        )
+
 
 def collect_evidence(pool: Pool, interval: float) -> Evidence:
     timer = CollectorTimer()
     watch = _Watch(pool)
-    busy_at_start = _busy_workers(watch.sampler)
+    watch.sampler.take({})
     gc.callbacks.append(timer)
     try:
         started, cpu_before = monotonic(), _cpu_of_other_threads()
@@ -114,29 +140,26 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
 
     gil_delay, process_cpu = watch.gil_delay(), max(cpu, 0.0) / elapsed
     contended = _is_contended(gil_delay, process_cpu)
-    snapshot = watch.sampler.take(watch.kernel_functions())
+    workers = watch.sampler.take(watch.kernel_functions())
     reports = {
         thread: _report(thread, worker, watch.readings.get(thread, []), contended)
-        for thread, worker in snapshot.own.items()
+        for thread, worker in workers.items()
     }
     stuck, pools = find_deadlock(pool)
-    if stuck:  # One search is not made at one instant, so it can find a deadlock that never was.
+    if stuck:  # Workers move during a search, so one search can find a false deadlock.
         nap(0.01)
         stuck &= find_deadlock(pool)[0]
     deadlocked = [reports[thread] for thread in reports if thread in stuck]
-    waits, at_one_lock = watch.sampler.typical(contended)
     first, last = watch.stats[0], watch.stats[-1]
     return Evidence(
         stats=last,
         workers=tuple(reports.values()),
-        busy_at_start=busy_at_start,
         elapsed=elapsed,
         completed=last.completed - first.completed,
         rejected=last.rejected - first.rejected,
         busy=_mean(watch.busy),
         queued=_mean(watch.queued),
         sleeping=sum(map(_is_mostly_sleeping, watch.readings.values())),
-        at_one_lock=at_one_lock,
         processors=processor_capacity(),
         process_cpu=process_cpu,
         gil_delay=gil_delay,
@@ -144,7 +167,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         collections=Collections(timer.collections, timer.seconds, timer.cpu_seconds, timer.longest),
         throttled=sorted(watch.throttled)[len(watch.throttled) // 2],
         failed=last.failed - first.failed,
-        waits=waits,
+        waits=watch.sampler.typical(contended),
         continuous_waits=tuple(
             ContinuousWait(reports[thread], wait)
             for thread, wait in watch.sampler.continuous_waits().items()
@@ -184,7 +207,7 @@ class _Watch:
     def gil_delay(self) -> float | None:
         if not getattr(sys, "_is_gil_enabled", lambda: True)():
             return None
-        # Not the median: more naps fit into the moments when the GIL is free.
+        # The median would be too low, because more naps fit into the time when the GIL is free.
         return sorted(self._delays)[3 * len(self._delays) // 4]
 
     def kernel_functions(self) -> dict[threading.Thread, str | None]:
@@ -202,8 +225,8 @@ class _Watch:
         threads = {thread.native_id or 0: thread for thread in started_workers(self.pool)}
         sample = len(self.stats) % _POLLS_PER_SAMPLE == 1 and len(threads) <= _MOST_TO_SAMPLE
         # Most readings are brief, because full ones would disturb a large pool.
-        full = {key: last or sample or each not in self.readings for key, each in threads.items()}
-        readings = read_threads(full)
+        has_new = any(thread not in self.readings for thread in threads.values())
+        readings = read_threads(threads, full=last or sample or has_new)
         for native_id, reading in readings.items():
             self.readings.setdefault(threads[native_id], []).append(reading)
         self._count()
@@ -225,11 +248,6 @@ class _Watch:
         self.throttled.append(self.pool.throttled)
 
 
-def _busy_workers(sampler: WaitSampler) -> tuple[WorkerReport, ...]:
-    workers = sampler.take({}).own.items()
-    return tuple(_report(thread, each, [], False) for thread, each in workers if each.view.task)
-
-
 def _report(
     thread: threading.Thread,
     worker: WorkerSample,
@@ -241,7 +259,7 @@ def _report(
         native_id=thread.native_id,
         task=worker.view.task.name if worker.view.task else None,
         running_for=worker.view.running_for,
-        stack=worker.position.stack,
+        stack=worker.stack,
         kernel_function=readings[-1].kernel_function if readings else None,
         **(_shares(readings, gil_contended) if len(readings) > 1 else {}),
     )

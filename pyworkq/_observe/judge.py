@@ -1,17 +1,25 @@
 """Names the cause from the evidence. docs/my-pool-is-full.md gives the same rules in words."""
 
-from pyworkq._observe.evidence import Evidence
-from pyworkq._observe.judge_waits import (
-    LONG,
-    REMOTE,
-    is_overdue,
-    judge_waits,
-    queueing,
-    stuck_workers,
-)
+from collections import Counter
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from pyworkq._observe.evidence import Evidence, WorkerTime
 from pyworkq._observe.text import count, duration, size
-from pyworkq._observe.verdict import Verdict
-from pyworkq._observe.worker_time import WorkerTime, is_timed, worker_time
+from pyworkq._observe.waits import LIMITED_CAPACITY, LOCK_LIKE, UNKNOWN_CAPACITY, Kind, Wait
+
+Cause = Literal["healthy", "blocked", "cpu", "gil", "gc", "deadlock"]
+
+
+class Verdict(NamedTuple):
+    cause: Cause
+    finding: str
+    more_workers_help: bool | None  # None if the evidence does not decide.
+    advice: str
+
+
+_LONG = 1.0  # Seconds: the report mentions a task of this age that stays in one wait.
+_LONG_FOR_A_PAIR = 0.15
 
 _HEALTHY = Verdict(
     "healthy",
@@ -57,14 +65,52 @@ _CPU_SPARE = Verdict(
     "Go up to about one worker for each processor.",
 )
 
+_SAME_LOCK = "They would queue for the same lock. Shorten what its holder does."
+_ONLY_IF_QUEUED = "They would help only if a queued task ends the wait. Find what should end it."
+_TRY_IT = "Add a few, and keep them only if more tasks complete each second."
+_ADVICE: dict[Kind, str] = {
+    "lock": _SAME_LOCK,
+    "file lock": _SAME_LOCK,
+    "logging": "A handler writes one record at a time. Put the slow one behind a QueueHandler.",
+    "database": "They would wait for the same transaction. Shorten it, or find what holds it open.",
+    "semaphore": "They would queue for the same semaphore. Raise its count, or hold it less long.",
+    "connection": "They would queue for the same connections. Allow more, or look for a leak.",
+    "empty queue": "They would wait on the same queue. If it lends out connections, give it more.",
+    "full queue": "They would wait on the same queue. Whatever reads it is too slow.",
+    "pool": "Their tasks would wait there too. Diagnose that pool.",
+    "deferred": "They would not make that task start sooner. Find what delays it.",
+    "process": "They help unless the children fill the processors, or hang on an unread pipe.",
+}
+
+_IO = "the workers are blocked on I/O or a sleep"
+_DISK = Verdict(
+    "blocked",
+    "the workers are blocked, with a wait on disk",
+    False,
+    "They would queue for the same disk. Take the disk access out of the task, or batch it.",
+)
+_NO_HEADROOM = Verdict(
+    "blocked", _IO, False, "Other work already uses up the processors or the GIL."
+)
+_FAILING = Verdict(
+    "blocked",
+    f"{_IO}, and most tasks fail",
+    None,
+    "If those are timeouts, more callers only add to the load. Read the errors first.",
+)
+_REMOTE = Verdict(
+    "blocked", _IO, None, f"They help only if the other side can serve more callers. {_TRY_IT}"
+)
+_SLEEPING = Verdict("blocked", _IO, True, "Each added worker can wait beside the others.")
+
 
 def judge(evidence: Evidence) -> Verdict:
     if evidence.deadlocked_workers:
         return _deadlock(evidence)
-    verdict, stuck = _judge_load(evidence), stuck_workers(evidence)
+    verdict, stuck = _judge_load(evidence), _stuck_workers(evidence)
     if verdict.cause == "healthy":
         return stuck or _with_long_waits(verdict, evidence)
-    may_help = verdict.more_workers_help or verdict is REMOTE
+    may_help = verdict.more_workers_help or verdict is _REMOTE
     if stuck and (verdict.cause, verdict.more_workers_help) != ("blocked", False):
         verdict = verdict._replace(finding=f"{verdict.finding}. Also, {stuck.finding}")
     if not may_help:
@@ -82,13 +128,13 @@ def judge(evidence: Evidence) -> Verdict:
 
 
 def _judge_load(evidence: Evidence) -> Verdict:
-    busy, spent = evidence.busy, worker_time(evidence)
+    busy, spent = evidence.busy, evidence.spent
     has_spare = busy < 0.75 * size(evidence.stats.max_workers) and evidence.queued < 0.5
     has_spare = has_spare and not evidence.rejected
     processors_used_up = evidence.process_cpu >= 0.85 * evidence.processors
     # On a busy machine a task that mostly sleeps also waits long for its few CPU turns.
     computing = spent.computing >= 0.75 * busy or spent.cpu >= busy - spent.computing
-    computing = computing or (processors_used_up and not is_timed(evidence))
+    computing = computing or (processors_used_up and not evidence.is_timed)
 
     spare = _idle_for_a_reason(evidence) or (_HEALTHY if has_spare else None)
 
@@ -107,10 +153,10 @@ def _judge_load(evidence: Evidence) -> Verdict:
     if spare:
         return spare
     # If only some workers compute, they may hold the lock for which the others wait.
-    if computing and (spent.computing >= 0.8 * busy or not queueing(evidence)):
+    if computing and (spent.computing >= 0.8 * busy or not _queueing(evidence)):
         return _CPU_SPARE if busy + 0.5 <= evidence.processors else _CPU_SATURATED
     saturated = processors_used_up or spent.cpu_wait >= 2 * evidence.processors
-    return judge_waits(evidence, has_headroom=not (saturated or evidence.gil_contended))
+    return _judge_waits(evidence, has_headroom=not (saturated or evidence.gil_contended))
 
 
 def _idle_for_a_reason(evidence: Evidence) -> Verdict | None:
@@ -137,38 +183,24 @@ def _are_mostly_deferred(evidence: Evidence) -> bool:
 
 
 def _deadlock(evidence: Evidence) -> Verdict:
-    stuck, stats = len(evidence.deadlocked_workers), evidence.stats
-    is_whole = stuck >= stats.pool_size and (stats.queued or stuck >= stats.max_workers)
-    who = "every worker is" if is_whole else count(stuck, "worker is", "workers are")
-    if evidence.deadlocked_with:
-        *names, last = map(repr, (stats.name, *evidence.deadlocked_with))
-        return Verdict(
-            "deadlock",
-            f"{who} waiting on a task that cannot end, in a deadlock that spans the pools "
-            f"{', '.join(names)} and {last}",
-            False,
-            "They would only delay the deadlock. Let tasks wait on other pools in one direction.",
-        )
-    if is_whole:
-        return Verdict(
-            "deadlock",
-            f"{who} waiting on a task that needs a worker of this same pool",
-            False,
-            "They would only delay the deadlock. Use another pool for the inner tasks.",
-        )
-    return Verdict(
-        "deadlock",
-        f"{who} waiting on running tasks that wait on each other",
-        False,
-        "None of those tasks can end first. Break the cycle of waits.",
+    who = count(len(evidence.deadlocked_workers), "worker is", "workers are")
+    finding = f"{who} waiting on a task that cannot end"
+    advice = (
+        "Look for running tasks that wait on each other, a wait for a task behind the waiter's "
+        "own key, or a wait with a timeout, which gets no spare thread."
     )
+    if evidence.deadlocked_with:
+        *names, last = map(repr, (evidence.stats.name, *evidence.deadlocked_with))
+        finding += f", in a deadlock that spans the pools {', '.join(names)} and {last}"
+        advice = "They would only delay it. Let tasks wait on other pools in one direction."
+    return Verdict("deadlock", finding, False, advice)
 
 
 def _with_long_waits(verdict: Verdict, evidence: Evidence) -> Verdict:
     ages = [
         each.worker.running_for for each in evidence.continuous_waits if each.wait.kind != "sleep"
     ]
-    ages = [age for age in ages if age >= LONG and is_overdue(age, evidence)]
+    ages = [age for age in ages if age >= _LONG and _is_overdue(age, evidence)]
     if not ages:
         return verdict
     return verdict._replace(
@@ -187,7 +219,7 @@ def _collector_dominates(evidence: Evidence) -> bool:
         and collections.cpu_seconds >= 0.1 * evidence.process_cpu * evidence.elapsed
         and collections.cpu_seconds >= 0.01 * collections.seconds
         and awake >= 0.5 * evidence.busy
-        # In a process at rest, the watching itself has set the collection off.
+        # In an idle process, the diagnosis itself has caused the collection.
         and evidence.process_cpu >= 0.01
     )
 
@@ -202,3 +234,107 @@ def _gil_dominates(evidence: Evidence, spent: WorkerTime) -> bool:
         0.5 * evidence.busy <= spent.computing < 1.25 and spent.cpu >= 0.75 * evidence.process_cpu
     )
     return workers_wait or one_worker_holds_it
+
+
+def _judge_waits(evidence: Evidence, has_headroom: bool) -> Verdict:
+    """Judge blocked workers. More of them help only if they share no limited resource."""
+    # One worker on the disk is enough: the others are often waiting for a lock that it holds.
+    # Starting a child process looks the same, until the child has called exec.
+    if evidence.spent.disk_wait >= 0.2 and _share(evidence, {"process"}) < 0.5:
+        return _DISK
+    stuck = _stuck_workers(evidence)
+    at_locks = sum(each.wait.kind in LOCK_LIKE for each in evidence.continuous_waits)
+    in_line = sum(wait.kind in LIMITED_CAPACITY for wait in evidence.waits)
+    if stuck and _queueing(evidence) and at_locks >= in_line:
+        return stuck  # None of the queueing workers has advanced.
+    if verdict := _judge_inner_waits(evidence) or _judge_progress(evidence):
+        caveat = "" if has_headroom else " Also, the processors or the GIL are used up."
+        return verdict._replace(advice=verdict.advice + caveat)
+    if not has_headroom:
+        return _NO_HEADROOM
+    return _REMOTE if _is_in_io(evidence) else _SLEEPING
+
+
+def _queueing(evidence: Evidence) -> bool:
+    """Say whether workers queue for a resource, for which an added worker would queue too."""
+    return _share(evidence, LIMITED_CAPACITY) >= 0.25
+
+
+def _stuck_workers(evidence: Evidence) -> Verdict | None:
+    """Return the verdict on workers that never got a lock or the like, however few they are."""
+    stuck = [each for each in evidence.continuous_waits if each.wait.kind in LOCK_LIKE]
+    # If no other worker is busy, then no worker is about to release the lock.
+    alone = 2 <= len(stuck) == len(evidence.waits)
+    least_age = _LONG_FOR_A_PAIR if alone else _LONG
+    # A worker with no task is in a callback or an initializer, and has no age.
+    ages = [each.worker.running_for or evidence.elapsed for each in stuck]
+    if not stuck or max(ages) < least_age:
+        return None
+    wait = Counter(each.wait for each in stuck).most_common(1)[0][0]
+    advice = _ADVICE[wait.kind]
+    if wait.kind == "lock":
+        advice = "Find the holder. If they hold each other's locks, take those in one order."
+    return Verdict(
+        "blocked",
+        f"{count(len(stuck), 'worker is', 'workers are')} stuck waiting for {wait}, "
+        f"up to {duration(max(ages))} into a task",
+        False,
+        advice,
+    )
+
+
+def _is_overdue(age: float, evidence: Evidence) -> bool:
+    """Say whether a task of this age has run for much longer than the pool's earlier tasks."""
+    return age > 2 * evidence.stats.run_time.p99
+
+
+def _judge_inner_waits(evidence: Evidence) -> Verdict | None:
+    """Return the verdict on waits for something in this process, or for its children."""
+    unknown = set(UNKNOWN_CAPACITY)
+    if evidence.completed and _share(evidence, {"timed event"}) == 1:
+        unknown.remove("timed event")  # Tasks end while all wait so, which makes it a sleep.
+    # The other end of a queue may be a task that has yet to start.
+    starved = not evidence.completed and _share(evidence, {"empty queue", "full queue"}) == 1
+
+    helps: bool | None = None
+    if _queueing(evidence):
+        wait = _commonest(evidence, LIMITED_CAPACITY)
+        helps, advice = (None, _ONLY_IF_QUEUED) if starved else (False, _ADVICE[wait.kind])
+    elif _share(evidence, unknown) >= 0.25:
+        wait = _commonest(evidence, unknown)
+        advice = _TRY_IT if evidence.completed else _ONLY_IF_QUEUED
+        advice = _ADVICE.get(wait.kind, advice)
+    elif _share(evidence, LIMITED_CAPACITY | unknown) >= 0.1:
+        wait = _commonest(evidence, LIMITED_CAPACITY | unknown)
+        advice = f"If every task needs that resource, it is close to its limit. {_TRY_IT}"
+    else:
+        return None
+    waiting = count(evidence.waits.count(wait), "worker is", "workers are")
+    return Verdict("blocked", f"{waiting} waiting for {wait}", helps, advice)
+
+
+def _judge_progress(evidence: Evidence) -> Verdict | None:
+    """Return a verdict if most tasks fail, or if tasks have stopped ending."""
+    recent = evidence if evidence.completed else evidence.stats
+    if recent.failed > 0.5 * recent.completed:
+        return _FAILING
+    age = min((worker.running_for for worker in evidence.workers if worker.task), default=0.0)
+    if evidence.completed or not _is_overdue(age, evidence):
+        return None
+    # A sleep is suspect only beside shorter tasks: it may then be a loop that polls or retries.
+    if _is_in_io(evidence) or (evidence.stats.completed and age >= _LONG):
+        advice = "If the other side has stopped answering, they would hang too. Set a timeout."
+        return Verdict("blocked", f"{_IO}, and no task has ended for {duration(age)}", None, advice)
+    return None
+
+
+def _is_in_io(evidence: Evidence) -> bool:
+    return _share(evidence, {"other"}) >= 0.5
+
+
+def _share(evidence: Evidence, kinds: Collection[Kind]) -> float:
+    return sum(wait.kind in kinds for wait in evidence.waits) / max(len(evidence.waits), 1)
+
+
+def _commonest(evidence: Evidence, kinds: Collection[Kind]) -> Wait:
+    return Counter(wait for wait in evidence.waits if wait.kind in kinds).most_common(1)[0][0]

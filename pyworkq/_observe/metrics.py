@@ -4,7 +4,6 @@ Pools with one name share a series. Each reading of a pool adds what the pool ha
 its previous reading to the totals of that series, and a pool is read a last time as it is freed.
 """
 
-import functools
 import itertools
 import os
 import re
@@ -13,13 +12,17 @@ import threading
 from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
-from pyworkq._engine import live_pools, timing_counts
-from pyworkq._observe.text import label, size
-from pyworkq._observe.timings import longest_run, oldest_wait
+from pyworkq._engine import call_uninterrupted, live_pools, timing_counts
+from pyworkq._observe.stacks import longest_run
+from pyworkq._observe.text import size
 from pyworkq._pool.pool import Pool
 from pyworkq._stats import PoolStats
+from pyworkq._util.log import encodable
 
 
 class Gauge(NamedTuple):
@@ -62,7 +65,7 @@ TIMINGS = {"wait": "Time from submit to start.", "run": "Time from start to end.
 # In seconds. Each must be where one of the engine's buckets begins: see histogram.h.
 BOUNDS = (1e-4, 1e-3, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 600)
 _BUCKET_LABELS = (*(str(float(bound)) for bound in BOUNDS), "+Inf")
-_AGES = {"oldest": oldest_wait, "longest": longest_run}
+_AGES: dict[str, Any] = {"oldest": attrgetter("oldest_wait"), "longest": longest_run}
 
 _DEFAULT_NAME = re.compile(r"ThreadPoolExecutor-[0-9]+")
 # A series never ends, so their number is limited. Freed pools may start only the first few, so
@@ -76,6 +79,8 @@ Counts: TypeAlias = Counter[str | tuple[str, int]]
 _lock = threading.Lock()  # Guards `_totals`, and each pool's previous reading.
 _totals: dict[str, Counts] = {}
 _freed: deque[Pool] = deque()
+# The open journals, by `id`. Each has a `path`, a `pool_name` and `stats()`.
+journals: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Series(NamedTuple):
@@ -128,10 +133,18 @@ def read_series() -> list[Series]:
         return [Series(name, in_use.get(name, {}), totals) for name, totals in _totals.items()]
 
 
-@functools.cache
+def read_journals() -> dict[tuple[str, str], Any]:
+    """Return each open journal's `JournalStats`, by its pool's name and its path."""
+    # Unlike `values`, this copies the dictionary at once, so another thread may change it.
+    found = filter(None, [reference() for reference in journals.valuerefs()])
+    return {(encodable(each.pool_name), encodable(each.path)): each.stats() for each in found}
+
+
+@cache
 def start_counting() -> None:
     """Give pools their finalizer only now, so that a program without an exporter pays nothing."""
-    Pool.__del__ = _finalize  # type: ignore[attr-defined]
+    # This binds the pool without a Python frame, at whose entry Ctrl-C would lose the counts.
+    Pool.__del__ = property(partial(partial, call_uninterrupted, _finalize))  # type: ignore[attr-defined]
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_reset)
 
@@ -149,13 +162,13 @@ def _finalize(pool: Pool, is_finalizing: Callable[[], bool] = sys.is_finalizing)
 
 def _add_freed_pools() -> None:
     for _ in range(len(_freed)):
-        pool = _freed.popleft()
-        _add_to_totals(pool, pool.stats(), _MOST_SERIES_FOR_FREED_POOLS)
+        _add_to_totals(_freed[0], _freed[0].stats(), _MOST_SERIES_FOR_FREED_POOLS)
+        _freed.popleft()  # Last, so that an interruption leaves the pool for the next call.
 
 
 def _add_to_totals(pool: Pool, stats: PoolStats, most_series: int) -> str:
     """Add what the pool has counted since its previous reading, and return its series' name."""
-    name = label(stats.name)
+    name = encodable(stats.name)  # One lone surrogate would fail the whole export.
     if _DEFAULT_NAME.fullmatch(name):
         name = "(unnamed)"
     elif name not in _totals and len(_totals) >= most_series:

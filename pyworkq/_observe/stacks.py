@@ -3,7 +3,6 @@
 import itertools
 import os
 import threading
-from collections.abc import Collection
 from types import CodeType
 from typing import NamedTuple
 
@@ -24,7 +23,11 @@ class Frame(NamedTuple):
     line: int | None
 
 
-class Position(NamedTuple):
+class WorkerSample(NamedTuple):
+    """It holds the worker's task, and so the task's arguments: keep it only for a moment."""
+
+    pool: Pool
+    view: WorkerView
     stack: tuple[Frame, ...]  # Innermost first, without the pool's own frames below the task.
     instruction: tuple[CodeType, int] | None  # The innermost call's code, and the offset in it.
 
@@ -35,16 +38,20 @@ def started_workers(pool: Pool) -> dict[threading.Thread, WorkerView]:
     return dict(sorted(started.items(), key=lambda item: (len(item[0].name), item[0].name)))
 
 
-def positions(threads: Collection[threading.Thread]) -> dict[threading.Thread, Position]:
-    """Return each thread's position at one instant."""
-    stacks = thread_stacks([thread.ident for thread in threads])
-    found = {}
-    for thread in threads:
+def longest_run(pool: Pool) -> float:
+    return max((worker.running_for for worker in pool.workers()), default=0.0)
+
+
+def sample_workers(pool: Pool) -> dict[threading.Thread, WorkerSample]:
+    """Return where each of the pool's workers is at one instant."""
+    views, found = started_workers(pool), {}
+    stacks = thread_stacks([thread.ident for thread in views]) if views else {}
+    for thread, view in views.items():
         calls = stacks.get(thread.ident, [])
         stack = [Frame(code.co_qualname, code.co_filename, line) for code, line, _ in calls]
         shown = _above_worker_loop(stack)
         instruction = (calls[0][0], calls[0][2]) if shown else None
-        found[thread] = Position(shown, instruction)
+        found[thread] = WorkerSample(pool, view, shown, instruction)
     return found
 
 

@@ -9,11 +9,6 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def label(text: str) -> str:
-    """Escape lone surrogates, as in file names, which would fail the export of every metric."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def size(number: float) -> float:
     """Return a size as every exporter can take it. `max_workers` may be 2.5, or 10**400."""
     return math.ceil(number) if number < 2**63 else math.inf

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from pyworkq._engine import monotonic, read_kernel_file, read_kernel_files
@@ -23,21 +24,14 @@ class ThreadReading(NamedTuple):
     kernel_function: str | None
 
 
-def read_threads(wants_full: dict[int, bool]) -> dict[int, ThreadReading]:
-    """Return a full or a brief reading for each native id, except for threads that have ended."""
+def read_threads(native_ids: Collection[int], full: bool) -> dict[int, ThreadReading]:
+    """Return a full or a brief reading for each thread that has not ended."""
     if sys.platform != "linux":
         return {}
-    wanted = {native_id: _FULL if full else _BRIEF for native_id, full in wants_full.items()}
-    requests = [
-        (_path(native_id, name), length)
-        for native_id, files in wanted.items()
-        for name, length in files.items()
-    ]
+    files = _FULL if full else _BRIEF
+    requests = [(_path(each, name), size) for each in native_ids for name, size in files.items()]
     contents = iter(read_kernel_files(requests))
-    readings = {
-        native_id: _parse(native_id, {name: next(contents) for name in files})
-        for native_id, files in wanted.items()
-    }
+    readings = {each: _parse(each, {name: next(contents) for name in files}) for each in native_ids}
     return {native_id: reading for native_id, reading in readings.items() if reading}
 
 

@@ -1,12 +1,13 @@
 """Names what a worker waits for, from its stack, its call and where it sleeps in the kernel."""
 
-import threading
-from types import CodeType
+from collections.abc import Collection
+from itertools import chain
 from typing import Literal, NamedTuple
 
+from pyworkq._engine import Future, is_pending, live_pools
 from pyworkq._observe.bytecode import Call, call_at
-from pyworkq._observe.snapshot import PoolSnapshot, WorkerSample
-from pyworkq._observe.stacks import THREADING_FILE, Frame
+from pyworkq._observe.stacks import THREADING_FILE, Frame, WorkerSample, sample_workers
+from pyworkq._pool.pool import Pool
 
 Kind = Literal[
     "lock",
@@ -45,6 +46,9 @@ class Wait(NamedTuple):
     kind: Kind
     pool: str | None = None  # For the kind "pool".
 
+    def __str__(self) -> str:
+        return f"the pool {self.pool!r}" if self.kind == "pool" else _WORDS[self.kind]
+
 
 _WORDS: dict[Kind, str] = {
     "lock": "a lock",
@@ -65,11 +69,6 @@ _WORDS: dict[Kind, str] = {
     "sleep": "a sleep to end",
     "other": "I/O",
 }
-
-
-def describe_wait(wait: Wait) -> str:
-    return f"the pool {wait.pool!r}" if wait.kind == "pool" else _WORDS[wait.kind]
-
 
 # The callers of a wait in threading.py show what it is for. The outermost match counts.
 _THROUGH_THREADING: dict[str, Kind] = {
@@ -100,45 +99,48 @@ _STATEMENTS = {"execute", "executemany", "executescript", "commit"}
 
 
 class WaitNamer:
-    """Caches the calls that it reads from bytecode, since most workers are in the same few."""
+    """Names the waits in one sample of a pool's workers, following them into any other pool."""
 
-    def __init__(self) -> None:
-        self._calls: dict[tuple[CodeType, int], Call] = {}
+    def __init__(self, pool: Pool, workers: Collection[WorkerSample]) -> None:
+        self._pool = pool
+        self._pools = live_pools() if any(each.view.waiting_on for each in workers) else []
+        others = [sample_workers(other).values() for other in self._pools if other is not pool]
+        self._runners = {
+            each.view.task.future: each for each in chain(workers, *others) if each.view.task
+        }
 
-    def name(
-        self, snapshot: PoolSnapshot, thread: threading.Thread, kernel_function: str | None = None
-    ) -> Wait:
-        """A worker that waits for a running task waits for whatever that task does."""
-        worker, followed = snapshot.workers[thread], {thread}
-        while worker.awaited:
-            future = next(iter(worker.awaited))
-            if snapshot.is_deferred(future, worker):
-                return Wait("deferred")
-            runner = snapshot.runner_of(future)
-            pool = snapshot.workers[runner].pool if runner else snapshot.queue_of(future)
-            if pool is None or runner in followed:
+    def name(self, worker: WorkerSample, kernel_function: str | None) -> Wait:
+        """A worker that waits for a running task waits for whatever that task waits for."""
+        followed = set()
+        while (future := next(filter(is_pending, worker.view.waiting_on), None)) is not None:
+            if future in followed:
                 return Wait("future")
-            if pool is not snapshot.pool:
-                stats = pool.stats()
-                if (
-                    runner is None
-                    or stats.queued > pool.deferred
-                    or stats.active >= stats.max_workers
-                ):
-                    return Wait("pool", pool.name)
-            if runner is None:
-                return Wait("own pool")
-            worker, kernel_function = snapshot.workers[runner], None
-            followed.add(runner)
-        return Wait(kind_of(worker.position.stack, self._call(worker), kernel_function))
+            if (runner := self._runners.get(future)) is None:
+                return self._wait_for_start(future, worker)
+            if runner.pool is not self._pool and _is_full(runner.pool):
+                return Wait("pool", runner.pool.name)
+            worker, kernel_function = runner, None
+            followed.add(future)
+        if worker.instruction is not None:
+            call = call_at(*worker.instruction)
+        else:  # The task is itself a C function.
+            call = Call(worker.view.task.name.rpartition(".")[2] if worker.view.task else "")
+        return Wait(kind_of(worker.stack, call, kernel_function))
 
-    def _call(self, worker: WorkerSample) -> Call:
-        instruction, task = worker.position.instruction, worker.view.task
-        if instruction is None:  # The task is itself a C function.
-            return Call(task.name.rpartition(".")[2] if task else "")
-        if instruction not in self._calls:
-            self._calls[instruction] = call_at(*instruction)
-        return self._calls[instruction]
+    def _wait_for_start(self, future: object, waiter: WorkerSample) -> Wait:
+        for pool in self._pools:
+            if isinstance(future, Future) and pool.has_queued(future):
+                # When the rate allows, a pool gives its own worker a spare, or starts another.
+                has_thread = pool is waiter.pool or len(pool.threads) < pool.sizing.max_workers
+                if pool.is_deferred(future) or (pool.sizing.rate is not None and has_thread):
+                    return Wait("deferred")
+                return Wait("own pool") if pool is self._pool else Wait("pool", pool.name)
+        return Wait("future")
+
+
+def _is_full(pool: Pool) -> bool:
+    stats = pool.stats()
+    return stats.queued > pool.deferred or stats.active >= stats.max_workers
 
 
 def kind_of(stack: tuple[Frame, ...], call: Call, kernel_function: str | None) -> Kind:

@@ -1,12 +1,32 @@
-"""The `pyworkq` logger, and a way to write to it at a limited rate."""
+"""The `pyworkq` logger, whose records any file can take, and a limit on its rate."""
 
 import logging
+from contextlib import suppress
 
 from pyworkq._engine import monotonic
 
 logger = logging.getLogger("pyworkq")
 
 SECONDS_BETWEEN_WARNINGS = 10.0
+
+
+def encodable(text: str) -> str:
+    """Escape lone surrogates, which stand for the undecodable bytes of a file name."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _escape_surrogates(record: logging.LogRecord) -> bool:
+    """A handler that cannot encode one character would lose the whole record."""
+    with suppress(Exception):  # the handler reports a record that cannot be formatted
+        if encodable(message := record.getMessage()) != message:
+            record.msg, record.args = encodable(message), ()
+        trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
+        if encodable(trace) != trace:
+            record.exc_text = encodable(trace)
+    return True
+
+
+logger.addFilter(_escape_surrogates)
 
 
 class Throttle:

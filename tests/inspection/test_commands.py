@@ -16,7 +16,6 @@ from pyworkq._command import top
 from pyworkq._command.main import main
 from pyworkq._inspect import answers
 from pyworkq._observe.metrics import COUNTERS
-from pyworkq._observe.timings import Histogram
 
 from ..support import PATIENCE
 
@@ -226,7 +225,7 @@ def test_top_ends_with_its_process(start, command, monkeypatch):
 def test_rates_and_percentiles_forget_what_came_before_the_window():
     def recent(second, quick, slow, number=0):
         fields = {"name": "a", **dict.fromkeys(COUNTERS, quick + slow)}
-        times = Histogram(Counter({10**6: quick, 10**9: slow}))
+        times = Counter({10**6: quick, 10**9: slow})
         window.append([top.Reading((1, number), second, {"wait": times, "run": times}, fields)])
         [row] = top._rows(window)
         return row["recent"] and (row["recent"]["completed_per_second"], row["recent"]["run_time"])

@@ -12,7 +12,7 @@ import time_machine
 import pyworkq
 from pyworkq import Journal, JournalError, JournalStats, ThreadPoolExecutor
 from pyworkq._journal.store import Store
-from pyworkq._observe.journals import tracked
+from pyworkq._observe.metrics import read_journals
 
 from ..durable_support import closed_gate, occupied, run_program
 from ..support import PATIENCE, needs_proc, throw, wait_until
@@ -246,7 +246,7 @@ def test_the_times_of_finished_tasks_do_not_pile_up(path, pool, monkeypatch):
 
 def test_the_exporters_know_a_journal_while_it_is_open(path, pool):
     def exported():
-        return [(each.pool_name, each.stats()) for each in tracked() if each.path == name]
+        return [(pool, stats) for (pool, path), stats in read_journals().items() if path == name]
 
     with Journal(path, pool) as journal:
         name = journal.path

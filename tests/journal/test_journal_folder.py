@@ -33,7 +33,10 @@ def results(journal):
 
 
 def listed(folder):
-    return sorted(row.decode().args[0] for _, row in journal_copy.read(folder))
+    problems = []
+    found = sorted(row.decode().args[0] for _, row in journal_copy.read(folder, problems))
+    assert problems == []
+    return found
 
 
 def test_each_has_its_own_file_and_ids_and_leaves_nothing_behind(tmp_path, pool):
@@ -136,7 +139,7 @@ def test_wherever_an_adopter_dies_each_task_is_in_exactly_one_place(tmp_path, po
 
     def record_recovery():
         with monkeypatch.context() as patch:
-            for name in "__init__", "begin_adoption", "adopt":
+            for name in "__init__", "adopt":
                 patch.setattr(Store, name, after(getattr(Store, name)))
             for name in "rename", "unlink":
                 patch.setattr(os, name, after(getattr(os, name)))
@@ -164,7 +167,7 @@ def test_an_adoption_that_a_full_disk_held_up_is_finished(tmp_path, pool, monkey
         with monkeypatch.context() as patch:
             full = JournalError("the disk is full")
             patch.setattr(
-                Store, "adopt", lambda *a, **k: throw(full) if next(pages) else adopt(*a, **k)
+                Store, "adopt", lambda *a, **k: throw(full) if k and next(pages) else adopt(*a, **k)
             )
             assert results(journal) == [0, 1, 2]
         assert "the disk is full" in caplog.text
@@ -232,7 +235,7 @@ def test_a_task_that_outlasts_close_is_not_adopted_while_it_runs(tmp_path, pool)
 def test_a_forked_child_takes_a_file_of_its_own_and_leaves_its_parents(tmp_path, pool):
     source = """
         import asyncio, os, sys, threading, pyworkq
-        from pyworkq._observe.journals import tracked
+        from pyworkq._observe.metrics import read_journals
         pool = pyworkq.ThreadPoolExecutor(1)
         journal = pyworkq.Journal.in_folder(sys.argv[1], pool)
         journal.register("note", abs)
@@ -240,7 +243,7 @@ def test_a_forked_child_takes_a_file_of_its_own_and_leaves_its_parents(tmp_path,
         asyncio.run(journal.asubmit("note", 7))
         parents = journal.path
         if os.fork() == 0:
-            print(tracked())
+            print([*read_journals()])
             with pyworkq.ThreadPoolExecutor(4) as threads:
                 print(len(set(threads.map(lambda _: journal.path, range(4))) - {parents}))
             print(asyncio.run(journal.asubmit("note", -1)).result(), journal.recover())

@@ -11,7 +11,7 @@ import pytest
 
 from pyworkq import Journal, ThreadPoolExecutor
 from pyworkq._journal import folder
-from pyworkq._journal.layout import Translating
+from pyworkq._journal.layout import translating
 
 from ..durable_support import occupied, run_program
 from ..support import PATIENCE, wait_until
@@ -93,14 +93,14 @@ def test_scans_start_no_process_for_files_that_they_know(tmp_path, pool, monkeyp
 
 def test_a_scan_tries_again_after_a_full_disk(tmp_path, pool, monkeypatch, caplog):
     def fail(*args):
-        with Translating("write to", "a journal"):
+        with translating("write to", "a journal"):
             raise sqlite3.OperationalError("the disk is full")
 
     ran = SimpleQueue()
     leave_orphan(tmp_path, [1])
     with join(tmp_path, pool, ran.put) as journal:
         with monkeypatch.context() as patch:
-            patch.setattr("pyworkq._journal.store.Store.begin_adoption", fail)
+            patch.setattr("pyworkq._journal.store.Store.adopt", fail)
             assert journal.recover() == []
         assert ran.get(timeout=PATIENCE) == 1
     assert caplog.text.count("the disk is full") == 1

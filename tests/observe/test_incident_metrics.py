@@ -17,8 +17,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 import pyworkq
 import pyworkq.opentelemetry
 import pyworkq.prometheus
-from pyworkq._observe import journals, metrics
-from pyworkq._util.log import Throttle
+from pyworkq._observe import metrics
 
 from ..examples import ROOT
 from ..support import PATIENCE, needs_fork, run_python, wait_until, wait_until_freed
@@ -160,7 +159,7 @@ class Journal:
 
     def __init__(self, path):
         self.path = path
-        journals.track(self)
+        metrics.journals[id(self)] = self
 
     def stats(self):
         return SimpleNamespace(waiting=3, running=2, dead=1, oldest_age=4.5)
@@ -183,22 +182,13 @@ def test_a_journal_has_four_gauges(registry, point):
         point(f"pyworkq.journal.{name}", "stored", **{"pyworkq.journal.path": path})
         for name in ("task.waiting", "task.running", "task.dead", "oldest_age")
     ] == [3, 2, 1, 4.5]
-    journals.untrack(journal)
+    del metrics.journals[id(journal)]
     assert waiting_in(registry, path) is None
 
 
 def test_a_journal_is_not_kept_alive(registry):
     wait_until_freed(weakref.ref(Journal("freed")))
     assert waiting_in(registry, "freed") is None
-
-
-def test_a_failing_journal_is_logged_and_spares_the_others(registry, caplog, monkeypatch):
-    monkeypatch.setattr(journals, "_throttle", Throttle())
-    failing, sound = Journal("failing"), Journal("sound")
-    failing.stats = lambda: 1 / 0
-    assert (waiting_in(registry, "failing"), waiting_in(registry, sound.path)) == (None, 3)
-    assert caplog.text.count("'failing' is left out of the metrics") == 1
-    journals.untrack(failing)
 
 
 def alert_rules():
@@ -258,4 +248,4 @@ def test_promtool_sees_each_alert_fire_in_an_incident_after_a_quiet_hour(
     make_pool(1).submit(int).result()
     journal = Journal("checked")
     promtool("check", "metrics", input=generate_latest(registry))
-    journals.untrack(journal)
+    del metrics.journals[id(journal)]

@@ -19,12 +19,12 @@ def fetch_order(gate, secret):
 
 @pytest.mark.parametrize("given_to", ["constructor", "resize"])
 def test_a_long_task_is_logged_once_with_its_stack(make_pool, gate, caplog, monkeypatch, given_to):
-    def once_in_the_task(threads, positions=long_runs.positions):
+    def once_in_the_task(pool, sample_workers=long_runs.sample_workers):
         assert in_task.wait(PATIENCE)
-        return positions(threads)
+        return sample_workers(pool)
 
     in_task = threading.Event()
-    monkeypatch.setattr(long_runs, "positions", once_in_the_task)
+    monkeypatch.setattr(long_runs, "sample_workers", once_in_the_task)
     pool = make_pool(2, warn_after=0.02 if given_to == "constructor" else None)
     for number in 1, 2:
         in_task.clear()

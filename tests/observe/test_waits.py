@@ -37,7 +37,7 @@ def any_system(request, monkeypatch):
     def diagnose(pool, *interval):
         once_asleep(pool)
         if request.param == "no readings":
-            monkeypatch.setattr(evidence, "read_threads", lambda wants_full: {})
+            monkeypatch.setattr(evidence, "read_threads", lambda native_ids, full: {})
         return pool.diagnose(*interval)
 
     return diagnose
