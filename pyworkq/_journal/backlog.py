@@ -97,7 +97,7 @@ class Backlog:
         rows = {row.id: row for row in self._writer.call(partial(Store.rows_among, ids=ids))}
         times = self._writer.call(partial(Store.times_of, ids=ids))
         for task_id, since in zip(ids, times, strict=True):
-            # Whoever took the last task may have run a callback that discards or abandons this one.
+            # Starting the previous task may run a callback that discards or abandons this one.
             if task_id in page.tasks and self.due[:1] == [page]:
                 self._loading = [page.tasks[task_id]]
                 if task_id in rows:

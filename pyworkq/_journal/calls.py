@@ -27,7 +27,7 @@ def make_call(helper: Helper, function: Callable[[], T]) -> T:
 
 
 def _perform(future: list[Future[T]], call: list[partial[T]]) -> None:
-    """The lists are emptied: the call may keep a journal open, and a traceback keeps this frame."""
+    """Empty the lists, or an error's traceback would keep the journal open through them."""
     if future[0].set_running_or_notify_cancel():
         try:
             result = call.pop()()

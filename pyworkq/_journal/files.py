@@ -17,7 +17,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pyworkq._engine import monotonic
 from pyworkq._journal.foreign import check_safe_to_open
 from pyworkq._util.after_fork import repair_in_forked_child
 
@@ -32,8 +31,6 @@ _INDEX_IN_USE = (128, 1)
 _INDEX_CHECKPOINT = (121, 1)
 _OWNER = (0, 1)  # our own mark of the owner, in both files
 _EVERYTHING = (0, 0)
-# Longer than a tick of the clock that stamps files: two changes within one get the same time.
-_TICK = 0.02
 _F_OFD_SETLK = 37  # `fcntl` lacks it in a Python that was built against old headers
 # In text mode, Windows cuts a final Ctrl-Z off a file that it opens for writing.
 _READ_WRITE = os.O_RDWR | getattr(os, "O_BINARY", 0)
@@ -67,13 +64,9 @@ class Files:
     def __init__(self, path: str) -> None:
         check_safe_to_open(path)
         self._path = path
-        self._folder = os.path.dirname(path)
         self._descriptors: dict[str, int] = {}  # by the suffix of the file's name
         self._expected: dict[str, os.stat_result] = {}
         self.allows_readers = False
-        self._folder_stamp: tuple[int, int] | None = None
-        self._folder_settles_at = 0.0
-        self._folder_settled = False
         repair_in_forked_child(self, Files._after_fork)
         try:
             self._take_lock_file()
@@ -119,12 +112,13 @@ class Files:
 
     def find_fault(self) -> str | None:
         """Return why the next process would not find what was just committed, or None."""
-        # After a `stat` of the log, Linux stamps its next write exactly, which slows the commit.
-        names_unchanged = self._folder_is_unchanged()
         for suffix, expected in self._expected.items():
-            if suffix and names_unchanged:
-                continue
             path = self._path + suffix
+            # After a `stat` of the log, Linux stamps its next write exactly, which slows the
+            # commit. This link changes if the file is deleted, moved or replaced.
+            with suppress(OSError):
+                if suffix and os.readlink(f"/proc/self/fd/{self._descriptors[suffix]}") == path:
+                    continue
             try:
                 found = os.stat(path)
             except (FileNotFoundError, NotADirectoryError):
@@ -141,7 +135,7 @@ class Files:
     def unprotect_log(self) -> None:
         """Let our own connection checkpoint and delete the log as it closes."""
         self._lock("", _DB_IN_USE, None)
-        self._lock("-shm", _INDEX_IN_USE, None)  # a recent SQLite looks at this one too
+        self._lock("-shm", _INDEX_IN_USE, None)  # a recent SQLite tests this lock too
         self._lock("-shm", _INDEX_CHECKPOINT, None)
         os.close(self._descriptors.pop("-wal"))
 
@@ -160,7 +154,7 @@ class Files:
         self._close("-wal", "-shm", "")
         with suppress(OSError):
             if self._is_in_place("-lock"):
-                if sys.platform == "win32":  # where the unlink fails if the next owner has come
+                if sys.platform == "win32":  # there the unlink fails if a new owner has it open
                     self._close("-lock")
                 os.unlink(self._path + "-lock")
         self._close("-lock")
@@ -178,20 +172,6 @@ class Files:
             _inherited.append(os.fstat(self._descriptors[""]))
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
-
-    def _folder_is_unchanged(self) -> bool:
-        """Return True only if no name in the folder has changed since the last call."""
-        now = monotonic()
-        try:
-            found = os.stat(self._folder)
-        except OSError:
-            return False
-        if (stamp := (found.st_ino, found.st_ctime_ns)) != self._folder_stamp:
-            self._folder_stamp, self._folder_settled = stamp, False
-            # A stamp in whole seconds is from a file system that keeps no finer ones.
-            self._folder_settles_at = monotonic() + (_TICK if found.st_ctime_ns % 10**9 else 2)
-        unchanged, self._folder_settled = self._folder_settled, now > self._folder_settles_at
-        return unchanged
 
     def _open(self, suffix: str, flags: int = 0) -> int:
         if suffix in self._descriptors:

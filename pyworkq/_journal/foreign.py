@@ -1,7 +1,7 @@
 """Tells a journal from another program's file, without opening the file in this process.
 
-On POSIX, closing any descriptor of a file drops all of the process's locks on that file. One look
-at the program's own SQLite or LMDB database would let other processes destroy its commits.
+On POSIX, closing any descriptor of a file drops all of the process's locks on that file. Reading
+the program's own SQLite or LMDB database would let other processes destroy its commits.
 """
 
 import errno
@@ -30,7 +30,7 @@ def check_safe_to_open(path: str) -> None:
             if has_one_name and GENERATED_NAME.fullmatch(os.path.basename(path)):
                 continue
             if not suffix and os.path.isfile(path) and found.st_size and os.access(path, os.R_OK):
-                with suppress(OSError, subprocess.SubprocessError):  # the next check stands in
+                with suppress(OSError, subprocess.SubprocessError):  # the next check then decides
                     _check_header_in_child(path, (found.st_ino, found.st_size, found.st_ctime_ns))
                     is_journal = True
             if not (is_journal and has_one_name) and _is_open_here(found):

@@ -1,4 +1,4 @@
-"""What a journal's SQLite file holds, and how to tell that it does. See docs/journal.md."""
+"""The format of a journal's SQLite file, and checks of that format. See docs/journal.md."""
 
 import sqlite3
 import struct
@@ -77,7 +77,7 @@ def adopted_up_to(db: sqlite3.Connection) -> int:
 
 
 def check_header(path: str, header: bytes) -> None:
-    """Refuse what is not ours before SQLite can recover, and so change, it."""
+    """Refuse a foreign file before SQLite opens it, since SQLite's recovery would change it."""
     if header:
         magic, version, application = _HEADER.unpack(header.ljust(HEADER_SIZE, b"\0"))
         if magic != _MAGIC or application != APPLICATION_ID:

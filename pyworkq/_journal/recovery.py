@@ -22,7 +22,7 @@ from pyworkq._util.log import logger
 
 # The most recovered tasks that are in memory with their arguments, from loading to their end.
 WINDOW = 5000
-# How often a journal in a folder looks for orphans, once `recover` has been called.
+# How often a journal in a folder scans for orphans, once `recover` has been called.
 SCAN_SECONDS = 2.0
 
 

@@ -146,8 +146,8 @@ class Runner:
         """Start a stored task that has attempts left. Only the recovery's thread calls this."""
         attempt = self._attempts[row.id] = Attempt(self, row, future, since)
         self._track(future)
-        # A crash counts against every task that was running. Last attempts go one at a time, so
-        # that the task that causes it does not take the others along.
+        # A crash costs every running task an attempt. Last attempts run one at a time, so that a
+        # task that crashes the process does not use up the attempts of the others.
         suspect = row.state == "running" and row.attempts == self.max_attempts - 1
         if suspect and self._last_suspect is not None:
             call_when_done(self._last_suspect, partial(self._schedule_next, attempt))

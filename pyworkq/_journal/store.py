@@ -184,7 +184,7 @@ class Store:
             if checkpointed and self._fault is None:
                 self._files.rename_or_delete(move_to)
             elif move_to is not None:
-                raise OSError(self._fault or "a reader or a full disk holds up its log")
+                raise OSError(self._fault or "a reader or a full disk prevents a checkpoint")
 
     def _after_fork(self) -> None:
         # Closing the inherited connection would delete the log that the parent is writing. Only

@@ -19,7 +19,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     **dict.fromkeys(("core", "min", "core_workers"), partial(values.read_count, least=0)),
     **dict.fromkeys(("queue_size", "queue"), values.read_queue_size),
     **dict.fromkeys(("keep_alive", "wait_time"), values.read_duration),
-    "queue_timeout": values.read_queue_timeout,
+    "queue_timeout": values.read_timeout,
     "rate": values.read_rate,
     "warn_after": values.read_warn_after,
     **dict.fromkeys(("policy", "reject_policy"), values.read_policy),
@@ -90,7 +90,7 @@ def _flatten(mapping: Mapping[Any, object], prefix: tuple[str, ...]) -> Iterator
         if not isinstance(key, str) and prefix and prefix[0] in _ROOTS:
             raise ValueError(f"the key {reprlib.repr(key)} in {'.'.join(prefix)!r} must be text")
         path = (*prefix, *(part.strip() for part in str(key).split(".")))
-        # Two parts tell whether a key is somebody else's.
+        # The first two parts of a key show whether it belongs to another program.
         if isinstance(value, Mapping) and value and len(path) <= (3 if path[0] in _ROOTS else 1):
             yield from _flatten(value, path)
         else:
@@ -109,7 +109,7 @@ def _check_foreign(path: tuple[str, ...]) -> None:
 
 
 def _is_for_a_server(path: tuple[str, ...], typed: set[str]) -> bool:
-    """Say whether a key under a root is a server's. Raise if it looks like a slip for one of ours.
+    """Say whether a key under a root is a server's. Raise if it seems to misspell one of ours.
 
     A server's file gives no pool a type, so every key of a pool that has one is meant for us.
     """

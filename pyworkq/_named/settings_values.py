@@ -31,7 +31,7 @@ def misspelling_of(word: str, valid: Collection[str]) -> str | None:
     word = word[:100].lower()
     for match in difflib.get_close_matches(word, valid, n=1):
         likeness = difflib.SequenceMatcher(None, match, word).ratio()
-        if likeness >= 0.85 or round((1 - likeness) * len(word + match)) <= 2:  # one slip of a key
+        if likeness >= 0.85 or round((1 - likeness) * len(word + match)) <= 2:  # one wrong letter
             return match
     return None
 
@@ -84,10 +84,9 @@ def read_duration(value: object) -> float:
     return float(match[1]) * _UNIT_MILLISECONDS[match[2]] / 1000
 
 
-def read_queue_timeout(value: object) -> float:
-    seconds = read_duration(value)
-    if seconds == 0:
-        raise ValueError("expected a duration above zero; for no queue, set 'queue_size' to 0")
+def read_timeout(value: object, hint: str = "for no queue, set 'queue_size' to 0") -> float:
+    if (seconds := read_duration(value)) == 0:
+        raise ValueError(f"expected a duration above zero; {hint}")
     return seconds
 
 
@@ -107,12 +106,7 @@ def read_rate(value: object) -> float | None:
 
 
 def read_warn_after(value: object) -> float | None:
-    if _text(value) in _NO_LIMIT:
-        return None
-    seconds = read_duration(value)
-    if seconds == 0:
-        raise ValueError("expected a duration above zero, or -1 for no warning")
-    return seconds
+    return None if _text(value) in _NO_LIMIT else read_timeout(value, "-1 turns it off")
 
 
 def _text(value: object) -> str:

@@ -174,7 +174,7 @@ def _add_to_totals(pool: Pool, stats: PoolStats, most_series: int) -> str:
     elif name not in _totals and len(_totals) >= most_series:
         name = "(other)"
     reading: Counts = Counter({field: getattr(stats, field) for field in COUNTERS})
-    # The pool holds it, because the collector clears weak references before it calls finalizers.
+    # The pool stores this itself, since the collector clears weak references before finalizers.
     previous: Counts = vars(pool).get("previous_reading", Counter())
     for timing, (counts, nanoseconds) in zip(TIMINGS, timing_counts(pool), strict=True):
         reading[timing] = previous[timing] + (nanoseconds - previous[timing]) % 2**64  # It wraps.

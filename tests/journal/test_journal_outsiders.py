@@ -11,7 +11,7 @@ import pytest
 from pyworkq import Journal, JournalError, ThreadPoolExecutor
 
 from ..durable_support import expect, occupied, program, run_program
-from ..support import PATIENCE, wait_until
+from ..support import PATIENCE, throw
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's locks")
 
@@ -132,12 +132,13 @@ def test_once_a_file_is_gone_submit_raises_and_the_tasks_are_saved(path, suffix,
         assert numbers_in(path.with_name("moved")) == list(range(5))
 
 
-def test_a_log_that_is_deleted_from_a_quiet_folder_is_noticed_at_once(path, pool):
+@pytest.mark.parametrize("has_proc", [True, False])
+def test_a_log_that_is_deleted_is_noticed_at_once(path, pool, monkeypatch, has_proc):
     with Journal(path, pool) as journal:
+        if not has_proc:
+            monkeypatch.setattr(os, "readlink", lambda path: throw(FileNotFoundError()))
         journal.register("abs", abs)
-        wait_until(
-            lambda: journal.submit("abs", 1) and journal._latest.store._files._folder_settled
-        )
+        journal.submit("abs", 1)
         os.unlink(f"{path}-wal")
         with pytest.raises(JournalError, match="-wal' was deleted"):
             journal.submit("abs", 1)
