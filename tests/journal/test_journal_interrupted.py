@@ -14,7 +14,7 @@ import pytest
 import pyworkq
 from pyworkq import Journal, ThreadPoolExecutor, Tickets
 
-from ..durable_support import occupied
+from ..durable_support import closed_gate, occupied
 from ..support import PATIENCE, wait_until
 from .test_journal import leave_backlog, left_in, open_journal
 
@@ -95,6 +95,18 @@ def test_after_an_interrupted_close_another_ends_each_future_and_frees_the_file(
             journal.close(0)
         assert all(future.cancelled() for future in futures)
         assert len(left_in(path)) == 2
+
+
+def test_ctrl_c_in_the_block_waits_for_the_running_task_and_keeps_the_others(path, pool):
+    with closed_gate() as gate:
+        with pytest.raises(KeyboardInterrupt), open_journal(path, pool) as journal:
+            journal.register("gate", gate)
+            running, waiting = journal.submit("gate"), journal.submit("echo", 1)
+            waiting.add_done_callback(lambda _: gate.open())
+            gate.await_arrivals()
+            raise KeyboardInterrupt
+        assert (running.exception(0), waiting.cancelled()) == (None, True)
+    assert left_in(path) == [("echo", (1,), 0)]
 
 
 @pytest.mark.parametrize("name", ["echo", "broken"])

@@ -131,3 +131,23 @@ def test_a_forked_child_does_not_scan_for_its_parent(tmp_path):
         os.wait()
     """
     assert run_program(source, tmp_path)[:2] == (0, ["[]"])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_process_that_has_forked_goes_on_adopting(tmp_path):
+    source = """
+        import os, queue, sys, threading, pyworkq
+        from pyworkq._journal import recovery
+        recovery.SCAN_SECONDS = 0.01
+        ran, pool = queue.SimpleQueue(), pyworkq.ThreadPoolExecutor(1)
+        journal = pyworkq.Journal.in_folder(sys.argv[1], pool)
+        journal.register("note", ran.put)
+        journal.recover()
+        if os.fork() == 0:
+            pool.submit(threading.Event().wait)
+            journal.submit("note", "from the child")
+            os._exit(0)
+        os.wait()
+        print(ran.get())
+    """
+    assert run_program(source, tmp_path)[:2] == (0, ["from the child"])

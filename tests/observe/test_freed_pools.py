@@ -1,7 +1,9 @@
 """Series outlive their pools, and stay few however many pools come and go."""
 
 import gc
+import itertools
 import os
+import sys
 import threading
 import weakref
 
@@ -77,6 +79,29 @@ def test_a_pool_that_is_freed_in_the_middle_of_a_scrape_is_counted(scrape):
     with metrics._lock:
         run_batch("meanwhile")
     assert scrape() == {"meanwhile": 1}
+
+
+def test_ctrl_c_at_any_call_of_the_finalizer_loses_no_count(scrape, monkeypatch):
+    def interrupt(frame, event, argument):
+        if event in ("call", "c_return") and frame.f_globals is vars(metrics):
+            events.append(event)
+            if len(events) == total:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)
+    for total in itertools.count(1):
+        with pyworkq.ThreadPoolExecutor(1, "struck") as pool:
+            pool.submit(int)
+        events = []
+        sys.setprofile(interrupt)
+        try:
+            del pool
+        finally:
+            sys.setprofile(None)
+        assert scrape() == scrape(TIMED) == {"struck": total}
+        if len(events) < total:
+            break
+    assert total > 5
 
 
 def test_unnamed_pools_share_one_series(scrape, make_pool):

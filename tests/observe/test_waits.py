@@ -276,6 +276,18 @@ def test_a_wait_for_a_pool_with_workers_to_spare_is_what_its_tasks_wait_for(make
         semaphore.release(2)
 
 
+def test_a_spare_is_listed_beside_the_worker_that_waits_for_its_task(make_pool):
+    pool, semaphore = make_pool(1, "rpc"), threading.Semaphore(0)
+    pool.submit(lambda: pool.submit(semaphore.acquire).result())
+    try:
+        wait_until(lambda: "2 for a semaphore" in str(pool.diagnose(0)))
+        diagnosis = pool.diagnose(0)
+    finally:
+        semaphore.release()
+    assert [worker.name for worker in diagnosis.workers] == ["rpc_0", "rpc_spare_1"]
+    assert (diagnosis.cause, diagnosis.stats.pool_size) == ("blocked", 1)
+
+
 def test_a_future_of_no_known_pool_leaves_it_undecided(make_pool):
     future = concurrent.futures.Future()
     try:
