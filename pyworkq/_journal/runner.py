@@ -107,7 +107,10 @@ class Runner:
         repair_in_forked_child(self, Runner._fail_inherited)
 
     def new_future(self, task_id: int) -> JournalFuture:
-        return JournalFuture(task_id, self._weak_find_task)
+        future = JournalFuture()
+        future.task_id, future._find_task = task_id, self._weak_find_task
+        future._has_started = future._is_awaited = False
+        return future
 
     def _find_task(self, future: JournalFuture, pool: Any) -> futures.Future[Any] | None:
         """Return the pool's future for the task's attempt, or `future` while the pool has none."""

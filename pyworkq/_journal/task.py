@@ -61,11 +61,11 @@ class JournalFuture(Future[Any]):
 
     __slots__ = ("_find_task", "_has_started", "_is_awaited", "task_id")
 
-    def __init__(self, task_id: int, find_task: "WeakMethod[Any]") -> None:
-        self.task_id, self._find_task = task_id, find_task
-        # The future stays pending underneath, so that `discard` can cancel it between attempts.
-        self._has_started = False
-        self._is_awaited = False  # by a worker of the journal's pool
+    # `Runner.new_future` sets these. From 3.14, a method that did would enlarge every instance.
+    task_id: int
+    _find_task: "WeakMethod[Any]"
+    _has_started: bool  # It stays pending underneath, so `discard` can cancel it between attempts.
+    _is_awaited: bool  # by a worker of the journal's pool
 
     def _task_in(self, pool: object) -> Any:
         """For the engine, so that a worker that waits for this future can be given a spare."""

@@ -154,10 +154,15 @@ def _finalize(pool: Pool, is_finalizing: Callable[[], bool] = sys.is_finalizing)
     if is_finalizing() or not hasattr(pool, "name"):
         return
     _freed.append(pool)
-    # This very thread may hold the lock. The next reading or finalizer then adds the pool.
-    if not _lock.locked():
-        with _lock:
+    # On 3.14, Ctrl-C can leave a `with` holding its lock. `extend` takes it and notes that at once.
+    taken: list[bool] = []
+    try:
+        taken.extend(map(_lock.acquire, [False]))
+        if any(taken):  # This very thread may hold it. The next reading then adds the pool.
             _add_freed_pools()
+    finally:
+        if taken == [True]:
+            _lock.release()
 
 
 def _add_freed_pools() -> None:

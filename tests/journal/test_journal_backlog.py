@@ -156,13 +156,15 @@ def test_a_recovered_task_takes_little_more_memory_than_its_future(path):
         pool = pyworkq.ThreadPoolExecutor(1)
         pool.submit(threading.Event().wait)
         journal = pyworkq.Journal(sys.argv[1], pool)
+        journal.register("first", print)
+        first = journal.recover()  # which pays the fixed costs, such as a thread and its heap
         journal.register("note", print)
         before = resident()
         futures = journal.recover()
         print((resident() - before) // len(futures))
         os._exit(0)
     """
-    write_journal(path, waiting(range(30_000)))
+    write_journal(path, waiting(range(2000), "first") + waiting(range(30_000)))
     # An allocator's own steps are a large part of so few.
     assert int(run_program(source, path)[1][0]) < 1.5 * sys.getsizeof(pyworkq.Future()) + 100
 
