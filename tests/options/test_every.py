@@ -225,6 +225,4 @@ def test_a_task_whose_lazy_result_nobody_can_read_has_failed(executor, how, lazy
         error = errors.get(timeout=PATIENCE)
         assert isinstance(error, TypeError) and f"a {lazy.__name__} object" in str(error)
         assert pool.submit(generator).exception(PATIENCE) is None
-    assert errors.empty()
-    if (executor, how) != (Overriding, "execute"):  # there the task has ended before we see it
-        assert pool.stats().failed == 1
+    assert errors.empty() and pool.stats().failed == 1
