@@ -7,6 +7,7 @@ import time_machine
 
 from pyworkq import Retry, ThreadPoolExecutor, wait
 from pyworkq._drain import drain_pools
+from pyworkq._engine import cancel_or_stop
 
 from ..durable_support import closed_gate, occupied
 from ..support import PATIENCE, wait_until
@@ -183,3 +184,18 @@ def test_racing_drains_and_submits_run_or_return_each_task_once(settings):
 
     for _ in range(10):
         race()
+
+
+def test_a_task_that_we_cancel_just_after_its_eviction_is_handed_over(make_pool, gate, monkeypatch):
+    pool = make_pool(1)
+    gate.occupy(pool)
+    futures = [pool.submit(abs, number) for number in range(2)]
+    note = pool._pyworkq_pool.note_unfinished
+
+    def cancel_and_note(*arguments):
+        if arguments[0].future is futures[0]:
+            cancel_or_stop(futures[1])  # as another thread may, at this point
+        note(*arguments)
+
+    monkeypatch.setattr(pool._pyworkq_pool, "note_unfinished", cancel_and_note)
+    assert {task.future for task in pool.drain(0).unstarted} == {*futures}

@@ -52,9 +52,10 @@ cdef int finish_by_hand(FutureBase future, outcome, bint failed) except -1:
 
 
 cdef bint cancel_future(FutureBase future, bint by_cancel_method=False) except -1:
-    cdef uint32_t phase = phase_of(future), flags = pwq_task_state(&future.task)
-    # A running task cannot be cancelled, but it loses its retries.
-    if not phase & PWQ_DONE and flags & (PWQ_QUEUED if phase == PWQ_PENDING else PWQ_MOVES):
+    cdef uint32_t phase = phase_of(future)
+    cdef bint moves = pwq_task_state(&future.task) & PWQ_MOVES
+    # Only an accepted task has that time. A running one cannot be cancelled, but loses its retries.
+    if future.task.queued_at and (phase == PWQ_PENDING or (phase == PWQ_RUNNING and moves)):
         pool = pool_of_task(future)
         # First, or a drain could see the pool empty and end before it has heard of the task.
         if pool is not None and pool.tracks_unfinished and (task := describe(future)) is not None:
