@@ -19,7 +19,7 @@ class _Waits:
     """What one loop awaits. Each future or group maps to its awaits, and what ends each early."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop, self.wait = loop, LoopWait()
+        self.loop, self.wait = loop, LoopWait(loop)
         self._timer: asyncio.Handle | None = None
 
     def add(self, source: object, until: asyncio.Future[Any], give_up: GiveUp) -> None:

@@ -107,7 +107,7 @@ cdef extern from "pool/pool.h" nogil:
         pwq_atomic_u32 workers, max_workers, unwatched, in_user_code, on_spares, helpers, waiting
         void (*on_deferred_admitted)() noexcept nogil
         pwq_rate rate
-        pwq_atomic_u64 accepted, rejected, caller_ran
+        pwq_atomic_u64 accepted, deferrals_begun, rejected, caller_ran
         pwq_run_queue run_queue
         pwq_timings timings
     ctypedef struct pwq_counts:

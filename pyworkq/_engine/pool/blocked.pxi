@@ -66,9 +66,7 @@ cdef bint every_worker_is_blocked(Pool pool) except -1:
     cdef uint32_t blocked = 0
     cdef Worker worker
     cdef Wait wait
-    if not all_count_as_blocked(pool):
-        return False
-    for worker in pool.members.copy():
+    for worker in pool.members.copy() if all_count_as_blocked(pool) else ():
         for wait in () if worker.state.is_spare else waits_of(worker):
             if wait.is_blocking and (not wait.is_over() or spare_of(worker) is not None):
                 blocked += 1
@@ -118,32 +116,30 @@ cdef FutureBase runnable_for(Pool pool, future):
 
 cdef FutureBase find_runnable(Pool pool, Wait wait):
     """The first queued task that the wait needs. Running them all in turn takes one scan."""
-    cdef bint has_scanned = False
-    while True:
-        with cython.critical_section(wait):
-            future = wait.candidates.pop() if wait.candidates else None
-        if future is None:
-            if has_scanned or pwq_os_now() < wait.next_scan:
-                return None
-            has_scanned = scan(pool, wait)
-        elif (task := runnable_for(pool, future)) is not None:
-            with cython.critical_section(wait):
-                if wait.candidates is not None:
-                    wait.candidates.append(future)  # it may need more of its key's tasks to run
-            return task
-
-
-cdef bint scan(Pool pool, Wait wait) except -1:
-    """Scans take at most a fifth of the time, even if each wake-up brings only one new task."""
+    task = next_candidate(pool, wait)
     cdef uint64_t began = pwq_os_now()
+    if task is not None or began < wait.next_scan:
+        return task
     wait.scanned_at_release = pwq_load_u64(&pool.releases)
     awaited = wait.awaited()
     candidates = [each for each in reversed(awaited) if runnable_for(pool, each) is not None]
     with cython.critical_section(wait):
         _previous, wait.candidates, wait.scanned = wait.candidates, candidates, len(awaited)
+    # Scans take at most a fifth of the time, even if each wake-up brings only one new task.
     cdef uint64_t took = pwq_os_now() - began
     wait.next_scan = began + 5 * took if took > SLOW_SCAN else 0
-    return True
+    return next_candidate(pool, wait)
+
+
+cdef FutureBase next_candidate(Pool pool, Wait wait):
+    """A candidate stays listed until it has started, as it may need several tasks at its key."""
+    with cython.critical_section(wait):
+        candidates = wait.candidates
+    while last := candidates and candidates[-1:]:
+        if (task := runnable_for(pool, last[0])) is not None:
+            return task
+        del candidates[-1:]
+    return None
 
 
 cdef bint may_have_runnable(Pool pool, Wait wait) except -1:

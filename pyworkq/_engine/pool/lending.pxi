@@ -4,23 +4,31 @@ cdef uint64_t FIRST_POLL = 10 * PWQ_MILLISECOND, LONGEST_POLL = 250 * PWQ_MILLIS
 
 
 cdef int list_wait(Worker worker, Wait wait, bint is_listed) except -1:
-    waits = worker.waits
-    if is_listed:
-        waits += (wait,)
-    else:
-        set_blocking(worker, wait, False)
-        waits = tuple([each for each in waits if each is not wait]) if len(waits) > 1 else ()
+    """Either way, it unlists the wait of any event loop that has stopped."""
+    waits = (wait,) if is_listed else ()
+    for each in worker.waits:
+        if each is wait or (type(each) is LoopWait and (<Wait>each).is_over()):
+            set_blocking(worker, each, False)
+        else:
+            waits += (each,)
     with cython.critical_section(worker):
         _previous, worker.waits = worker.waits, waits
     return 0
+
+
+cdef inline bint is_lent_for(Worker worker, Wait wait) noexcept:
+    cdef Worker spare = None if worker.spare is None else spare_of(worker)
+    return spare is not None and spare.lent_for is wait
 
 
 cdef int attend(Worker worker, Wait wait) except -1:
     """Do whatever the wait calls for now, without waiting."""
     cdef Pool pool = worker.pool
     cdef bint may_block = not wait.is_timed or wait.kind == FOR_ROOM
-    cdef bint is_new = set_blocking(worker, wait, may_block and wait.needs(pool))
-    if not wait.is_blocking:
+    # A lender counts as blocked until its spare is back, or that spare could not lend in turn.
+    cdef bint is_blocking = may_block and (wait.needs(pool) or is_lent_for(worker, wait))
+    cdef bint is_new = set_blocking(worker, wait, is_blocking)
+    if not is_blocking:
         return 0
     if wait.kind != FOR_ROOM and reclaim_place(worker):
         if wait.error is None and next_task(pool, wait) is not None:
@@ -63,14 +71,10 @@ cdef int block_on(Worker worker, Wait wait, pwq_spin *spin, uint64_t deadline) e
 cdef int await_place(Worker worker, Wait wait) except -1:
     """The wait may be over while the spare is still running another of its tasks."""
     cdef uint64_t poll = FIRST_POLL // 10
-    while worker.spare is not None and worker.generation == fork_generation:
-        pwq_task_change(&worker.returned, 0, 0, PWQ_DONE, 0)
-        if (spare := spare_of(worker)) is None or <PyObject *>spare.lent_for != <PyObject *>wait:
-            break
-        if wait_while(&worker.returned, PWQ_DONE, 0, &spare_spin, pwq_os_now() + poll):
-            continue
-        if reclaim_place(worker):
-            break
+    while worker.generation == fork_generation and is_lent_for(worker, wait):
+        if not wait_while(&worker.returned, PWQ_DONE, 0, &spare_spin, pwq_os_now() + poll):
+            reclaim_place(worker)
+        pwq_task_change(&worker.returned, 0, 0, PWQ_DONE, 0)  # an earlier spare may have set it
         poll = min(2 * poll, LONGEST_POLL)
     return 0
 
@@ -83,10 +87,11 @@ cdef class LoopWait(Wait):
     """
 
     cdef readonly dict sources
+    cdef object loop
     cdef pwq_task never_done
 
-    def __cinit__(self):
-        self.sources, self.signal = {}, &self.never_done
+    def __cinit__(self, loop):
+        self.sources, self.loop, self.signal = {}, loop, &self.never_done
 
     @staticmethod
     def is_for(source):
@@ -97,14 +102,17 @@ cdef class LoopWait(Wait):
         return pool is not None and is_with_workers_of(source, pool)
 
     def poll(self):
-        if this_threads_worker == NULL or (<Worker>this_threads_worker).generation != fork_generation:
-            return
-        worker = <Worker>this_threads_worker
-        if bool(self.sources) != (self in worker.waits):
-            list_wait(worker, self, bool(self.sources))
-        if self.sources:
-            self.kind = FOR_GROUP if GroupState in map(type, self.sources) else FOR_RESULT
-            attend(worker, self)
+        if is_own_worker(<Pool>this_threads_pool()):
+            worker = <Worker>this_threads_worker
+            if bool(self.sources) != (self in worker.waits):
+                list_wait(worker, self, bool(self.sources))
+            if self.sources:
+                self.kind = FOR_GROUP if GroupState in map(type, self.sources) else FOR_RESULT
+                attend(worker, self)
+
+    cdef bint is_over(self) noexcept:
+        """A loop can stop while it still awaits something, and its worker then goes on."""
+        return not self.loop.is_running()
 
     cdef bint needs(self, PoolState pool) except -1:
         return True

@@ -93,17 +93,16 @@ cdef bint reclaim_place(Worker worker) except -1:
     It need not wait for a spare whose task's future has ended: that spare is running callbacks, or
     the rest of a call that has timed out.
     """
-    spare = spare_of(worker)
-    if spare is None:
+    if (spare := spare_of(worker)) is None:
         return True
     current = current_of(spare)
     if current is None or not pwq_task_done(&current.task):
         return False
     with cython.critical_section(worker, spare):
         wait = spare.lent_for
-        if spare.lender is not worker or wait is None or (wait.is_blocking and not wait.is_over()):
+        if wait is None or (wait.is_blocking and not wait.is_over()):
             return False
-        if spare.current_task() != <PyObject *>current:
+        if spare.lender is not worker or spare.current_task() != <PyObject *>current:
             return False
         worker.spare = spare.lent_for = None
     return True
@@ -113,8 +112,8 @@ cdef int run_on_spare(Worker spare, FutureBase future) except -1:
     cdef pwq_rate *rate = &spare.pool.shared.rate
     cdef pwq_task *task = &future.task
     cdef cbool has_reference, must_announce
-    while pwq_rate_is_early(rate) and is_in_run_queue(future):
-        wait_while(task, PWQ_DONE, 0, NULL, within_a_slice(pwq_rate_next_slot(rate)))
+    if pwq_rate_is_early(rate):  # the lender's wait may be over before the slot comes
+        return wait_while(task, PWQ_DONE, 0, NULL, within_a_slice(pwq_rate_next_slot(rate)))
     Py_INCREF(future)  # in place of the pool's reference, should another thread get that
     cdef pwq_step step = pwq_spare_take(&spare.state, task, &has_reference)
     if has_reference:
@@ -131,16 +130,14 @@ cdef int run_on_spare(Worker spare, FutureBase future) except -1:
 cdef bint run_next_task(Worker spare) except -1:
     with cython.critical_section(spare):
         wait = spare.lent_for
-        if wait is None or wait.is_over() or not wait.is_blocking:
-            return False
-    task = next_task(spare.pool, wait)
-    if task is None:
+    if wait is None or wait.is_over() or not wait.is_blocking:
         return False
-    try:
-        run_on_spare(spare, task)
-    except BaseException:
-        report_worker_error()
-    return True
+    if (task := next_task(spare.pool, wait)) is not None:
+        try:
+            run_on_spare(spare, task)
+        except BaseException:
+            report_worker_error()
+    return task is not None
 
 
 cdef serve_as_spare(Worker spare):

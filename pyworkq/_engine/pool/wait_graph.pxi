@@ -7,10 +7,10 @@
 
 
 cdef inline uint64_t progress_of(Pool pool) noexcept:
-    """Rises whenever a task enters or leaves the pool, or one of its threads blocks or goes on."""
+    """Rises whenever a task enters, pauses or leaves, or one of the threads blocks or goes on."""
     return (
         pwq_load_u64(&pool.shared.accepted) + pwq_pool_exits(pool.shared)
-        + pwq_load_u64(&pool.wait_changes)
+        + pwq_load_u64(&pool.shared.deferrals_begun) + pwq_load_u64(&pool.wait_changes)
     )
 
 
@@ -26,7 +26,7 @@ cdef bint nothing_runs(Pool pool) noexcept:
 @cython.final
 @cython.internal
 cdef class WaitGraph:
-    cdef Pool only_pool  # if it is set, every other pool counts as able to go on
+    cdef Pool only_pool  # for a refusal: other pools can go on, and no task expires to make room
     cdef bint counts_timed_waits
     cdef uint64_t horizon  # a pause that ends later, on the timer's clock, never ends
     cdef object asker  # a worker that counts as stuck
@@ -74,28 +74,30 @@ cdef class WaitGraph:
 
     cdef bint thread_is_free(self, Worker worker, list needs) except -1:
         cdef Wait wait
-        waits = waits_of(worker)
-        if (spare := spare_of(worker)) is not None:
+        # The spare is read once: a worker that lends its place meanwhile would seem to have neither.
+        waits, spare = waits_of(worker), spare_of(worker)
+        if spare is not None:
             needs.append(spare)
         self.threads_of(worker.pool)
         for wait in waits:
             if wait.is_timed and not (wait.is_blocking or self.counts_timed_waits):
                 return True
             if wait.is_over():
-                if spare is None:
+                if spare is None or type(wait) is LoopWait:
                     return True
                 continue
             if not (awaited := wait.awaited()):
                 return True
+            lends_in = worker.pool if wait.is_blocking and spare is None else None
             for future in awaited:
-                if self.task_is_free(task_behind(future, worker.pool), worker, wait, needs):
+                if self.task_is_free(task_behind(future, worker.pool), lends_in, wait, needs):
                     return True
         return not waits
 
     cdef bint task_is_free(
-        self, FutureBase task, Worker waiter, Wait wait, list needs, bint has_key=False
+        self, FutureBase task, Pool lends_in, Wait wait, list needs, bint has_key=False
     ) except -1:
-        """`has_key`: the waiter needs this task's key, and so its return and not its future."""
+        """The waiter may get a spare in `lends_in`. With `has_key`, it needs the task to return."""
         if task is None:
             return True
         cdef uint32_t flags = pwq_task_state(&task.task)
@@ -117,17 +119,14 @@ cdef class WaitGraph:
             return self.only_pool is None and wait.is_blocking and nothing_runs(pool)
         if state is not None and self.is_paused_for_good(state):
             return False
-        if pool.shared.run_queue.timeout != PWQ_FOREVER:
+        if pool.shared.run_queue.timeout != PWQ_FOREVER and self.only_pool is None:
             return True
         if state is not None and (holders := holders_of_key(state)):
-            return any([self.task_is_free(each, waiter, wait, needs, True) for each in holders])
+            return any([self.task_is_free(each, lends_in, wait, needs, True) for each in holders])
         if wait.is_timed and (flags & PWQ_DEFERRED or pwq_rate_is_limited(&pool.shared.rate)):
             return True
         needs.append(pool)
-        return (
-            pool is waiter.pool and wait.is_blocking and spare_of(waiter) is None
-            and (wait.kind == FOR_GROUP or self.all_blocked[pool])
-        )
+        return pool is lends_in and (wait.kind == FOR_GROUP or self.all_blocked[pool])
 
     cdef bint is_paused_for_good(self, OptionState state) noexcept:
         return state.phase == PAUSED and state.deadline > self.horizon
@@ -142,12 +141,12 @@ cdef class WaitGraph:
 
     cdef bint room_is_free(self, Pool pool, list needs) except -1:
         cdef list paused = []
-        cdef int level
-        cdef bint expires = pool.shared.run_queue.timeout != PWQ_FOREVER, any_at_key = False
+        cdef bint expires = pool.shared.run_queue.timeout != PWQ_FOREVER and self.only_pool is None
+        cdef bint any_at_key = False
         # Deferred tasks first, then running ones, and then the count: tasks move on in that order.
         with cython.critical_section(timer_lock):
             defer_admitted(pool)
-            for level in range(PWQ_LEVELS):
+            for level in range(<int>PWQ_LEVELS):
                 add_delayed(&pool.paused[level], paused)
                 any_at_key |= pool.at_key[level].first != NULL
         needs += [each for each in self.threads_of(pool) if is_still_running(current_of(each))]

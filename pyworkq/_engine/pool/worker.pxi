@@ -66,6 +66,7 @@ cdef class Worker(ThreadState):
                 except BaseException:
                     report_worker_error()
         finally:
+            list_wait(self, None, False)  # a loop that has stopped may have left its wait listed
             this_threads_worker = NULL
             pool.members.discard(self)
             if not pwq_pool_closed(pool.shared):
