@@ -3,9 +3,12 @@
 import concurrent.futures
 import threading
 
+import pytest
+
 import pyworkq
 
 from ..diagnosing import headline, once_asleep
+from ..pool.waits import WAYS, await_waiting
 from ..support import PATIENCE, wait_until
 
 
@@ -84,6 +87,28 @@ def test_one_worker_that_can_finish_in_the_other_pool_means_no_deadlock(make_poo
         assert [once_asleep(pool).cause for pool in pools] == ["blocked", "blocked"]
     finally:
         release(pools, futures)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_wait_for_a_task_behind_the_waiters_own_key_is_deadlock(make_pool, way):
+    pool = make_pool(4)
+    host = pool.options(key="a.example")
+    host.submit(lambda: list(WAYS[way](host, abs, [1])))
+    try:
+        await_waiting(pool)
+        wait_until(lambda: pool.diagnose(0).cause == "deadlock")
+    finally:
+        pool.resize(per_key=2)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_wait_for_a_delay_or_for_a_spare_is_no_deadlock(make_pool, gate, way):
+    delayed, lent = make_pool(1), make_pool(1)
+    delayed.submit(lambda: list(WAYS[way](delayed.options(delay=3600), abs, [1])))
+    lent.submit(lambda: list(WAYS[way](lent, gate, [1])))
+    await_waiting(delayed)
+    gate.await_arrivals()
+    assert "deadlock" not in (delayed.diagnose(0).cause, lent.diagnose(0).cause)
 
 
 def test_running_tasks_that_wait_on_each_other_are_deadlocked_beside_idle_workers(make_pool):

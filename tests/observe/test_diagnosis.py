@@ -197,15 +197,15 @@ def spawn_without_gil(stdin):
     return pid.value
 
 
-# Without a timeout, ours would run the task themselves.
+# Without a timeout, each of these would get a spare.
 WAYS_TO_WAIT = {
     "result": lambda future: future.result(PATIENCE),
     "exception": lambda future: future.exception(PATIENCE),
     "pyworkq.wait": lambda future: pyworkq.wait([future], PATIENCE),
     "pyworkq.wait for one": lambda future: pyworkq.wait([future], PATIENCE, "FIRST_COMPLETED"),
     "pyworkq.as_completed": lambda future: list(pyworkq.as_completed([future], PATIENCE)),
-    "stdlib wait": lambda future: concurrent.futures.wait([future]),
-    "stdlib as_completed": lambda future: list(concurrent.futures.as_completed([future])),
+    "stdlib wait": lambda future: concurrent.futures.wait([future], PATIENCE),
+    "stdlib as_completed": lambda future: list(concurrent.futures.as_completed([future], PATIENCE)),
 }
 
 

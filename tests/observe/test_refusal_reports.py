@@ -10,6 +10,7 @@ import pytest
 
 import pyworkq
 from pyworkq import RejectedExecutionError
+from pyworkq._engine import Helper
 from pyworkq._observe import alerts
 
 from ..diagnosing import once_asleep
@@ -162,6 +163,7 @@ def test_without_a_thread_to_spare_the_refusal_is_logged_bare(reports, monkeypat
     def no_more_threads(function, args):
         raise RuntimeError("can't start new thread")
 
+    monkeypatch.setattr(alerts, "_reporter", Helper("new", daemon=True))  # it has no idle thread
     with full_pool("exhausted", "abort") as pool:
         monkeypatch.setattr(_thread, "start_new_thread", no_more_threads)
         with pytest.raises(RejectedExecutionError):

@@ -28,8 +28,12 @@ LEVELS = ["high", "normal", "low"]
 class Job:
     def __init__(self, priority, key, has_timeout, attempts):
         self.priority, self.key, self.has_timeout = priority, key, has_timeout
-        self.attempts_left, self.timed_out = attempts, False
+        self.attempts_left, self.hours_run = attempts, 0
         self.starts, self.verdicts = SimpleQueue(), SimpleQueue()
+
+    @property
+    def timed_out(self):
+        return self.has_timeout and self.hours_run > 0
 
     def __call__(self):
         self.starts.put(None)
@@ -70,7 +74,7 @@ class OptionsMachine(RuleBasedStateMachine):
             self.backlog.remove(self.running)
             self.running.starts.get(timeout=PATIENCE)
             self.running.attempts_left -= 1
-            self.running.timed_out = False
+            self.running.hours_run = 0
 
     @rule(
         priority=st.sampled_from(LEVELS),
@@ -113,9 +117,12 @@ class OptionsMachine(RuleBasedStateMachine):
     @precondition(lambda self: self.running or len(self.paused) == 1)
     @rule()
     def pass_an_hour(self):
-        if self.running and self.running.has_timeout:
-            self.running.timed_out = True
-        pass_time(0)  # without a GIL, a retry counts as queued just before its alarm is set
+        if job := self.running:
+            job.hours_run += 1
+            # By now the pause and the next attempt would have been over, so the future ends.
+            if job.timed_out and job.hours_run == 3:
+                job.attempts_left = 0
+        pass_time(0)  # without a GIL, a retry counts as queued just before its timer is set
         pass_time(HOUR)
         while self.paused:
             self.come_due(self.paused.pop(0))

@@ -63,6 +63,5 @@ def test_the_highest_priority_gets_the_next_slot(make_pool):
 
 def test_the_wait_counts_towards_queue_timeout(make_pool):
     pool = make_pool(2, rate=1 / HOUR, queue_timeout=0.02)
-    while pool.submit(int).exception(PATIENCE):  # on a loaded machine, the first may expire too
-        pass
-    assert pool.submit(int).exception(PATIENCE).reason == "expired"
+    errors = [future.exception(PATIENCE) for future in [pool.submit(int), pool.submit(int)]]
+    assert {error.reason for error in errors if error} == {"expired"}  # only one has a slot

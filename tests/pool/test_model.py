@@ -1,10 +1,11 @@
-"""A pool against a simple model of room, counters and a group.
+"""A pool against a simple model of room, counters, spares and a group.
 
 Each task runs until the machine releases it, so the pool is at rest between steps.
 """
 
 import threading
 from collections import Counter
+from queue import SimpleQueue
 
 import pytest
 from hypothesis import HealthCheck, seed, settings
@@ -24,11 +25,13 @@ from pyworkq import (
     RejectedExecutionError,
     ThreadPoolExecutor,
     stop_requested,
+    wait,
 )
 
 from ..support import PATIENCE, wait_until
 from .helpers import assert_at_rest, assert_stats, drop_reason
 from .test_stats import COUNTERS
+from .waits import await_waiting, is_on_spare
 
 POLICIES = {name: name for name in ("abort", "caller_runs", "discard", "discard_oldest")}
 POLICIES["timeout"] = Block(0)
@@ -41,15 +44,19 @@ class Job:
     def __init__(self, raises):
         self.raises = raises
         self.submitter = threading.current_thread()
-        self.started, self.released = threading.Event(), threading.Event()
+        self.started = threading.Event()
+        self.orders = SimpleQueue()  # a future to wait for, or None to return
         self.runs = self.expected_runs = 0
-        self.group = None
+        self.group = self.awaited = None
+        self.is_on_spare = False
 
     def __call__(self):
         self.runs += 1
+        self.found_spare = is_on_spare()
         self.started.set()
         if threading.current_thread() is not self.submitter:
-            assert self.released.wait(PATIENCE)
+            while future := self.orders.get(timeout=PATIENCE):
+                wait([future])
         self.saw_stop = stop_requested()
         if self.raises:
             raise KeyError
@@ -111,14 +118,31 @@ class PoolMachine(RuleBasedStateMachine):
         held = len(self.running) + len(self.queued)
         return self.queue_size is None or held < self.workers + self.queue_size
 
+    def on_workers(self):
+        return [job for job in self.running if not job.is_on_spare]
+
+    def is_waiting(self, job):
+        return job.awaited in self.running + self.queued
+
+    def awake(self):
+        return [job for job in self.running if not self.is_waiting(job)]
+
+    def start(self, job, is_on_spare):
+        self.queued.remove(job)
+        self.running.append(job)
+        job.expected_runs, job.is_on_spare = 1, is_on_spare
+        assert job.started.wait(PATIENCE)
+        assert job.found_spare == is_on_spare
+
     def start_what_can_start(self):
-        while self.queued and len(self.running) < self.workers:
-            job = self.queued.pop(0)
-            self.running.append(job)
-            job.expected_runs = 1
-            assert job.started.wait(PATIENCE)
+        while self.queued and len(self.on_workers()) < self.workers:
+            self.start(self.queued[0], is_on_spare=False)
+        if all(map(self.is_waiting, self.on_workers())):
+            for job in [job for job in self.running if job.awaited in self.queued]:
+                self.start(job.awaited, is_on_spare=True)
         # A worker above a lowered maximum leaves in its own time.
-        wait_until(lambda: self.pool.stats().pool_size <= max(self.workers, len(self.running)))
+        most = max(self.workers, len(self.on_workers()))
+        wait_until(lambda: self.pool.stats().pool_size <= most)
 
     def accept(self, job):
         job.future = self.way_in(job).submit(job)
@@ -171,12 +195,23 @@ class PoolMachine(RuleBasedStateMachine):
             else:
                 self.refuse(job)
 
-    @precondition(lambda self: self.running)
+    def unawaited(self):
+        return [job for job in self.queued if all(job is not j.awaited for j in self.running)]
+
+    @precondition(lambda self: self.awake() and self.unawaited())
+    @rule(waiter=st.integers(0, 5), position=st.integers(0, 5))
+    def wait_for_a_queued_task(self, waiter, position):
+        job = self.awake()[waiter % len(self.awake())]
+        job.awaited = self.unawaited()[position % len(self.unawaited())]
+        job.orders.put(job.awaited.future)
+        self.start_what_can_start()
+
+    @precondition(lambda self: self.awake())
     @rule(position=st.integers(0, 5))
     def finish(self, position):
-        job = self.running.pop(position % len(self.running))
+        self.running.remove(job := self.awake()[position % len(self.awake())])
         assert not job.future.cancel()
-        job.released.set()
+        job.orders.put(None)
         job.assert_ran(PATIENCE)
         self.counts.update(completed=1, failed=job.raises)
         assert job.saw_stop == (self.pool_stopped or bool(job.group and job.group.stopped))
@@ -222,14 +257,15 @@ class PoolMachine(RuleBasedStateMachine):
     @invariant()
     def the_pool_agrees(self):
         counts = {name: self.counts[name] for name in COUNTERS}
-        assert_stats(self.pool, active=len(self.running), queued=len(self.queued), **counts)
+        await_waiting(self.pool, len(self.running) - len(self.awake()))
+        assert_stats(self.pool, active=len(self.on_workers()), queued=len(self.queued), **counts)
         assert all(job.future.running() for job in self.running)
         assert not any(job.future.done() for job in self.queued)
         assert all(job.runs == job.expected_runs for job in self.jobs)
 
     def teardown(self):
         for job in self.jobs:
-            job.released.set()
+            job.orders.put(None)
         if self.pool is not None:
             self.pool.shutdown()
             assert_at_rest(self.pool)

@@ -1,62 +1,285 @@
-"""A certain deadlock resolves itself, and nothing else changes."""
+"""Which waits get a spare thread, and what the task that it runs can see."""
 
+import asyncio
+import concurrent.futures
+import contextlib
 import contextvars
-import itertools
 import sys
 import threading
+import time
 
 import pytest
 
 import pyworkq
-from pyworkq import RejectedExecutionError
 
+from ..options.helpers import HOUR, Flaky, pass_time
 from ..soak.tally import natives
-from ..support import PATIENCE, run_python, wait_until
+from ..support import PATIENCE, wait_until
 from .helpers import assert_at_rest, assert_stats, echo, fail, race
-
-
-def first_completed(pool, fn, items):
-    pending = {pool.submit(fn, item) for item in items}
-    while pending:
-        done, pending = pyworkq.wait(pending, return_when=pyworkq.FIRST_COMPLETED)
-        yield from (future.result(0) for future in done)
-
-
-def after(wait):
-    def results(pool, fn, items):
-        futures = [pool.submit(fn, item) for item in items]
-        wait(futures)
-        return [future.result(0) for future in futures]
-
-    return results
-
-
-WAYS = {
-    "result": after(lambda futures: [each.result() for each in futures]),
-    "exception": after(lambda futures: [each.exception() for each in futures]),
-    "wait": after(pyworkq.wait),
-    "first exception": after(lambda futures: pyworkq.wait(futures, None, "FIRST_EXCEPTION")),
-    "first completed": first_completed,
-    "as_completed": after(lambda futures: list(pyworkq.as_completed(futures))),
-    "map": lambda pool, fn, items: pool.map(fn, items),
-    "unordered map": lambda pool, fn, items: pool.map(fn, items, ordered=False),
-}
-
-
-def await_stall(pool, workers=1):
-    wait_until(lambda: sum(bool(v.waiting_on) for v in pool._pyworkq_pool.workers()) == workers)
+from .waits import GROUP_WAYS, ON_FUTURES, WAYS, await_waiting, is_on_spare
 
 
 @pytest.mark.parametrize("workers", [1, 2, 5])
 @pytest.mark.parametrize("way", WAYS)
-def test_recursion_ends(make_pool, way, workers):
+def test_recursion_ends_and_no_task_runs_inside_another(make_pool, way, workers):
+    this_thread = threading.local()
+
     def fibonacci(n):
-        return n if n < 2 else sum(WAYS[way](pool, fibonacci, [n - 1, n - 2]))
+        assert not getattr(this_thread, "is_in_task", False)
+        assert asyncio._get_running_loop() is None
+        this_thread.is_in_task = True
+        result = n if n < 2 else sum(WAYS[way](pool, fibonacci, [n - 1, n - 2]))
+        this_thread.is_in_task = False
+        return result
 
     pool = make_pool(workers)
-    assert pool.submit(fibonacci, 13).result(PATIENCE) == 233
-    assert_stats(pool, accepted=753, completed=753, caller_ran=0)
+    assert pool.submit(fibonacci, 9).result(PATIENCE) == 34
+    assert_stats(pool, accepted=109, completed=109, caller_ran=0)
     assert_at_rest(pool)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_no_more_than_max_workers_tasks_make_progress(make_pool, way):
+    places = threading.Semaphore(3)
+
+    def work():
+        assert places.acquire(blocking=False)
+        time.sleep(0.0002)  # so that any other task can overlap it
+        places.release()
+
+    def tree(depth):
+        work()
+        if depth:
+            list(WAYS[way](pool, tree, [depth - 1] * 3))
+            work()
+
+    pool = make_pool(3)
+    assert pool.submit(tree, 3).result(PATIENCE) is None
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("bound", [{}, {"queue_size": 8, "policy": "block"}], ids=["", "bounded"])
+@pytest.mark.parametrize("way", ON_FUTURES)
+def test_a_journals_task_can_wait_for_its_follow_up(make_pool, tmp_path, way, bound, workers):
+    def depth(n):
+        if n == 0:
+            return 0
+        ON_FUTURES[way]([future := journal.submit("depth", n - 1)])
+        return 1 + future.result(0)
+
+    journal = pyworkq.Journal(tmp_path / "tasks.db", make_pool(workers, **bound))
+    journal.register("depth", depth)
+    assert journal.submit("depth", 3).result(PATIENCE) == 3
+    journal.close()
+
+
+def test_a_wait_for_a_journals_future_lasts_through_its_retries(make_pool, tmp_path):
+    pool = make_pool(1)
+    journal = pyworkq.Journal(tmp_path / "tasks.db", pool, backoff=0)
+    journal.register("flaky", Flaky(2))
+    assert pool.submit(lambda: journal.submit("flaky").result()).result(PATIENCE) == 3
+    journal.close()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_delayed_task_gets_a_spare_once_it_is_due(make_pool, way):
+    pool = make_pool(1)
+    parent = pool.submit(lambda: list(WAYS[way](pool.options(delay=HOUR), echo, [5])))
+    await_waiting(pool)
+    assert not parent.done()
+    pass_time(HOUR)
+    assert parent.result(PATIENCE) == [5]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_attempt_gets_a_spare(make_pool, way):
+    pool, flaky = make_pool(1), Flaky(2)
+    view = pool.options(retry=pyworkq.Retry(3, backoff=0))
+    assert pool.submit(lambda: list(WAYS[way](view, lambda _: flaky(), [0]))).result(PATIENCE) == [
+        3
+    ]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_tasks_ahead_at_the_awaited_tasks_key_run_first(make_pool, way):
+    def parent():
+        for number in range(2):
+            view.submit(order.append, number)
+        list(WAYS[way](view, order.append, [2]))
+
+    pool, order = make_pool(1), []
+    view = pool.options(key="k")
+    pool.submit(parent).result(PATIENCE)
+    assert order == [0, 1, 2]
+
+
+@pytest.mark.parametrize("option", [{}, {"key": "k"}, {"delay": 0.0001}], ids=str)
+@pytest.mark.parametrize("way", ON_FUTURES)
+def test_a_task_that_still_waits_for_room_is_let_in(make_pool, way, option):
+    pool, box = make_pool(1, queue_size=1, policy="block"), pyworkq.Queue()
+    waiter = pool.submit(lambda: ON_FUTURES[way]([box.get()]))
+    wait_until(waiter.running)
+    filler = pool.options(delay=HOUR).submit(echo)
+
+    async def submit_without_blocking():
+        async with pool.options(**option).group() as group:
+            box.put(awaited := group.submit(echo, 5))
+        return awaited.result(0)
+
+    assert asyncio.run(asyncio.wait_for(submit_without_blocking(), PATIENCE)) == 5
+    waiter.result(PATIENCE)
+    assert filler.cancel()
+
+
+def test_a_wait_for_all_gets_a_spare_though_some_futures_are_not_the_pools(make_pool, futures):
+    pool, promise = make_pool(1), pyworkq.Future()
+    parent = pool.submit(lambda: futures.wait([promise, pool.submit(promise.set_result, 1)]))
+    try:
+        assert len(parent.result(PATIENCE).done) == 2
+    finally:
+        promise.cancel()
+
+
+def test_a_wait_that_another_future_can_end_gets_no_spare(make_pool, futures):
+    def parent():
+        child = pool.submit(is_on_spare)
+        futures.wait([promise, child], return_when="FIRST_COMPLETED")
+        return child
+
+    pool, promise = make_pool(1), pyworkq.Future()
+    outer = pool.submit(parent)
+    await_waiting(pool)
+    promise.set_result(None)
+    assert not outer.result(PATIENCE).result(PATIENCE)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_pool_that_can_grow_needs_no_spare(make_pool, way):
+    pool = make_pool(2)
+    assert pool.submit(lambda: list(WAYS[way](pool, is_on_spare, [0]))).result(PATIENCE) == [False]
+
+
+@pytest.mark.parametrize("way", GROUP_WAYS)
+def test_a_group_gets_a_spare_while_the_other_workers_are_busy(make_pool, gate, way):
+    pool = make_pool(2)
+    gate.occupy(pool)
+    assert pool.submit(WAYS[way], pool, is_on_spare, [0]).result(PATIENCE) == [True]
+
+
+@pytest.mark.parametrize("way", GROUP_WAYS)
+def test_a_group_leaves_its_task_to_an_idle_worker(make_pool, way):
+    def parent():
+        return WAYS[way](
+            pool, lambda _: threading.current_thread(), [0]
+        ), threading.current_thread()
+
+    pool = make_pool(4, core_workers=4)
+    pool.prestart()
+    for _ in range(20):
+        [childs], parents = pool.submit(parent).result(PATIENCE)
+        assert childs is not parents and "spare" not in childs.name
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_task_does_not_share_its_waiters_reentrant_lock(make_pool, way):
+    def parent():
+        with lock:
+            return list(WAYS[way](pool, lock.acquire, [False]))
+
+    pool, lock = make_pool(1), threading.RLock()
+    assert pool.submit(parent).result(PATIENCE) == [False]
+
+
+def test_a_loop_that_has_ended_leaves_its_worker_waiting_for_nothing(make_pool, gate):
+    async def fire_and_forget():
+        calls.append(pool.options(delay=HOUR).run(echo))
+        while not any(view.waiting_on for view in pool._pyworkq_pool.workers()):
+            await asyncio.sleep(0)
+
+    pool, calls = make_pool(2, queue_size=1, policy="block"), []
+    pool.submit(lambda: (asyncio.run(fire_and_forget()), gate()))
+    gate.await_arrivals()
+    parent = pool.submit(lambda: pool.submit(is_on_spare).result())
+    wait_until(lambda: pool._pyworkq_pool.blocked_workers or parent.done())
+    assert not pyworkq.wait([parent], 0.03).done  # a false refusal gets its chance
+    gate.open()
+    assert not parent.result(PATIENCE)
+
+
+@pytest.mark.parametrize("way", ON_FUTURES)
+def test_a_spare_can_wait_after_its_lenders_wait_is_over(make_pool, gate, way):
+    """The spare runs the task ahead at the key, and the awaited one is cancelled meanwhile."""
+
+    def ahead():
+        gate()
+        return pool.submit(echo, 5).result()
+
+    def parent():
+        first = view.submit(ahead)
+        box.put(second := view.submit(echo))
+        with contextlib.suppress(pyworkq.CancelledError):
+            ON_FUTURES[way]([second])
+        return first.result()
+
+    pool, box = make_pool(1), pyworkq.Queue()
+    view = pool.options(key="k")
+    outer = pool.submit(parent)
+    gate.await_arrivals()
+    assert box.get(timeout=PATIENCE).cancel()
+    gate.open()
+    assert outer.result(PATIENCE) == 5
+
+
+def test_a_spare_can_wait_once_its_lender_needs_only_other_futures(make_pool, gate):
+    def ahead():
+        gate()
+        promise.set_result(pool.submit(echo, 5).result())
+
+    def parent():
+        view.submit(ahead)
+        box.put(second := view.submit(echo))
+        concurrent.futures.wait([second, promise])
+
+    pool, box, promise = make_pool(1), pyworkq.Queue(), concurrent.futures.Future()
+    view = pool.options(key="k")
+    outer = pool.submit(parent)
+    gate.await_arrivals()
+    assert box.get(timeout=PATIENCE).cancel()
+    assert not pyworkq.wait([outer], 0.1).done  # the lender polls meanwhile
+    gate.open()
+    outer.result(PATIENCE)
+
+
+def test_a_lender_need_not_wait_for_the_rate_once_its_wait_is_over(make_pool):
+    pool, box = make_pool(1, rate=1 / HOUR), pyworkq.Queue()
+
+    def parent():
+        box.put(children := [pool.submit(echo), pool.submit(echo)])
+        return pyworkq.wait(children, return_when="FIRST_COMPLETED").done
+
+    outer = pool.submit(parent)
+    _, second = box.get(timeout=PATIENCE)
+    wait_until(lambda: len(pool._pyworkq_pool.workers()) == 2)
+    assert second.cancel()
+    assert outer.result(PATIENCE) == {second}
+
+
+def test_a_timeout_ends_the_wait_while_the_task_runs_on(make_pool, gate):
+    pool = make_pool(1)
+    parent = pool.submit(lambda: pool.options(timeout=HOUR).submit(gate).exception())
+    gate.await_arrivals()
+    pass_time(HOUR)
+    assert isinstance(parent.result(PATIENCE), TimeoutError)
+
+
+def test_a_callback_on_a_spare_does_not_hold_up_the_waiter(make_pool, gate):
+    def parent():
+        child = pool.submit(echo, 5)
+        child.add_done_callback(gate)
+        return child.result()
+
+    pool = make_pool(1)
+    assert pool.submit(parent).result(PATIENCE) == 5
 
 
 def test_only_the_awaited_task_is_run(make_pool):
@@ -78,7 +301,7 @@ def test_a_wait_with_a_timeout_runs_nothing(make_pool):
 @pytest.mark.parametrize("other_waits_for", ["an event", "another pool", "a timeout"])
 def test_nothing_is_run_while_another_worker_can_go_on(make_pool, gate, other_waits_for):
     def parent():
-        return pool.submit(threading.get_ident).result() != threading.get_ident()
+        return not pool.submit(is_on_spare).result()
 
     pool = make_pool(2)
     if other_waits_for == "an event":
@@ -86,42 +309,11 @@ def test_nothing_is_run_while_another_worker_can_go_on(make_pool, gate, other_wa
     else:
         [foreign] = gate.occupy(make_pool(1))
         pool.submit(foreign.result, PATIENCE if other_waits_for == "a timeout" else None)
-        await_stall(pool)
+        await_waiting(pool)
     future = pool.submit(parent)
-    await_stall(pool, 1 if other_waits_for == "an event" else 2)
+    await_waiting(pool, 1 if other_waits_for == "an event" else 2)
     gate.open()
     assert future.result(PATIENCE)
-
-
-def test_nothing_is_run_while_a_group_waits_for_a_task_in_its_caller(make_pool, gate, monkeypatch):
-    def owner():
-        with pool.group() as group:
-            groups.put(group)
-            assert may_leave.wait(PATIENCE)
-
-    def parent():
-        gate()
-        return pool.submit(threading.get_ident).result() != threading.get_ident()
-
-    def run_once_awaited(*args):
-        may_leave.set()
-        await_stall(pool)
-        return run_task(*args)
-
-    def in_caller():
-        filler.cancel()
-        gate.open()
-        wait_until(lambda: future.done() or all(v.waiting_on for v in pool._pyworkq_pool.workers()))
-
-    run_task, groups, may_leave = Caller.run_task, pyworkq.Queue(), threading.Event()
-    monkeypatch.setattr(Caller, "run_task", run_once_awaited)
-    pool = make_pool(2, queue_size=1, policy="caller_runs")
-    opener, future = pool.submit(owner), pool.submit(parent)
-    group = groups.get(timeout=PATIENCE)
-    gate.await_arrivals()
-    filler = pool.submit(echo)
-    group.submit(in_caller)
-    assert (opener.result(PATIENCE), future.result(PATIENCE)) == (None, True)
 
 
 def test_the_last_to_wait_may_be_waiting_for_a_running_task(make_pool, gate):
@@ -129,7 +321,7 @@ def test_the_last_to_wait_may_be_waiting_for_a_running_task(make_pool, gate):
     last = pool.submit(lambda: (gate(), inner.result())[1])
     gate.await_arrivals()
     inner = pool.submit(lambda: pool.submit(echo, 5).result())
-    await_stall(pool)
+    await_waiting(pool)
     gate.open()
     assert last.result(PATIENCE) == 5
 
@@ -138,13 +330,13 @@ def test_a_shrink_that_leaves_only_waiting_workers_is_resolved(make_pool, gate):
     pool = make_pool(2)
     gate.occupy(pool)
     parent = pool.submit(lambda: pool.submit(echo, 5).result())
-    await_stall(pool)
+    await_waiting(pool)
     pool.resize(max_workers=1)
     gate.open()
     assert parent.result(PATIENCE) == 5
 
 
-def test_the_task_sees_its_worker_and_nothing_of_the_task_around_it(make_pool):
+def test_the_task_sees_the_initializers_context_and_nothing_of_its_waiter(make_pool):
     variable = contextvars.ContextVar("variable")
 
     def child():
@@ -163,52 +355,12 @@ def test_the_task_sees_its_worker_and_nothing_of_the_task_around_it(make_pool):
     assert pool.submit(parent).result(PATIENCE) == (("worker", None), "parent", True)
 
 
-def test_too_deep_a_chain_is_a_clear_error(make_pool):
-    def chain(length):
-        return length and 1 + pool.submit(chain, length - 1).result()
-
-    pool = make_pool(1)
-    assert pool.submit(chain, 200).result(PATIENCE) == 200
-    with pytest.raises(RecursionError, match="nested 200 deep"):
-        pool.submit(chain, 201).result(PATIENCE)
-
-
-@pytest.mark.parametrize(
-    "shrink",
-    [
-        pytest.param("threading.stack_size(256 * 1024)", id="by the program"),
-        pytest.param(
-            "libc, attributes = ctypes.CDLL(None), (ctypes.c_void_p * 32)(); "
-            "libc.pthread_attr_init(attributes); "
-            "libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(256 * 1024)); "
-            "libc.pthread_setattr_default_np(attributes)",
-            id="by default",
-            marks=pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's default size"),
-        ),
-    ],
-)
-def test_a_small_stack_does_not_overflow(shrink):
-    process = run_python(f"""
-        import ctypes, threading, pyworkq
-        {shrink}
-        pool = pyworkq.ThreadPoolExecutor(1)
-        def endless(_):
-            return sum(pool.map(endless, [0], ordered=False))
-        print(pool.submit(endless, 0).exception())
-    """)
-    assert "deep on one worker" in process.stdout
-
-
-def test_an_expired_task_is_dropped_and_not_run(make_pool):
-    def parent():
-        child = pool.submit(echo)
-        pyworkq.wait([child], 0.3)
-        return child.exception()
-
-    pool = make_pool(1, queue_timeout=0.25)
-    while isinstance((outer := pool.submit(parent)).exception(PATIENCE), RejectedExecutionError):
-        pass  # the parent has expired itself
-    assert outer.result().reason == "expired"
+def test_an_awaited_task_can_expire_while_its_spare_waits_for_the_rate(make_pool):
+    pool = make_pool(1, rate=1 / HOUR, queue_timeout=HOUR)
+    parent = pool.submit(lambda: pool.options(key="k").submit(echo).exception())
+    wait_until(lambda: len(pool._pyworkq_pool.workers()) == 2)
+    pass_time(HOUR)
+    assert parent.result(PATIENCE).reason == "expired"
 
 
 def test_a_native_loop_runs_each_range_once(make_pool):
@@ -219,7 +371,7 @@ def test_a_native_loop_runs_each_range_once(make_pool):
     assert set(tallies) == {1}
 
 
-def test_a_drain_lists_the_nested_task_and_asks_it_to_stop(make_pool, gate):
+def test_a_drain_lists_the_spares_task_and_asks_it_to_stop(make_pool, gate):
     def child():
         gate()
         return pyworkq.stop_requested()
@@ -228,12 +380,12 @@ def test_a_drain_lists_the_nested_task_and_asks_it_to_stop(make_pool, gate):
     parent = pool.submit(lambda: pool.submit(child).result())
     gate.await_arrivals()
     assert_stats(pool, active=1, queued=0)
-    outer, inner = pool.drain(0).running
+    outer, inner = sorted(pool.drain(0).running, key=lambda task: task.fn is child)
     gate.open()
     assert (outer.future, inner.fn, parent.result(PATIENCE)) == (parent, child, True)
 
 
-def test_a_nested_task_is_run_or_cancelled_and_never_both(make_pool):
+def test_an_awaited_task_is_run_or_cancelled_and_never_both(make_pool):
     pool = make_pool(1)
     for _ in range(300):
         ran, children, go = [], pyworkq.Queue(), threading.Event()
@@ -248,102 +400,3 @@ def test_a_nested_task_is_run_or_cancelled_and_never_both(make_pool):
         outer.result(PATIENCE)
         assert len(ran) == (not cancelled)
     assert_at_rest(pool)
-
-
-@pytest.mark.parametrize("last", ["waits for room", "waits for a result"])
-def test_a_worker_that_waits_for_room_counts_as_waiting(make_pool, last):
-    pool, both_run = make_pool(2, queue_size=1, policy="block"), threading.Barrier(2)
-    queue_is_full = threading.Event()
-
-    def wait_for_result():
-        both_run.wait(PATIENCE)
-        inner = pool.submit(abs, -1)
-        queue_is_full.set()
-        if last == "waits for a result":
-            wait_until(lambda: pool._pyworkq_pool.blocked_workers)
-        return inner.result()
-
-    def wait_for_room():
-        both_run.wait(PATIENCE)
-        queue_is_full.wait(PATIENCE)
-        if last == "waits for room":
-            wait_until(lambda: any(view.waiting_on for view in pool._pyworkq_pool.workers()))
-        return pool.submit(abs, -2)
-
-    first, second = pool.submit(wait_for_result), pool.submit(wait_for_room)
-    assert (first.result(PATIENCE), second.result(PATIENCE).result(PATIENCE)) == (1, 2)
-
-
-@pytest.mark.parametrize("delay", [0, 3600])
-def test_a_blocked_worker_is_refused_when_the_other_waits_for_its_task(make_pool, gate, delay):
-    pool = make_pool(2, queue_size=1, policy="block")
-    blocked = pool.submit(lambda: (gate(), pool.submit(int)))
-    waiting = pool.submit(blocked.exception)
-    filler = pool.options(delay=delay).submit(int)
-    gate.open()
-    assert waiting.result(PATIENCE).reason == "deadlock"
-    filler.cancel()
-
-
-def test_a_blocked_worker_is_refused_when_the_other_waits_for_its_key(make_pool, gate):
-    pool = make_pool(2, queue_size=2, policy="block")
-    blocked = pool.options(key="k").submit(lambda: (gate(), pool.submit(int)))
-    pool.submit(pool.options(key="k").submit(int).result)
-    unrelated = pool.options(delay=3600).submit(int)
-    gate.open()
-    assert blocked.exception(PATIENCE).reason == "deadlock"
-    unrelated.cancel()
-
-
-def nest_then_widen(pool, inner):
-    """Two tasks on one worker fill a pool of two, whose other worker is idle."""
-
-    def widen():
-        pool.resize(max_workers=2, core_workers=2, queue_size=0)
-        pool.prestart()
-        return inner()
-
-    return pool.submit(lambda: pool.submit(widen).result())
-
-
-def test_a_blocked_worker_is_refused_when_its_nested_tasks_hold_all_the_room(make_pool):
-    pool = make_pool(1, queue_size=1, policy="block")
-    outer = nest_then_widen(pool, lambda: pool.submit(int))
-    assert outer.exception(PATIENCE).reason == "deadlock"
-    assert pool.stats().pool_size == 2
-
-
-def test_a_blocked_worker_is_not_refused_while_a_nested_task_can_go_on(make_pool, gate):
-    pool, is_wide = make_pool(1, queue_size=1, policy="block"), threading.Event()
-    outer = nest_then_widen(pool, lambda: (is_wide.set(), gate()))
-    assert is_wide.wait(PATIENCE)
-    pool.resize(queue_size=1)
-    blocked = pool.submit(lambda: pool.submit(abs, -1))
-    assert not pyworkq.wait([blocked], timeout=0.3).done
-    gate.open()
-    outer.result(PATIENCE)
-    assert blocked.result(PATIENCE).result(PATIENCE) == 1
-
-
-def test_an_initializer_is_not_refused_while_a_nested_task_can_go_on(make_pool, gate):
-    def initializer():
-        if next(numbers) == 1:
-            submitted.set_result(pool.submit(abs, -1))
-
-    numbers, submitted = itertools.count(), pyworkq.Future()
-    pool = make_pool(1, queue_size=1, policy="block", initializer=initializer)
-    outer = nest_then_widen(pool, gate)
-    wait_until(lambda: pool.stats().pool_size == 2)
-    assert not pyworkq.wait([submitted], timeout=0.3).done
-    gate.open()
-    outer.result(PATIENCE)
-    assert submitted.result(PATIENCE).result(PATIENCE) == 1
-
-
-def test_a_blocked_worker_is_not_refused_when_the_other_waits_for_a_delay(make_pool, gate):
-    pool = make_pool(2, queue_size=1, policy="block")
-    blocked = pool.submit(lambda: (gate(), pool.submit(abs, -1))[1])
-    delayed = pool.options(delay=0.3).submit(abs, -2)
-    waiting = pool.submit(delayed.result)
-    gate.open()
-    assert (blocked.result(PATIENCE).result(PATIENCE), waiting.result(PATIENCE)) == (1, 2)

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import queue
 import random
+import threading
 import time
 from collections import Counter
 from functools import partial
@@ -13,6 +14,7 @@ from functools import partial
 import pyworkq
 
 from ..pool.helpers import race
+from ..pool.waits import ON_FUTURES
 from ..support import PATIENCE, wait_until
 from .ledger import EntryWithOptions, Planned, means_not_run
 from .scene import MOST_PER_KEY, random_sizes, refusal_allowed
@@ -184,7 +186,7 @@ def in_a_group(scene, rng):
     assert all(entry.future.done() for entry in entries if entry.future), "it did not wait"
     failed = Counter(each.args[0] for each in raised if isinstance(each, Planned))
     assert failed == Counter(entry for entry in entries if entry.raises and entry.runs)
-    for error in raised:
+    for error in [error for error in raised if not scene.may_lack_spare(error)]:
         assert isinstance(error, Planned | pyworkq.CancelledError) or means_not_run(error), error
     if not raised and not cancels:  # only cancel_others may have left a gap
         assert all(entry.runs or entry.future.cancelled() for entry in entries if entry.future)
@@ -192,12 +194,54 @@ def in_a_group(scene, rng):
 
 def nested_groups(scene, rng):
     def open_group(entry, seed):
-        in_a_group(scene, random.Random(seed))
+        if not scene.is_in_overflow():
+            in_a_group(scene, random.Random(seed))
         return scene.run(entry)
 
     entry = scene.plan(rng, "opens a group")
     if future := scene.enter(rng, entry, scene.pool.submit, open_group, entry, rng.random()):
         await_end(future)
+
+
+def wait_in_tasks(scene, rng):
+    """Trees of tasks that wait for their children, which takes spares."""
+    this_thread = threading.local()
+
+    def submit(rng, depth):
+        entry = scene.plan(rng, "waits for tasks")
+        pool = rng.choice([scene.pool, scene.pool, scene.pool.options(priority="low")])
+        return scene.enter(rng, entry, pool.submit, run, entry, rng.random(), depth)
+
+    def run(entry, seed, depth):
+        assert scene.options["policy"] == "caller_runs" or not vars(this_thread), "it is nested"
+        rng, this_thread.entry = random.Random(seed), entry
+        try:
+            if depth and not scene.is_in_overflow():
+                children = [submit(rng, depth - 1) for _ in range(rng.randint(1, 3))]
+                await_children([each for each in children if each is not None], rng)
+            return scene.run(entry)
+        finally:
+            vars(this_thread).clear()
+
+    async def on_a_loop(rng):
+        entries = [scene.plan(rng, "loop on a worker") for _ in range(rng.randint(1, 5))]
+        calls = [scene.pool.run(scene.run, entry) for entry in entries]
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    def await_children(children, rng):
+        if rng.random() < 0.1:
+            asyncio.run(on_a_loop(rng))
+        try:
+            ON_FUTURES[way := rng.choice(list(ON_FUTURES))](children)
+        except (Exception, pyworkq.CancelledError) as error:
+            is_childs = isinstance(error, Planned | pyworkq.CancelledError) or means_not_run(error)
+            assert is_childs or scene.may_lack_spare(error), error
+        else:
+            assert "first exception" in way or all(child.done() for child in children)
+
+    for future in [submit(rng, rng.randint(1, 4)) for _ in range(rng.randint(1, 8))]:
+        if future is not None:
+            await_end(future)
 
 
 def await_from_asyncio(scene, rng):
@@ -315,6 +359,7 @@ ACTIVITIES = [
     map_unordered,
     in_a_group,
     nested_groups,
+    wait_in_tasks,
     await_from_asyncio,
     pass_through_a_queue,
     race_for_tickets,

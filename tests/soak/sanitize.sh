@@ -22,8 +22,8 @@ thread)
     fi
     flags=-fsanitize=thread
     runtime=libtsan.so
-    # Its own data for a thread lies on that thread's stack, and is larger than these stacks.
-    set -- -k "not a_small_stack" "$@"
+    # Its own data for a thread lies on that thread's stack, and is larger than this test's stacks.
+    set -- -k "not needs_no_large_stack" "$@"
     ;;
 *)
     echo "unknown sanitizer '$kind': use address or thread" >&2

@@ -10,6 +10,7 @@ import timeit
 
 from pyworkq import Block, Overflow, ThreadPoolExecutor
 
+from ..pool.waits import is_on_spare
 from .ledger import Ledger, NoThread, Planned, means_not_run
 
 submitted_entry = contextvars.ContextVar("submitted_entry")
@@ -56,11 +57,11 @@ class Scene:
         self.ledger = Ledger()
         self.has_foreign_tasks = False  # tasks that the ledger does not know of
         self.most_workers = rng.choice([1, 2, 2, 3, 4, 8, 8, 32, 32, 300])
-        self.spare = ThreadPoolExecutor(2, "spare", queue_size=rng.choice([None, 4]))
+        self.overflow = ThreadPoolExecutor(2, "overflow", queue_size=rng.choice([None, 4]))
         self._thread_luck = random.Random(rng.random())
         policies = ["abort", "caller_runs", "discard", "discard_oldest", "block", Block(0.001)]
         self.options = random_sizes(rng, self.most_workers) | {
-            "policy": rng.choice([*policies, Overflow(self.spare), self._wait_briefly]),
+            "policy": rng.choice([*policies, Overflow(self.overflow), self._wait_briefly]),
             "growth": rng.choice(["eager", "eager", "queue_first"]),
             "queue_timeout": rng.choice([None, None, None, SHORT_WAIT, 10]),
             "thread_factory": rng.choice([None] * 5 + [self._unreliable_thread]),
@@ -86,6 +87,13 @@ class Scene:
         entry = error.args[0] if isinstance(error, Planned) else task.args[0]
         entry.reports.append(task.name)
 
+    def may_lack_spare(self, error):
+        return isinstance(error, RecursionError) and isinstance(error.__cause__, NoThread)
+
+    def is_in_overflow(self):
+        """A task there must not wait for the pool: two pools that wait for each other deadlock."""
+        return threading.current_thread().name.startswith("overflow")
+
     def plan(self, rng, kind, may_raise=True):
         """Enter a Python task in the ledger. `run(entry)` is that task."""
         entry = self.ledger.open(kind, raises=may_raise and rng.random() < 0.1)
@@ -96,6 +104,8 @@ class Scene:
 
     def run(self, entry):
         entry.calls.append(None)
+        if is_on_spare():
+            entry.kind = "on a spare"
         if entry.checks_context:
             assert submitted_entry.get() is entry
         if entry.pause:

@@ -76,10 +76,10 @@ def play(scene, rng):
         calls.append(partial(stop_soon, scene.pool, random.Random(rng.random())))
     race(*calls)
     stop(scene.pool, rng)
-    pools = scene.pool, scene.spare
+    pools = scene.pool, scene.overflow
     for pool in pools:
         pool.shutdown()
-    if scene.options["on_error"] and scene.spare.stats().accepted == 0:
+    if scene.options["on_error"] and scene.overflow.stats().accepted == 0:
         for entry in scene.ledger.entries:
             assert len(entry.reports) == entry.has_failed, f"on_error missed {entry}"
     return scene.ledger.audit(pools, has_foreign_tasks=scene.has_foreign_tasks)

@@ -19,7 +19,7 @@ def run_module(name, *arguments, before="", **options):
 
 
 def test_a_short_soak_accounts_for_every_task():
-    assert "Accounted for" in run_module("soak", "--seed", "1", "--rounds", "30", "--seconds", "20")
+    assert " in 30 rounds" in run_module("soak", "--seed", "1", "--rounds", "30")
 
 
 @pytest.mark.parametrize(
