@@ -233,3 +233,29 @@ def test_a_callback_that_raises_system_exit_keeps_no_task_from_being_handed_over
     """)
     assert (status, lines) == (-signal.SIGTERM, ["unstarted a b", "running stuck"])
     assert "cancelling the unfinished tasks failed" in errors
+
+
+def test_a_running_task_whose_retry_a_cancelled_await_denies_is_handed_over():
+    status, lines, _ = run("""
+        import asyncio
+
+        def flaky():
+            began.set()
+            cancelled.wait()
+            raise ConnectionError
+
+        async def main():
+            retrying = pyworkq.ThreadPoolExecutor(1).options(retry=pyworkq.Retry(3))
+            call = asyncio.get_running_loop().run_in_executor(retrying, flaky)
+            began.wait()
+            signal.raise_signal(signal.SIGTERM)
+            call.cancel()
+            await asyncio.sleep(0)
+            cancelled.set()
+
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        pyworkq.drain_on_signal(1000, print_left)
+        began, cancelled = threading.Event(), threading.Event()
+        asyncio.run(main())
+    """)
+    assert (status, lines) == (0, ["unstarted", "running flaky"])
