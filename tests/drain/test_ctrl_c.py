@@ -1,12 +1,14 @@
 """One Ctrl-C that leaves a `with` block stops what has yet to start again."""
 
+import signal
 import threading
 
 import pytest
 
 from pyworkq import Journal, Retry, ThreadPoolExecutor
 
-from ..support import PATIENCE, wait_until
+from ..support import PATIENCE, needs_posix_signals, wait_until
+from .programs import run
 
 HOURLY = Retry(5, backoff=3600, max_backoff=3600)
 
@@ -36,6 +38,25 @@ def test_an_attempt_that_fails_after_the_interrupt_is_the_last():
         assert started.wait(PATIENCE)
         raise KeyboardInterrupt
     assert isinstance(future.exception(0), ConnectionError)
+
+
+@needs_posix_signals
+def test_one_signal_ends_a_program_whose_with_block_waits_for_a_retry():
+    status, lines, _ = run("""
+        def attempt():
+            print("attempt")
+            raise ConnectionError
+
+        def interrupt():
+            await_stop(pool)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pyworkq.ThreadPoolExecutor(1) as pool:
+            pool.options(retry=pyworkq.Retry(10, backoff=3600, max_backoff=None)).submit(attempt)
+            pool.submit(interrupt)
+    """)
+    assert (status, lines) == (-signal.SIGINT, ["attempt"])
 
 
 def test_another_exception_leaves_delayed_tasks_to_run():
