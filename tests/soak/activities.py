@@ -194,8 +194,11 @@ def in_a_group(scene, rng):
 
 def nested_groups(scene, rng):
     def open_group(entry, seed):
-        if not scene.is_in_overflow():
-            in_a_group(scene, random.Random(seed))
+        try:
+            if not scene.is_in_overflow():
+                in_a_group(scene, random.Random(seed))
+        except pyworkq.CancelledError:  # a drain has reached its deadline
+            assert pyworkq.stop_requested()
         return scene.run(entry)
 
     entry = scene.plan(rng, "opens a group")

@@ -82,10 +82,9 @@ cdef bint no_worker_is_free(Pool pool) except -1:
         for worker in pool.members.copy():
             if not worker.state.is_spare and worker.current_task() == NULL:
                 return False
-    return (
-        pwq_pool_runnable(shared) + pwq_load_u32(&shared.in_user_code) + pwq_load_u32(&shared.helpers)
-        > pwq_load_u32(&shared.workers) + pwq_load_u32(&shared.on_spares)
-    )
+    cdef uint64_t demand = pwq_pool_runnable(shared)
+    demand += pwq_load_u32(&shared.in_user_code) + pwq_load_u32(&shared.helpers)
+    return demand > pwq_load_u32(&shared.workers) + pwq_load_u32(&shared.on_spares)
 
 
 cdef FutureBase task_behind(future, Pool pool):
@@ -104,7 +103,7 @@ cdef inline bint is_in_run_queue(FutureBase task) noexcept:
 cdef FutureBase runnable_for(Pool pool, future):
     """The queued task that must run for the future to end: its own, or one that has its key."""
     task = task_behind(future, pool)
-    if task is None or not pwq_task_state(&task.task) & PWQ_QUEUED or pool_of_task(task) is not pool:
+    if task is None or pool_of_task(task) is not pool:
         return None
     state = <OptionState>option_state_of(task)
     if state is not None and state.key is not None and state.phase == AT_KEY:
@@ -152,9 +151,10 @@ cdef int wake_blocked(Pool pool) except -1:
     """Wake the other threads that may now have to lend their places."""
     cdef Worker worker
     cdef Wait wait
+    cdef pwq_pool *shared = pool.shared
     cdef bint all_are_blocked = all_count_as_blocked(pool)
     if not pwq_load_u32(&pool.blocked_threads) or not (
-        pwq_load_u32(&pool.shared.waiting) or pwq_run_queue_first_kind(&pool.shared.run_queue, my_hazards())
+        pwq_load_u32(&shared.waiting) or pwq_run_queue_first_kind(&shared.run_queue, my_hazards())
     ):
         return 0
     for worker in pool.members.copy():

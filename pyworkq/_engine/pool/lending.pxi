@@ -118,7 +118,7 @@ cdef class LoopWait(Wait):
         return True
 
     cdef list awaited(self):
-        return [
-            future for source in self.sources.copy()
-            for future in ((<GroupState>source).awaited() if type(source) is GroupState else [source])
-        ]
+        futures = []
+        for source in self.sources.copy():
+            futures += (<GroupState>source).awaited() if type(source) is GroupState else [source]
+        return futures

@@ -74,7 +74,7 @@ cdef class WaitGraph:
 
     cdef bint thread_is_free(self, Worker worker, list needs) except -1:
         cdef Wait wait
-        # The spare is read once: a worker that lends its place meanwhile would seem to have neither.
+        # Read the spare once, or a worker that is just getting one could seem unable to.
         waits, spare = waits_of(worker), spare_of(worker)
         if spare is not None:
             needs.append(spare)
@@ -110,9 +110,8 @@ cdef class WaitGraph:
             self.threads_of(pool)
         if pool is None or not flags & (PWQ_QUEUED | PWQ_WAITING):
             needs.append(self.runners.get(task))
-            return needs[-1] is None or (
-                state is not None and state.options.timeout != PWQ_FOREVER and state.phase == RUNNING
-            )
+            has_timeout = state is not None and state.options.timeout != PWQ_FOREVER
+            return needs[-1] is None or (has_timeout and state.phase == RUNNING)
         if flags & PWQ_WAITING:
             needs.append((pool,))
             # Others may take it that the pool is about to break this deadlock.
@@ -135,7 +134,8 @@ cdef class WaitGraph:
         cdef uint32_t workers = pwq_load_u32(&pool.shared.workers)
         needs += [each for each in self.threads_of(pool) if not (<Worker>each).state.is_spare]
         return <size_t>len(needs) < workers or (
-            workers < pwq_load_u32(&pool.shared.max_workers) and not pwq_load_u32(&pool.start_failed)
+            workers < pwq_load_u32(&pool.shared.max_workers)
+            and not pwq_load_u32(&pool.start_failed)
             and (pwq_pool_short_of_workers(pool.shared) or pwq_pool_deferred(pool.shared) > 0)
         )
 
