@@ -477,7 +477,7 @@ with pyworkq.ThreadPoolExecutor(4) as pool:
     for _ in range(4):
         pool.submit(look_up)
     for _ in range(200):
-        stacks = thread_stacks([thread.ident for thread in pool._threads], {})
+        stacks = thread_stacks([thread.ident for thread in pool._threads])
     done.set()
 print(len(stacks))
 """
