@@ -18,6 +18,7 @@ def run_module(name, *arguments, before="", **options):
     return run_python(source, *arguments, **options).stdout
 
 
+@pytest.mark.slow
 def test_a_short_soak_accounts_for_every_task():
     assert " in 30 rounds" in run_module("soak", "--seed", "1", "--rounds", "30")
 
