@@ -25,7 +25,7 @@ cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1:
     return True
 
 
-cdef int withdraw(FutureBase future) except -1:
+cdef int withdraw(FutureBase future, pwq_exit exit=PWQ_AS_CANCELLED) except -1:
     """Take the task back from its pool, still pending. Returns whether it was there to take."""
     cdef pwq_withdrawal result = PWQ_NOT_THERE
     if phase_of(future) & PWQ_DONE:
@@ -38,7 +38,7 @@ cdef int withdraw(FutureBase future) except -1:
     with cython.critical_section(future):
         if future.handle is not None:
             shared = future.handle.pool.shared
-            result = pwq_pool_withdraw(shared, mine, &future.task, PWQ_AS_CANCELLED)
+            result = pwq_pool_withdraw(shared, mine, &future.task, exit)
     if result == PWQ_WITHDRAWN_AND_OWNED:
         Py_DECREF(future)
     return result != PWQ_NOT_THERE
@@ -51,16 +51,32 @@ cdef int finish_by_hand(FutureBase future, outcome, bint failed) except -1:
     return 0
 
 
-cdef bint cancel_future(FutureBase future, bint by_cancel_method=False) except -1:
+cdef bint note_cancel(FutureBase future, bint by_cancel_method) except -1:
+    """Tell a drain of it. Returns False if no pool has accepted the task yet."""
     cdef uint32_t phase = phase_of(future)
-    cdef bint moves = pwq_task_state(&future.task) & PWQ_MOVES
-    # Only an accepted task has that time. A running one cannot be cancelled, but loses its retries.
-    if future.task.queued_at and (phase == PWQ_PENDING or (phase == PWQ_RUNNING and moves)):
+    if not future.task.queued_at:
+        return False
+    # A running task cannot be cancelled, but it loses its retries.
+    if phase == PWQ_PENDING or (phase == PWQ_RUNNING and pwq_task_state(&future.task) & PWQ_MOVES):
         pool = pool_of_task(future)
-        # First, or a drain could see the pool empty and end before it has heard of the task.
         if pool is not None and pool.tracks_unfinished and (task := describe(future)) is not None:
             pool.note_cancel(task, by_cancel_method)
-    withdraw(future)
+    return True
+
+
+cdef bint refuse_after_all(FutureBase future) except -1:
+    """For a submit that is about to raise, so that no drain hands the task over as well."""
+    if not withdraw(future, PWQ_AS_DROPPED):
+        return False
+    future.task.queued_at = 0
+    return cancel_future(future)
+
+
+cdef bint cancel_future(FutureBase future, bint by_cancel_method=False) except -1:
+    # First, or a drain could see the pool empty and end before it has heard of the task.
+    cdef bint is_noted = note_cancel(future, by_cancel_method)
+    if withdraw(future) and not is_noted:  # it may have got room meanwhile
+        note_cancel(future, by_cancel_method)
     cdef uint32_t before = pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_CANCELLED)
     if before & PWQ_PHASE != PWQ_PENDING:
         return before & PWQ_PHASE == PWQ_CANCELLED

@@ -177,7 +177,8 @@ cdef bint has_only_a_quick_callback(FutureBase future) noexcept
 cdef int tell_waiters(FutureBase future) except -1
 cdef int announce(FutureBase future) except -1
 cdef int finish_unstarted(FutureBase future, outcome, bint failed) except -1
-cdef int withdraw(FutureBase future) except -1
+cdef int withdraw(FutureBase future, pwq_exit exit=*) except -1
+cdef bint refuse_after_all(FutureBase future) except -1
 cdef bint cancel_future(FutureBase future, bint by_cancel_method=*) except -1
 cdef int cancel_unwanted(_context, future) except -1
 cdef PoolState throttling_pool_of(FutureBase future)

@@ -10,8 +10,7 @@ cdef bint follow_up_unqueued(Pool pool, FutureBase future, pwq_status status) ex
             is_too_late = pool.refuses_deferrals  # so whoever emptied the pool has missed the task
             if state is not None and not is_too_late:
                 arrive(state, future, False)
-        if is_too_late and withdraw(future):
-            cancel_future(future)
+        if is_too_late and refuse_after_all(future):
             raise pool.closed_error()
         if must_follow_up(pool):
             grow_for(pool, future)

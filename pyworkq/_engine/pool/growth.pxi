@@ -85,7 +85,7 @@ cdef int grow_for(Pool pool, FutureBase future) except -1:
             raise
         if pwq_load_u32(&pool.shared.workers) > 0:
             return note_failure_to_start(pool, error)
-        refused = future is not None and withdraw(future) and cancel_future(future)
+        refused = future is not None and refuse_after_all(future)
         fail_abandoned(pool, error)
         if refused:
             raise
