@@ -114,7 +114,8 @@ class Program:
         _, _, entry, caller, _, _ = self.combinations[index]
 
         def enter(job):
-            if not threading.current_thread().name.startswith("other"):  # where Overflow puts it
+            # A caller that has overflowed could make the two pools wait for each other.
+            if not threading.current_thread().name.startswith("other"):
                 caller.enter(entry, job)
 
         while pool.stats().state == "running":

@@ -73,10 +73,18 @@ cdef bint refuse_after_all(FutureBase future) except -1:
 
 
 cdef bint cancel_future(FutureBase future, bint by_cancel_method=False) except -1:
-    # First, or a drain could see the pool empty and end before it has heard of the task.
-    cdef bint is_noted = note_cancel(future, by_cancel_method)
-    if withdraw(future) and not is_noted:  # it may have got room meanwhile
-        note_cancel(future, by_cancel_method)
+    cdef bint is_cancelled
+    try:
+        # First, or a drain could see the pool empty and end before it has heard of the task.
+        if not note_cancel(future, by_cancel_method) and withdraw(future):
+            note_cancel(future, by_cancel_method)  # it has got room meanwhile
+    finally:  # nothing else would end a task that has been evicted
+        is_cancelled = withdraw_and_cancel(future)
+    return is_cancelled
+
+
+cdef bint withdraw_and_cancel(FutureBase future) except -1:
+    withdraw(future)
     cdef uint32_t before = pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, PWQ_CANCELLED)
     if before & PWQ_PHASE != PWQ_PENDING:
         return before & PWQ_PHASE == PWQ_CANCELLED

@@ -147,13 +147,6 @@ cdef bint leave_wait_queue(Pool pool, FutureBase future) except -1:
     return True
 
 
-cdef bint is_own_worker(Pool pool) noexcept:
-    if this_threads_worker == NULL:
-        return False
-    worker = <Worker>this_threads_worker
-    return worker.pool is pool and worker.generation == fork_generation
-
-
 cdef bint may_exceed_bound(Worker worker, GroupState group) except -1:
     """Whether a worker may queue one more of a group's tasks, although there is no room.
 

@@ -14,6 +14,13 @@ cdef enum:
 cdef uint64_t SLOW_SCAN = PWQ_MILLISECOND // 10
 
 
+cdef bint is_own_worker(Pool pool) noexcept:
+    if this_threads_worker == NULL:
+        return False
+    worker = <Worker>this_threads_worker
+    return worker.pool is pool and worker.generation == fork_generation
+
+
 cdef inline tuple waits_of(Worker worker):
     with cython.critical_section(worker):
         return worker.waits

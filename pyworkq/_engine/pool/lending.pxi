@@ -86,10 +86,6 @@ cdef class LoopWait(Wait):
     The loop cannot sleep, so it calls `poll` from time to time, and once the last source has gone.
     """
 
-    cdef readonly dict sources
-    cdef object loop
-    cdef pwq_task never_done
-
     def __cinit__(self, loop):
         self.sources, self.loop, self.signal = {}, loop, &self.never_done
 

@@ -76,6 +76,13 @@ cdef class Worker(ThreadState):
 
 
 @cython.final
+cdef class LoopWait(Wait):
+    cdef readonly dict sources
+    cdef object loop
+    cdef pwq_task never_done
+
+
+@cython.final
 cdef class Options:
     cdef uint32_t level
     cdef uint64_t timeout, delay
