@@ -30,6 +30,7 @@ cython_transpile(pyworkq/_engine.pyx
   OUTPUT_VARIABLE engine_c)
 
 python_add_library(_engine MODULE WITH_SOABI ${engine_c} ${parts}/base/gil.c
+                   ${parts}/base/gil_control.c ${parts}/base/fair_gil.c
                    ${parts}/api/queues/attached.c)
 target_include_directories(_engine PRIVATE ${parts}/base ${parts}/api ${parts}/api/queues
                            ${parts}/api/native ${api_header})

@@ -7,6 +7,7 @@ import time
 from typing import Annotated
 
 from fastapi import Depends, FastAPI
+from heavy import pure_python
 
 app, local = FastAPI(), threading.local()
 
@@ -39,6 +40,12 @@ def dependency(state: Annotated[str, Depends(session)]):
 @app.get("/sleep")
 def sleep():
     time.sleep(0.01)
+    return "ok"
+
+
+@app.get("/heavy")
+def heavy():
+    pure_python()
     return "ok"
 
 

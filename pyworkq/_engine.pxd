@@ -4,6 +4,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from csrc cimport *
+from interpreter cimport fair_worker
 
 include "_engine/base/base.pxd"
 include "_engine/future/future.pxd"

@@ -19,6 +19,7 @@ cimport cython
 from interpreter cimport *
 
 import _thread
+import atexit
 import collections
 import concurrent.futures._base as stdlib_base
 import concurrent.futures.thread as stdlib_thread

@@ -47,7 +47,9 @@ def time_program(compare, title, program, loop, goal):
     compare(title, sides, targets=target(goal), unit="µs a call", rounds=3)
 
 
-def serve_under_load(command, framework, path):
+@contextlib.contextmanager
+def serving(command, framework, path):
+    """Yields the URL of that path."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     url = f"http://127.0.0.1:{port}/{path}"
@@ -57,11 +59,16 @@ def serve_under_load(command, framework, path):
         try:
             assert any("running on" in line for line in server.stderr)
             assert urllib.request.urlopen(url).read() == b'"ok"'
-            for seconds in 1, 2:  # the first warms up
-                wrk = ["wrk", "-t1", "-c32", f"-d{seconds}s", "--latency", url]
-                report = subprocess.check_output(wrk, text=True)
+            yield url
         finally:
             server.kill()
+
+
+def serve_under_load(command, framework, path):
+    with serving(command, framework, path) as url:
+        for seconds in 1, 2:  # the first warms up
+            wrk = ["wrk", "-t1", "-c32", f"-d{seconds}s", "--latency", url]
+            report = subprocess.check_output(wrk, text=True)
     assert "Non-2xx" not in report and "Socket errors" not in report, report
     slowest, unit = re.search(r"99%\s+([\d.]+)(\w+)", report).groups()
     return {

@@ -24,13 +24,18 @@ void gil_take_politely(PyThreadState *thread) {
 
 static pwq_atomic_u32 *gil_locked, *gil_switches;
 static pwq_spin gil_spin;
+static struct _gil_runtime_state *gil;
+
+struct _gil_runtime_state *gil_state(void) {
+    return gil;
+}
 
 void gil_locate(void) {
 #if PY_VERSION_HEX < 0x030C0000
-    struct _gil_runtime_state *gil = &_PyRuntime.ceval.gil;
+    gil = &_PyRuntime.ceval.gil;
 #else
     PyInterpreterState *interpreter = PyInterpreterState_Get();
-    struct _gil_runtime_state *gil = interpreter->ceval.gil;
+    gil = interpreter->ceval.gil;
     if ((uintptr_t)gil - (uintptr_t)interpreter >= sizeof *interpreter)
         return;
 #endif

@@ -15,6 +15,9 @@ enum { THREADS_TAKE_TURNS = true };
 /* Finds the GIL's fields. Call it once, with the GIL held. */
 void gil_locate(void);
 
+/* Only if the gauge shows that the fields were found. */
+struct _gil_runtime_state *gil_state(void);
+
 /* Returns all zeros on a platform or build where workers are never throttled. */
 pwq_gauge gil_gauge(void);
 

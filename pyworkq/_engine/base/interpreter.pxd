@@ -45,6 +45,17 @@ cdef extern from "gil.h":
     pwq_gauge gil_gauge()
     void gil_take_politely(PyThreadState *thread)
 
+cdef extern from "fair_gil.h":
+    ctypedef struct fair_worker:
+        pass
+    void fair_set_up()
+    void fair_turn_off()
+    void fair_register(fair_worker *worker)
+    void fair_unregister(fair_worker *worker)
+    void fair_note_task_event()
+    void fair_begin_run(fair_worker *worker)
+    void fair_end_run(fair_worker *worker)
+
 cdef extern from "glue.h" nogil:
     PyObject *this_threads_worker
 

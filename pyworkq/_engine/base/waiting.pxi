@@ -1,6 +1,8 @@
 # How a Python thread waits: without the GIL, and open to Ctrl-C.
 
 gil_locate()
+fair_set_up()
+atexit.register(lambda: fair_turn_off())  # finalization frees what the sampler reads
 
 # A signal that arrives just before a wait, or on another thread, interrupts nothing, so the main
 # thread never sleeps longer than this at a time.

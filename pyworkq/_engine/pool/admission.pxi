@@ -46,6 +46,7 @@ cdef inline bint admit(Pool pool, FutureBase future) except -1:
         raise pool.closed_error()
     if pool.has_user_code:
         remember_handle(pool, future.handle)
+    fair_note_task_event()
     Py_INCREF(future)
     share_reference(future)
     return check_admission(pool, future, pwq_pool_submit(pool.shared, mine, &future.task))

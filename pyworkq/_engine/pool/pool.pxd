@@ -56,6 +56,7 @@ cdef class Pool(PoolState):
 @cython.final
 cdef class Worker(ThreadState):
     cdef pwq_worker state
+    cdef fair_worker fairness
     cdef pwq_atomic_u32 claim_state
     cdef uint32_t generation
     cdef unsigned long starter

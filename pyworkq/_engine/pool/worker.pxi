@@ -58,6 +58,7 @@ cdef class Worker(ThreadState):
                 return self.give_up(MemoryError())
             pwq_worker_init(&self.state, pool.shared, mine)
             self.state.lock_is_exclusive = THREADS_TAKE_TURNS
+            fair_register(&self.fairness)
             if self.state.is_spare:
                 return serve_as_spare(self)
             while self.generation == fork_generation:
@@ -68,6 +69,7 @@ cdef class Worker(ThreadState):
         finally:
             list_wait(self, None, False)  # a loop that has stopped may have left its wait listed
             this_threads_worker = NULL
+            fair_unregister(&self.fairness)
             pool.members.discard(self)
             if not pwq_pool_closed(pool.shared):
                 pool.threads.discard(self.thread)

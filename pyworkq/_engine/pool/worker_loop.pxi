@@ -12,10 +12,13 @@ cdef serve_pool(Worker worker):
             step = pwq_worker_take(state, &task)
         if step == PWQ_STEP_RUN:
             step = PWQ_STEP_TAKE
+            fair_note_task_event()
             run_task(worker, task)
         elif step == PWQ_STEP_SERVE:
             thread = PyEval_SaveThread()
+            fair_end_run(&worker.fairness)
             step = pwq_worker_serve(state, &task)
+            fair_begin_run(&worker.fairness)
             gil_take_politely(thread)
             if step == PWQ_STEP_TAKE and may_put_off_growth(pool) and must_grow_now(pool):
                 grow_for(pool, None)

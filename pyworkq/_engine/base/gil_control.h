@@ -1,0 +1,26 @@
+/* What fair_gil.c needs of CPython's internals, where there is a GIL and gil_locate has found it. */
+#ifndef PYWORKQ_GIL_CONTROL_H
+#define PYWORKQ_GIL_CONTROL_H
+
+#include "gil.h"
+
+/* With the GIL. Returns false if the program has chosen its own switch interval. From now on
+ * sys.getswitchinterval hides ours, and sys.setswitchinterval first calls `on_choice`. */
+bool gil_take_charge(void (*on_choice)(void));
+
+/* The rest need no GIL, but only one thread may call them at a time. */
+
+/* The PyThreadState that has the GIL, or zero. It may be freed at any moment. */
+uintptr_t gil_holder(void);
+
+/* Whether a waiter has asked for the GIL. `holder` is a live thread, or NULL if it may not be. */
+bool gil_drop_is_requested(PyThreadState *holder);
+
+/* In nanoseconds. Zero restores CPython's default. */
+void gil_set_interval(uint64_t interval);
+
+/* Has a live thread call `action` with the GIL, where CPython could have switched threads. Another
+ * thread may call it instead, or none. Returns false if a later attempt is more likely to succeed. */
+bool gil_interrupt(PyThreadState *thread, void (*action)(void));
+
+#endif
