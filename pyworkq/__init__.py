@@ -1,5 +1,6 @@
 """A drop-in `concurrent.futures.ThreadPoolExecutor` on a native lock-free core."""
 
+import concurrent.futures as _stdlib
 import os
 from concurrent.futures import (
     ALL_COMPLETED,
@@ -37,6 +38,8 @@ from pyworkq._util import lazy_imports  # noqa: F401
 
 TYPE_CHECKING = False  # importing `typing` would take longer than the rest of this package
 if TYPE_CHECKING:
+    from concurrent.futures.process import BrokenProcessPool
+
     from pyworkq import pools
     from pyworkq._drain import Drained, drain_all
     from pyworkq._group.group import Group
@@ -55,6 +58,8 @@ if TYPE_CHECKING:
     from pyworkq._observe.evidence import WorkerReport
     from pyworkq._observe.report import report
     from pyworkq._options.retry import Retry
+    from pyworkq._process.errors import WorkerDied
+    from pyworkq._process.executor import ProcessPoolExecutor
     from pyworkq._signals import drain_on_signal
     from pyworkq._stats import PoolStats
     from pyworkq._tickets import Tickets
@@ -67,6 +72,7 @@ __all__ = [
     "FIRST_EXCEPTION",
     "Block",
     "BrokenExecutor",
+    "BrokenProcessPool",
     "BrokenThreadPool",
     "CancelledError",
     "Diagnosis",
@@ -83,6 +89,7 @@ __all__ = [
     "NativeFunction",
     "Overflow",
     "PoolStats",
+    "ProcessPoolExecutor",
     "Queue",
     "Registry",
     "RejectedExecutionError",
@@ -92,6 +99,7 @@ __all__ = [
     "ThreadPoolExecutor",
     "Tickets",
     "TimeoutError",
+    "WorkerDied",
     "WorkerReport",
     "add_refusal_listener",
     "allow_inspection",
@@ -144,6 +152,12 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
                 import pyworkq._observe.report as module
             case "Retry":
                 import pyworkq._options.retry as module
+            case "BrokenProcessPool" | "WorkerDied":
+                import pyworkq._process.errors as module
+            case "ProcessPoolExecutor":
+                import pyworkq._process.executor as module
+            case "InterpreterPoolExecutor" if hasattr(_stdlib, name):
+                module = _stdlib
             case "drain_on_signal":
                 import pyworkq._signals as module
             case "PoolStats":

@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import atexit
 import collections
 import concurrent.futures
 import os
@@ -33,7 +34,16 @@ DECLARATION = re.compile(r"^    c?p?def [^(\n]*|^cdef (?:struct|extern).*(?:\n  
 STDLIB = [list, dict, set, str, bytes, BaseException, collections.deque, types.FunctionType]
 STDLIB += [threading.Thread(), threading.Event(), threading.Condition(), threading.Lock()]
 STDLIB += [concurrent.futures, concurrent.futures.Future(), concurrent.futures.Executor]
-STDLIB += [asyncio.Future, asyncio.AbstractEventLoop, types.CoroutineType, os, sys, threading, time]
+STDLIB += [
+    asyncio.Future,
+    asyncio.AbstractEventLoop,
+    types.CoroutineType,
+    atexit,
+    os,
+    sys,
+    threading,
+    time,
+]
 FOREIGN_ATTRIBUTES = {"base", *(name for each in STDLIB for name in dir(each))}
 
 

@@ -46,7 +46,9 @@ def beside(module, heavy_tasks, work, light):
 
 
 def compare_beside(compare, title, heavy_tasks, light, goals, work=pure_python):
-    sides = {name: partial(beside, each, heavy_tasks, work, light) for name, each in MODULES.items()}
+    sides = {
+        name: partial(beside, each, heavy_tasks, work, light) for name, each in MODULES.items()
+    }
     targets = {part: None if FREE_THREADED else {"stdlib": goal} for part, goal in goals.items()}
     compare(f"{title}, beside {heavy_tasks}", sides, targets=targets, unit="µs", rounds=3)
 

@@ -1,6 +1,6 @@
 """Passing `pyworkq run` on to the interpreters that multiprocessing starts, and to no others."""
 
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 from pyworkq._install import install
@@ -13,34 +13,38 @@ try:
 except ImportError as error:
     __import__("logging").getLogger("pyworkq").warning("a child runs without pyworkq: %r", error)
 else:
-    install_with_children()
+    install_with_children({})
 """
 
 
 @cache
-def install_with_children() -> None:
-    install()
-    when_imported("multiprocessing.spawn", _add_to_preparation)
-    when_imported("multiprocessing.util", _add_to_fork_server)
+def install_with_children(processes: bool) -> None:
+    install(processes=processes)
+    source = _IN_CHILD.format(processes)
+    when_imported("multiprocessing.spawn", partial(_add_to_preparation, source))
+    when_imported("multiprocessing.util", partial(_add_to_fork_server, source))
 
 
-class _InstallsWhenUnpickled:
+class _RunsWhenUnpickled:
+    def __init__(self, source: str) -> None:
+        self._source = source
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return exec, (_IN_CHILD, {})
+        return exec, (self._source, {})
 
 
-def _add_to_preparation(spawn: Any) -> None:
+def _add_to_preparation(source: str, spawn: Any) -> None:
     """A child unpickles this before it imports the program, and ignores unknown keys."""
     stdlib_data = spawn.get_preparation_data
 
     @wraps(stdlib_data)
     def get_preparation_data(name: str) -> Any:
-        return stdlib_data(name) | {"pyworkq": _InstallsWhenUnpickled()}
+        return stdlib_data(name) | {"pyworkq": _RunsWhenUnpickled(source)}
 
     spawn.get_preparation_data = get_preparation_data
 
 
-def _add_to_fork_server(util: Any) -> None:
+def _add_to_fork_server(source: str, util: Any) -> None:
     """The server imports the program before it forks a child, and is given only a command."""
     stdlib_spawn = util.spawnv_passfds
 
@@ -48,7 +52,7 @@ def _add_to_fork_server(util: Any) -> None:
     def spawnv_passfds(path: Any, args: list[Any], passfds: Any) -> Any:
         for index, word in enumerate(args):
             if isinstance(word, str) and "from multiprocessing.forkserver import main" in word:
-                args = [*args[:index], f"exec({_IN_CHILD!r}, {{}}); {word}", *args[index + 1 :]]
+                args = [*args[:index], f"exec({source!r}, {{}}); {word}", *args[index + 1 :]]
         return stdlib_spawn(path, args, passfds)
 
     util.spawnv_passfds = spawnv_passfds

@@ -22,10 +22,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands.add_parser("bench", help="compare with the stdlib's pool on this machine")
     run = commands.add_parser(
         "run",
-        usage="pyworkq run (SCRIPT | -m MODULE) [ARG ...]",
+        usage="pyworkq run [--processes] (SCRIPT | -m MODULE) [ARG ...]",
         help="run an unchanged program on pyworkq's pool",
         description="Run a program as `python` would, after pyworkq.install().",
     )
+    run.add_argument("--processes", action="store_true", help="replace the process pool too")
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     run.add_argument("program", metavar="SCRIPT | MODULE")
     _add_inspection(commands.add_parser)
@@ -38,14 +39,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     ours = len(words)
     if words[:1] == ["run"]:
-        if words[1:] and words[1].startswith("-m") and words[1] != "-m":
-            words[1:2] = "-m", words[1].removeprefix("-m")  # as in `python -mjson.tool`
-        ours = 3 if words[1:2] in (["-m"], ["--"]) else 2
+        at = 2 if words[1:2] == ["--processes"] else 1
+        if words[at:] and words[at].startswith("-m") and words[at] != "-m":
+            words[at : at + 1] = "-m", words[at].removeprefix("-m")  # as in `python -mjson.tool`
+        ours = at + (2 if words[at : at + 1] in (["-m"], ["--"]) else 1)
     options = parser.parse_args(words[:ours])
 
     if options.command == "run":
+        from pyworkq._command.children import install_with_children
         from pyworkq._command.run import run_module, run_script
 
+        install_with_children(options.processes)
         return (run_module if options.is_module else run_script)(options.program, words[ours:])
 
     if options.command == "bench":

@@ -10,8 +10,6 @@ from functools import partial
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 
-from pyworkq._command.children import install_with_children
-
 # What `python -m` calls. Unlike `runpy.run_module`, it leaves `__main__` and `sys.argv` in place
 # for the threads and exit handlers that outlive the program's last line.
 _run_as_main: Callable[..., object] = runpy._run_module_as_main  # type: ignore[attr-defined]
@@ -57,7 +55,6 @@ def _run_file(path: str, contents: bytes) -> None:
 
 
 def _run(argv: list[str], program: Callable[[], object]) -> int:
-    install_with_children()
     sys.argv = argv
     sys.modules["__main__"] = main = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins

@@ -6,6 +6,7 @@ from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 from typing import Any
 
 from pyworkq._compat.stdlib_mode import in_stdlib_mode
+from pyworkq._engine import threads_are_green
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._install.imports import when_imported
 from pyworkq._util.log import logger
@@ -14,17 +15,21 @@ _done: set[object] = set()
 _serves_anyio = True
 
 
-def install(*, anyio: bool = True) -> None:
+def install(*, anyio: bool = True, processes: bool = False) -> None:
     """Make `concurrent.futures.ThreadPoolExecutor` ours, and with it asyncio's default executor.
 
     Modules that have already imported the name get our pool too. Pools that exist stay as they
     are. `run_in_executor` and `to_thread` take the path of `pool.run`. Unless `anyio` is false,
     anyio's worker threads become a pool of that name. A second call changes only that choice.
+
+    With `processes`, `concurrent.futures.ProcessPoolExecutor` becomes ours too, for good.
     """
     global _serves_anyio
     _serves_anyio = anyio
     if anyio and _is_first("anyio"):
         when_imported("anyio._backends._asyncio", _adapt_anyio)
+    if processes and _is_first("processes"):
+        _replace_process_pool()
     if not _is_first("stdlib"):
         return
     _warn_of_existing_pools()
@@ -56,6 +61,20 @@ def _new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> ThreadPoolExe
         )
     chosen: type[ThreadPoolExecutor] = in_stdlib_mode(cls, ThreadPoolExecutor)
     return ThreadPoolExecutor.__new__(chosen)
+
+
+def _replace_process_pool() -> None:
+    from pyworkq._process.executor import ProcessPoolExecutor
+
+    def new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> Any:
+        """For modules that have already imported the name."""
+        if cls is stdlib_class and not threads_are_green():
+            return ProcessPoolExecutor.__new__(ProcessPoolExecutor)
+        return object.__new__(cls)
+
+    stdlib_class: Any = concurrent.futures.process.ProcessPoolExecutor
+    stdlib_class.__new__ = staticmethod(new_executor)
+    concurrent.futures.ProcessPoolExecutor = ProcessPoolExecutor  # type: ignore[misc]
 
 
 def _warn_of_existing_pools() -> None:

@@ -70,12 +70,15 @@ class Pool(EnginePool):
     def __init__(
         self,
         executor: object,
-        *_for_engine: object,
+        sizing: Sizing,
+        limits: tuple[Any, ...],
+        queue_timeout: float | None,
+        *,
         name: str,
         report_refusal: Callable[[Pool], None],
         report_long_runs: Callable[[Pool, list[threading.Thread]], None],
     ) -> None:
-        self.name = name
+        self.name, self.expires = name, queue_timeout is not None
         self.broken_error: type[Exception] = getattr(executor, "BROKEN", BrokenThreadPool)
         self._report_refusal = report_refusal
         self._report_long_runs = report_long_runs
@@ -282,7 +285,7 @@ class Pool(EnginePool):
         caller = sys._getframe().f_back if by_cancel_method else None
         module = "" if caller is None else str(caller.f_globals.get("__name__"))
         if not by_cancel_method or module.startswith(_CANCELS_FOR_US):
-            unfinished.note(self, task, "unstarted")
+            self.note_unfinished(task, False)
 
     def note_unfinished(self, task: Task, has_started: bool) -> None:
         unfinished.note(self, task, "running" if has_started else "unstarted")

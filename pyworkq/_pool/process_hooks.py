@@ -6,6 +6,8 @@ import threading
 from pyworkq._engine import after_fork_in_child, await_helper_starts, begin_exit, live_pools
 from pyworkq._util.log import logger
 
+drains_at_sigterm = False
+
 
 def await_drain() -> None:
     """Wait for the drain, if SIGTERM has come. `drain_on_signal` replaces this function."""

@@ -73,6 +73,8 @@ class Resubmitter:
                 "pool must run on pyworkq's own workers, and this one runs the stdlib's code, "
                 "as under gevent or in a subclass that builds on the stdlib's workers"
             )
+        if pool._pyworkq_pool.has_runners:
+            raise TypeError("pool must be a ThreadPoolExecutor, and not a process pool")
         self._executor: Any = pool  # a pool whose executor is freed shuts down
         self._pool: Pool = pool._pyworkq_pool
         self.helper = Helper(name)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from pyworkq._engine import Worker
+    from pyworkq._engine import Runner, Worker
 
 
 def work(worker: Worker, setup: list[WorkerSetup], break_pool: Callable[[], None]) -> None:
@@ -24,7 +24,7 @@ def work(worker: Worker, setup: list[WorkerSetup], break_pool: Callable[[], None
     if not worker.claim():
         return
     try:
-        finalize = setup.pop().initialize()
+        runner, finalize = setup.pop().initialize()
     except BaseException:
         try:
             LOGGER.critical("Exception in initializer:", exc_info=True)
@@ -33,7 +33,7 @@ def work(worker: Worker, setup: list[WorkerSetup], break_pool: Callable[[], None
             worker.serve()  # in a broken pool, this fails the queued tasks
         return
     try:
-        worker.serve()
+        worker.serve(runner)
     finally:
         if finalize is not None:
             finalize()
@@ -64,11 +64,11 @@ class WorkerSetup:
         self.initargs = initargs
         self.has_user_code = initializer is not None
 
-    def initialize(self) -> Callable[[], object] | None:
-        """Returns what to call as the thread ends, if anything."""
+    def initialize(self) -> tuple[Runner | None, Callable[[], object] | None]:
+        """Returns what makes the thread's calls, and what to call as it ends. Each may be None."""
         if self.initializer is not None:
             self.initializer(*self.initargs)
-        return None
+        return None, None
 
 
 class _ContextSetup(WorkerSetup):
@@ -83,10 +83,10 @@ class _ContextSetup(WorkerSetup):
         self._resolve_task = resolve_task
         self._this_thread = threading.local()
 
-    def initialize(self) -> Callable[[], object]:
+    def initialize(self) -> tuple[None, Callable[[], object]]:
         self._this_thread.context = context = self._create_context()
         context.initialize()
-        return context.finalize  # type: ignore[no-any-return]
+        return None, context.finalize
 
     def adapt(self, fn: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
         return self._run, (self._resolve_task(fn, args, kwargs),), {}

@@ -42,7 +42,7 @@ def drain_on_signal(
         raise ValueError("drain_on_signal must be called from the main thread")
     _stop.timeout, _stop.on_unfinished = timeout, on_unfinished
     intercept(_stop.on_sigterm, _stop.start)
-    process_hooks.await_drain = _stop.finish
+    process_hooks.await_drain, process_hooks.drains_at_sigterm = _stop.finish, True
 
 
 class _Stop:

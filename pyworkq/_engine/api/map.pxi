@@ -225,10 +225,10 @@ def map_tasks(
     cdef MapSource source = MapSource.__new__(MapSource)
     source.executor, source.fn, source.single = executor, fn, len(iterables) == 1
     source.items, source.watch = iter(iterables[0]) if source.single else zip(*iterables), watch
-    if executor.task_options is None:
-        plain = our_submit.__get__(executor)
+    if submit_is_overridden(executor):
+        plain = None
     else:
-        plain = None if submit_is_overridden(executor) else executor.submit
+        plain = (<object>_PyType_Lookup(<PyTypeObject *>Py_TYPE(executor), "submit")).__get__(executor)
     if type(submit) is not type(plain) or submit != plain:  # a proxy equals what it wraps
         source.override = submit
     if executor._pyworkq_pool is not None and executor._pyworkq_pool.blocks and not returns_errors:

@@ -7,7 +7,7 @@ cdef object stdlib_executor = stdlib_thread.ThreadPoolExecutor
 # The stdlib's own submit and its code, once seen. Each is written once.
 cdef object genuine_submit = None
 cdef PyObject *genuine_code = NULL
-cdef object our_submit = None
+cdef object our_submit = None, our_process_submit = None
 # The version of the stdlib's class at which it last had that submit.
 cdef pwq_atomic_u64 unwrapped_version
 pwq_store_u64(&unwrapped_version, <uint64_t>-1)
@@ -58,7 +58,8 @@ find_genuine_submit()
 cdef inline bint submit_is_overridden(ExecutorBase executor) noexcept:
     if executor.task_options is not None:
         executor = executor.original
-    return _PyType_Lookup(<PyTypeObject *>Py_TYPE(executor), "submit") != <PyObject *>our_submit
+    submit = _PyType_Lookup(<PyTypeObject *>Py_TYPE(executor), "submit")
+    return submit != <PyObject *>our_submit and submit != <PyObject *>our_process_submit
 
 
 cdef tuple unpack_call(PyObject **arguments, Py_ssize_t positional, keywords):
@@ -252,6 +253,13 @@ def add_native_methods(type executor_class not None):
     global our_submit
     add_methods(executor_class, ExecutorBase, &submit_definition, &execute_definition)
     our_submit = executor_class.submit
+    return executor_class
+
+
+def add_process_methods(type executor_class not None):
+    global our_process_submit
+    add_methods(executor_class, ExecutorBase, &submit_definition, &execute_definition)
+    our_process_submit = executor_class.submit
     return executor_class
 
 

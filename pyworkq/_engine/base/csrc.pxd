@@ -12,6 +12,7 @@ cdef extern from "pool/pool.h" nogil:
     void pwq_store_relaxed_u32 "pwq_store_relaxed" (pwq_atomic_u32 *at, uint32_t value)
     uint32_t pwq_or_u32 "pwq_or" (pwq_atomic_u32 *at, uint32_t value)
     uint32_t pwq_add_u32 "pwq_add" (pwq_atomic_u32 *at, uint32_t value)
+    uint32_t pwq_exchange_u32 "pwq_exchange" (pwq_atomic_u32 *at, uint32_t value)
     void pwq_cpu_relax()
     void pwq_store_u64 "pwq_store" (pwq_atomic_u64 *at, uint64_t value)
     cbool pwq_cas_u64 "pwq_cas" (pwq_atomic_u64 *at, uint64_t *expected, uint64_t desired)

@@ -23,6 +23,9 @@ cdef class PoolHooks:
     def note_unfinished(self, task, has_started):
         """The task was evicted, denied a retry or told to stop. Only if `tracks_unfinished`."""
 
+    def cancel_unqueued(self):
+        """Cancel any work that has not started and that the engine has no task for."""
+
     def adapt(self, handle, fn, args, kwargs):
         """Return the call to make in place of this one. Only if `adapts_tasks`."""
 

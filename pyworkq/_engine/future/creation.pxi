@@ -34,7 +34,7 @@ cdef inline FutureBase create_task(
     future.handle = handle
     share_reference(handle)
     future.origin = SUBMITTED
-    if not PyFunction_Check(fn) and isinstance(fn, NativeCallable):
+    if not PyFunction_Check(fn) and isinstance(fn, NativeCallable) and not handle.pool.has_runners:
         future.context = (<NativeCallable>fn).prepare(arguments, positional, keywords)
         future.task.native = (<NativeCall>future.context).native
         # In batches, to keep off the workers' cache line, unless much memory may be waiting.

@@ -37,6 +37,7 @@ cdef class PoolState(PoolHooks):
     # Owns the C pool.
     cdef pwq_pool *shared
     cdef pwq_atomic_u32 stopping  # no result of its running tasks is wanted
+    cdef public bint has_runners  # which make the calls, so no task runs natively
     cdef public bint tracks_unfinished  # for a drain, which hands such tasks over
 
 

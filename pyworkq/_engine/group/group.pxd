@@ -35,6 +35,8 @@ cdef class GroupCallback(LastCallback):
     cdef int enroll(self, FutureBase future) except -1
 
 
+cdef pwq_atomic_u32 *stop_flag_of_process  # in a process pool's worker, which its parent sets
+
 cdef FutureBase running_task()
 cdef GroupCallback group_callback_of(FutureBase future)
 cdef bint group_has_stopped(FutureBase future) except -1

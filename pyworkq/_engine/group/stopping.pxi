@@ -55,6 +55,9 @@ def stop_requested():
     is False.
     """
     future = running_task()
+    if future is None or pwq_load_u32(&future.task.generation) != fork_generation:
+        if stop_flag_of_process != NULL:
+            return pwq_load_u32(stop_flag_of_process) != 0
     if future is None:
         return False
     catch_up_with_fork(future)

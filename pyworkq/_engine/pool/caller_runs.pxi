@@ -38,7 +38,7 @@ cdef call_inline(FutureBase future, OptionState state, bint *failed, Fate *fate)
         if future.task.native != NULL:
             return call_natively(future, failed)
         if state is not None:
-            return make_attempt(state, future, failed, fate)
+            return make_attempt(None, state, future, failed, fate)
         return make_call(future, failed)
     finally:
         this_threads_inline_task = outer

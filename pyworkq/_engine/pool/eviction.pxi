@@ -150,6 +150,7 @@ def cancel_queued(list pools not None, before_cancelling=None):
     try:
         for pool in pools:
             evict_all(<Pool?>pool, futures)
+            pool.cancel_unqueued()
         for future in futures:
             tell_pool_unfinished(<FutureBase>future, False)
         if before_cancelling is not None:

@@ -17,6 +17,10 @@ cdef struct Link:
     PyObject *member
 
 
+cdef class Runner:
+    cdef public bint needs_renewal
+
+
 cdef class Pool(PoolState):
     cdef public bint copy_context, adapts_tasks, has_thread_factory
     cdef public bint reports_errors  # of every task, and not only of those from execute()
@@ -61,6 +65,7 @@ cdef class Worker(ThreadState):
     cdef uint32_t generation
     cdef unsigned long starter
     cdef Pool pool
+    cdef Runner runner  # which makes its calls, or None
     cdef bint in_user_code  # it is running a callback or a finalizer, between tasks
     cdef uint64_t warned_of  # the start of the last task that was logged for running long
     cdef uint32_t blocking_waits
@@ -130,4 +135,5 @@ cdef class PoolCheck(TimerEntry):
 cdef int apply_options(Pool pool, FutureBase future, Options options) except -1
 cdef bint admit(Pool pool, FutureBase future) except -1
 cdef int grow_for(Pool pool, FutureBase future) except -1
+cpdef without_frames(error)
 cdef int close_pool(Pool pool) except -1

@@ -103,6 +103,12 @@ cdef class Pool(PoolState):
         return workers - min(workers, pwq_load_u32(&self.shared.limiter.running))
 
     @property
+    def has_urgent_task(self):
+        """Whether a task with a high priority is queued."""
+        cdef pwq_run_queue *run_queue = &self.shared.run_queue
+        return pwq_run_queue_first_arrival(run_queue, my_hazards(), PWQ_HIGH) != PWQ_FOREVER
+
+    @property
     def deferred(self):
         """How many tasks take room while they wait for their key, their delay or a retry."""
         return pwq_pool_deferred(self.shared)

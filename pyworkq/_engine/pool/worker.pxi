@@ -43,7 +43,7 @@ cdef class Worker(ThreadState):
             else:
                 fail_abandoned(self.pool, error)
 
-    def serve(self):
+    def serve(self, Runner runner=None):
         """Run tasks until the pool counts this worker out, or the spare has idled for long."""
         global this_threads_worker
         cdef pwq_hazards *mine = pwq_hazards_mine()
@@ -56,6 +56,7 @@ cdef class Worker(ThreadState):
             if mine == NULL:
                 pwq_store_u32(&self.claim_state, RESERVED)
                 return self.give_up(MemoryError())
+            self.runner = runner
             pwq_worker_init(&self.state, pool.shared, mine)
             self.state.lock_is_exclusive = THREADS_TAKE_TURNS
             fair_register(&self.fairness)
@@ -68,7 +69,7 @@ cdef class Worker(ThreadState):
                     report_worker_error()
         finally:
             list_wait(self, None, False)  # a loop that has stopped may have left its wait listed
-            this_threads_worker = NULL
+            this_threads_worker, self.runner = NULL, None
             fair_unregister(&self.fairness)
             pool.members.discard(self)
             if not pwq_pool_closed(pool.shared):

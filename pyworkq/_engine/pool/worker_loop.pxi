@@ -35,6 +35,16 @@ cdef inline int run_task(Worker worker, pwq_task *task) except -1:
         run_and_finish(worker, <FutureBase>future)
     finally:
         let_go_of_task(worker, future)
+    return worker.runner is not None and worker.runner.needs_renewal and renew_runner(worker)
+
+
+cdef int renew_runner(Worker worker) except -1:
+    """Not within a task, whose result it would delay, or whose timeout it would use up."""
+    enter_user_code(worker)
+    try:
+        worker.runner.renew()
+    finally:
+        leave_user_code(worker)
     return 0
 
 
@@ -42,7 +52,7 @@ cdef inline int run_and_finish(Worker worker, FutureBase future) except -1:
     cdef bint failed
     if has_option_state(future):
         return attempt_and_finish(worker, future)
-    outcome = make_call(future, &failed)
+    outcome = call_through(worker.runner, future, &failed)
     complete(worker, future, outcome, failed)
     return finish(worker, future, outcome, failed)
 
@@ -51,7 +61,7 @@ cdef int attempt_and_finish(Worker worker, FutureBase future) except -1:
     cdef bint failed
     cdef Fate fate = ENDS_NOW
     state = <OptionState>future.keywords
-    outcome = make_attempt(state, future, &failed, &fate)
+    outcome = make_attempt(worker.runner, state, future, &failed, &fate)
     if fate == WILL_RETRY:
         pwq_worker_set_aside(&worker.state)
     else:

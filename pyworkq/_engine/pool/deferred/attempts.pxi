@@ -70,7 +70,7 @@ cdef bint defer_for_retry(OptionState state, FutureBase future) except -1:
     return True
 
 
-cdef make_attempt(OptionState state, FutureBase future, bint *failed, Fate *fate):
+cdef make_attempt(Runner runner, OptionState state, FutureBase future, bint *failed, Fate *fate):
     """As make_call. After WILL_RETRY the task is no longer this thread's."""
     cdef uint64_t timeout = state.options.timeout
     cdef uint8_t phase
@@ -87,7 +87,7 @@ cdef make_attempt(OptionState state, FutureBase future, bint *failed, Fate *fate
         has_followers = state.key is not None and give_turns(state.key)
     if has_followers:
         follow_up_release(state.pool)
-    outcome = make_call(future, failed)
+    outcome = call_through(runner, future, failed)
     if state.generation != fork_generation:
         return outcome
     with cython.critical_section(timer_lock):

@@ -1,0 +1,268 @@
+"""A plain `map`, whose items have no futures and travel to the processes in batches.
+
+The engine has one task for each worker, which sends batch after batch. The process claims each item
+as it starts it. So when a batch is slow, or its process dies, or the map is cancelled, the items
+that have not started are taken back, and no item waits behind a slow one while a worker is idle.
+"""
+
+import heapq
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+from pyworkq._engine import Future, Task, call_when_done, monotonic, offer_call, without_frames
+from pyworkq._pool import unfinished
+from pyworkq._process.worker import Local, Outcomes, ProcessWorker
+
+_SECONDS_FOR_A_BATCH = 0.002
+_MOST_GROWTH = 8
+_LONGEST_WAIT = 0.05  # a signal that comes just before a wait interrupts nothing
+
+
+class _Batch:
+    """The items from `start` to `stop`, which one worker has."""
+
+    def __init__(self, start: int, stop: int) -> None:
+        self.start = self.ended = start
+        self.stop = stop
+        self.channel: Any = None  # once the process may claim them
+        self.may_shrink = stop > start + 1
+
+
+class BatchedMap(Local):
+    def __init__(self, executor: Any, fn: Any, items: list[Any], has_tuples: bool) -> None:
+        self._pool, self._fn, self._items = executor._pyworkq_pool, fn, items
+        self._has_tuples = has_tuples
+        self._executor, self._total = executor, len(items)
+        self.__qualname__ = Task(fn, (), {}, Future()).name
+        # Any other callable may have state, and each call must then get a fresh copy of it.
+        self._shares_function = type(fn) is FunctionType or (
+            type(fn) is BuiltinFunctionType and isinstance(fn.__self__, ModuleType)
+        )
+        # With their first item. The reader takes no lock, which Ctrl-C could leave it holding.
+        self._outcomes: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+        self._changed = threading.Condition(threading.RLock())  # its lock guards the rest
+        self._unsent = [(0, len(items))]  # a heap of ranges
+        self._batches: dict[Any, _Batch] = {}  # by the future of the task that has each
+        self._futures: dict[int, Future[Any]] = {}  # of the items that a drain has asked about
+        self._senders: set[Future[Any]] = set()
+        self._end: BaseException | None = None  # of the items that will not be sent
+        self._uncounted = 0  # the engine counts the senders, which stand for so many items
+
+    def start(self) -> None:
+        self._pool.launch(self._executor._pyworkq_handle)  # so that no fork copies a held lock
+        self._pool.maps.add(self)
+        with self._changed:
+            try:
+                while len(self._senders) < self._pool.sizing.max_workers:
+                    self._add_sender(self._executor)
+                    self._uncounted += 1
+            except BaseException:
+                self._pool.maps.discard(self)
+                self._unsent.clear()
+                raise
+            self._pool.count_items(accepted=self._total - self._uncounted)
+
+    def _add_sender(self, executor: Any) -> None:
+        future = offer_call(executor, _force, None, self, (), {})
+        self._senders.add(future)
+        call_when_done(future, self._sender_ended)
+
+    def _sender_ended(self, future: Future[Any]) -> None:
+        with self._changed:
+            self._senders.discard(future)
+            if not self._senders:
+                self.cancel(None if future.cancelled() else future.exception())
+                self._pool.maps.discard(self)
+                self._executor = None
+
+    @property
+    def waiting(self) -> int:
+        with self._changed:
+            return sum(stop - start for start, stop in self._unsent)
+
+    # On the workers' threads.
+
+    def run_on(self, worker: ProcessWorker) -> None:
+        size = 1
+        while True:
+            channel = worker.ready_channel()
+            if (batch := self._take(worker.future, min(size, channel.tasks_left))) is None:
+                return
+            began = monotonic()
+            try:
+                self._send(worker, channel, batch)
+            finally:
+                with self._changed:
+                    self._give_back(batch, batch.ended)
+                    del self._batches[worker.future]
+            fitting = (batch.ended - batch.start) * _SECONDS_FOR_A_BATCH / (monotonic() - began)
+            size = int(max(1, min(fitting, _MOST_GROWTH * (batch.ended - batch.start))))
+            if self._makes_way():
+                return
+
+    def _take(self, sender: Future[Any], size: int) -> _Batch | None:
+        with self._changed:
+            while not self._unsent and any(each.may_shrink for each in self._batches.values()):
+                self._changed.wait()
+            if not self._unsent:
+                return None
+            start, stop = heapq.heappop(self._unsent)
+            # Batches shrink towards the end, so that the workers finish together.
+            share = (stop - start) // (2 * len(self._senders))
+            size = 1 if self._pool.sizing.rate else max(1, min(size, share))
+            if start + size < stop:
+                heapq.heappush(self._unsent, (start + size, stop))
+            self._batches[sender] = batch = _Batch(start, start + size)
+            return batch
+
+    def _send(self, worker: ProcessWorker, channel: Any, batch: _Batch) -> None:
+        start, stop = batch.start, batch.stop
+        posted: int
+        try:
+            if self._shares_function:
+                posted = channel.post(self._fn, self._items, start, stop, self._has_tuples)
+            else:
+                calls: list[Any] = [
+                    (self._fn, self._arguments(index), {}) for index in range(start, stop)
+                ]
+                posted = channel.post(None, calls, 0, len(calls), False)
+        except BaseException as error:
+            return self._record(batch, ([without_frames(error)], [0]))
+        with self._changed:
+            if self._end is not None:
+                return None
+            self._give_back(batch, start + posted)
+            batch.channel = channel
+
+        def revoke() -> int:
+            with self._changed:
+                self._give_back(batch, batch.stop - channel.revoke())
+                return start + posted - batch.stop
+
+        def on_slow_call() -> None:
+            if posted > 1:
+                revoke()
+                self._record(batch, channel.collect(False))
+
+        channel.on_slow_call = on_slow_call
+        try:
+            self._record(batch, worker.exchange(channel, posted, revoke))
+        finally:
+            channel.on_slow_call = None
+
+    def _give_back(self, batch: _Batch, stop: int) -> None:
+        """With the lock. The batch's items from `stop` on have not started."""
+        if stop < batch.stop:
+            heapq.heappush(self._unsent, (stop, batch.stop))
+            batch.stop = stop
+            if self._end is not None:
+                self._end_unsent()
+        batch.may_shrink &= batch.channel is None and stop > batch.ended + 1
+        self._changed.notify_all()
+
+    def _record(self, batch: _Batch, outcomes: Outcomes) -> None:
+        with self._changed:
+            if count := len(outcomes[0]):
+                self._outcomes.put((batch.ended, outcomes))
+                batch.ended += count
+                self._count(completed=count, failed=len(outcomes[1]))
+            for index in [each for each in self._futures if batch.start <= each < batch.ended]:
+                self._settle(self._futures.pop(index), outcomes, index - batch.ended + count)
+
+    @staticmethod
+    def _settle(future: Future[Any], outcomes: Outcomes, place: int) -> None:
+        (future.set_exception if place in outcomes[1] else future.set_result)(outcomes[0][place])
+
+    def _count(self, completed: int = 0, failed: int = 0, cancelled: int = 0) -> None:
+        for_senders = min(self._uncounted, completed + cancelled)
+        self._uncounted -= for_senders
+        completed, cancelled = max(completed - for_senders, 0), max(cancelled - for_senders, 0)
+        self._pool.count_items(completed=completed, failed=failed, cancelled=cancelled)
+
+    def _makes_way(self) -> bool:
+        """Return to the engine if it has a say: for a task of high priority, a rate or a resize.
+
+        A new sender takes this one's place, ahead of the tasks that came after the map.
+        """
+        with self._changed, suppress(RuntimeError):  # a pool that is shut down takes no new sender
+            surplus: int = len(self._senders) - self._pool.sizing.max_workers
+            if surplus >= 1 or not self._unsent:
+                return surplus >= 1 and len(self._batches) > 0
+            if surplus < 0 or self._pool.sizing.rate or self._pool.has_urgent_task:
+                self._add_sender(self._executor.options(priority="high"))
+                return surplus >= 0
+        return False
+
+    # On any thread.
+
+    def _arguments(self, index: int) -> tuple[Any, ...]:
+        return self._items[index] if self._has_tuples else (self._items[index],)
+
+    def _task(self, index: int, future: Future[Any]) -> Task:
+        return Task(self._fn, self._arguments(index), {}, future)
+
+    def running_task(self, sender: Future[Any]) -> Task | None:
+        with self._changed:
+            batch = self._batches.get(sender)
+            if batch is None or batch.channel is None:
+                return None
+            index = max(batch.ended, batch.start + batch.channel.answered)
+            if index >= batch.stop:
+                return None
+            if index not in self._futures:
+                self._futures[index] = Future()
+                self._futures[index].set_running_or_notify_cancel()
+            return self._task(index, self._futures[index])
+
+    def cancel(self, error: BaseException | None = None) -> None:
+        """Start no more items. They end with the error, if there is one."""
+        with self._changed:
+            self._end = self._end or error or CancelledError()
+            for batch in self._batches.values():
+                if batch.channel is not None and batch.may_shrink:
+                    self._give_back(batch, batch.stop - batch.channel.revoke())
+            self._end_unsent()
+
+    def _end_unsent(self) -> None:
+        unsent, self._unsent = sorted(self._unsent), []
+        for start, stop in unsent:
+            self._count(cancelled=stop - start)
+            self._outcomes.put((start, None))
+            for index in range(start, stop) if self._pool.tracks_unfinished else ():
+                future: Future[Any] = Future()
+                future.cancel()
+                unfinished.note(self._pool, self._task(index, future), "unstarted")
+        self._changed.notify_all()
+
+    def results(self, deadline: float, returns_errors: bool) -> Iterator[Any]:
+        index, early = 0, dict[int, Any]()
+        try:
+            while index < self._total:
+                while index not in early:
+                    wait = max(0, min(deadline - monotonic(), _LONGEST_WAIT))
+                    try:
+                        first, early[first] = self._outcomes.get(timeout=wait)
+                    except Empty:
+                        if monotonic() >= deadline:
+                            raise TimeoutError from None
+                if early[index] is None:
+                    raise self._end or CancelledError
+                values, errors = early.pop(index)
+                index += len(values)
+                if errors and not returns_errors:
+                    yield from values[: errors[0]]
+                    raise values[errors[0]]
+                yield from values
+        finally:
+            self.cancel()
+
+
+def _force(task: Task, pool: Any, executor: object) -> Future[Any]:
+    """The map was accepted before a resize gave the pool a bound."""
+    pool.force_enqueue(task)
+    return task.future

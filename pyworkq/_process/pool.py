@@ -1,0 +1,164 @@
+"""A pool whose workers each have a process."""
+
+import math
+import sys
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from multiprocessing.util import Finalize
+from typing import Any
+
+from pyworkq._engine import Runner, Task, cancel_queued, is_exiting
+from pyworkq._pool import process_hooks
+from pyworkq._pool.pool import Handle, Pool
+from pyworkq._pool.threads import WorkerSetup
+from pyworkq._process.batches import BatchedMap
+from pyworkq._process.child import Settings
+from pyworkq._process.launcher import Launcher
+from pyworkq._process.worker import ProcessWorker
+from pyworkq._util.after_fork import repair_in_forked_child
+
+_BEFORE_QUEUES_CLOSE = 20  # among multiprocessing's finalizers
+
+
+class ProcessPool(Pool):
+    launcher: Launcher
+    settings: Settings
+    max_tasks_per_child: int
+
+    def open(self) -> None:
+        self.has_runners = self.has_user_code = True
+        self._start_afresh()
+        repair_in_forked_child(self, ProcessPool._start_afresh)
+        super().open()
+
+    def _start_afresh(self) -> None:
+        self.adapts_tasks = True  # so that the first submit calls `adapt`
+        self.is_interrupted = False
+        self.maps: set[BatchedMap] = set()
+        self.workers_by_thread: dict[threading.Thread, ProcessWorker] = {}
+        self._items: Counter[str] = Counter()
+        self._items_lock = threading.RLock()
+
+    # Starting.
+
+    def launch(self, handle: Handle) -> None:
+        """Start the first processes, before the pool has any thread."""
+        if not self.adapts_tasks or self.is_stopping or is_exiting():
+            return
+        settings = self.settings._replace(outlives_sigterm=process_hooks.drains_at_sigterm)
+        core = (
+            self.sizing.max_workers
+            if self.sizing.core_workers is None
+            else self.sizing.core_workers
+        )
+        if self.launcher.begin(settings, max(core, 1)):
+            # A child of multiprocessing joins its own children first, and would wait for ever.
+            Finalize(self, _close_and_join, [weakref.ref(self)], exitpriority=_BEFORE_QUEUES_CLOSE)
+            if self.launcher.forks:
+                super().prestart(handle)
+        self.adapts_tasks = False
+
+    def adapt(self, handle: Any, fn: Any, args: Any, kwargs: Any) -> Any:
+        self.launch(handle)
+        return fn, args, kwargs
+
+    def prestart(self, handle: Any) -> int:
+        before = len(self.threads)
+        self.launch(handle)
+        return len(self.threads) - before + super().prestart(handle)
+
+    def has_more_tasks(self) -> bool:
+        return not (self.broken or self.launcher.is_closed) and (
+            not self.closed or self.stats().queued > 0
+        )
+
+    def fail_initializer(self) -> None:
+        self.close(broken=True)
+
+    def break_for(self, cause: BaseException) -> Exception:
+        self.broken = self.broken or f"the process pool is not usable any more: {cause}"
+        self.close(broken=True)
+        return self.closed_error()
+
+    # Stopping.
+
+    def close(self, broken: bool = False) -> None:
+        if is_exiting() and isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            self._cancel_and_interrupt()
+        super().close(broken)
+
+    def interrupt(self) -> None:
+        """Ctrl-C has reached the running tasks too, and queued ones must not take their place."""
+        self.stop_intake()
+        self._cancel_and_interrupt()
+
+    def _cancel_and_interrupt(self) -> None:
+        self.is_interrupted = True
+        cancel_queued([self])
+        self.request_stop()
+
+    def join(self, timeout: float = math.inf) -> None:
+        super().join(timeout)
+        self.release_processes()
+
+    def release_processes(self) -> None:
+        if self.terminated:
+            self.launcher.close()
+
+    # The items of a batched map, which the engine does not see.
+
+    def count_items(self, **counts: int) -> None:
+        with self._items_lock:
+            self._items.update(counts)
+
+    def counts(self) -> tuple[Any, ...]:
+        workers, active, largest, queued, *counters = super().counts()
+        with self._items_lock:
+            for place, name in enumerate(("accepted", "completed", "failed", "cancelled")):
+                counters[place] += self._items[name]
+        queued += sum(each.waiting for each in self.maps.copy())
+        return workers, active, largest, queued, *counters
+
+    def cancel_unqueued(self) -> None:
+        for each in self.maps.copy():
+            each.cancel()
+
+    def running_tasks(self) -> list[Task]:
+        tasks = [
+            task.fn.running_task(task.future) if isinstance(task.fn, BatchedMap) else task
+            for task in super().running_tasks()
+        ]
+        return [task for task in tasks if task is not None]
+
+    def note_unfinished(self, task: Task, has_started: bool) -> None:
+        if not isinstance(task.fn, BatchedMap):
+            super().note_unfinished(task, has_started)
+        elif has_started and (item := task.fn.running_task(task.future)) is not None:
+            super().note_unfinished(item, True)
+
+
+def _close_and_join(reference: Callable[[], ProcessPool | None]) -> None:
+    if (pool := reference()) is not None:
+        pool.close()
+        pool.join()
+
+
+class ProcessSetup(WorkerSetup):
+    """Gives each worker's thread a process."""
+
+    def __init__(self, pool: ProcessPool) -> None:
+        super().__init__()
+        self._pool = pool
+
+    def initialize(self) -> tuple[Runner, Callable[[], object]]:
+        pool, thread = self._pool, threading.current_thread()
+        pool.workers_by_thread[thread] = worker = ProcessWorker(pool)
+
+        def finalize() -> None:
+            pool.workers_by_thread.pop(thread, None)
+            worker.close()
+            pool.release_processes()
+
+        return worker, finalize

@@ -1,0 +1,163 @@
+"""A worker's thread, as the parent of one process at a time."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from typing import Any, Protocol
+
+from pyworkq._engine import Runner, is_overdue, stop_requested
+from pyworkq._process.channel import Channel, Disconnected
+from pyworkq._process.errors import WorkerDied, describe_end, types_in
+from pyworkq._process.launcher import Launcher
+
+# How soon a process hears of a timeout or a request to stop, and a batch gives its other items up.
+_FIRST_CHECK, _LATER_CHECKS = 0.005, 0.025
+
+Outcomes = tuple[list[Any], list[int]]  # and the places of the errors among them
+
+
+class Owner(Protocol):
+    launcher: Launcher
+    max_tasks_per_child: int
+    is_interrupted: bool
+
+    def has_more_tasks(self) -> bool: ...
+    def break_for(self, cause: BaseException) -> Exception: ...
+
+
+class Local:
+    """A task that runs on the worker's thread, and itself makes calls in the process."""
+
+    def run_on(self, worker: "ProcessWorker") -> None:
+        raise NotImplementedError
+
+
+class _Parent(Channel):
+    """The link to one process, which is ready for calls once this has been made."""
+
+    def __init__(self, pool: Owner) -> None:
+        self.pool, self.started = pool, pool.launcher.take()
+        super().__init__(self.started.link, self.started.memory, True)
+        self.process, self.tasks_left = self.started.process, pool.max_tasks_per_child
+        self.future: Future[Any] | None = None
+        self.on_slow_call: Callable[[], None] | None = None
+        self.link.settimeout(_FIRST_CHECK)
+        try:
+            self.await_answer()
+        except Disconnected:
+            end = describe_end(pool.launcher.finish(self.started))
+            raise BrokenProcessPool(f"a worker process {end} before it was ready") from None
+
+    def await_answer(self) -> None:
+        if not self.poll():
+            self.sleep()
+            if self.link.gettimeout() != _FIRST_CHECK:
+                self.link.settimeout(_FIRST_CHECK)
+
+    def while_waiting(self) -> None:
+        if self.link.gettimeout() == _FIRST_CHECK:
+            self.link.settimeout(_LATER_CHECKS)
+        elif self.pool.launcher.exitcode_of(self.process) is not None:
+            raise Disconnected  # a process that it has started has kept the socket open
+        if self.future is not None and is_overdue(self.future):
+            raise Disconnected
+        if self.on_slow_call is not None:
+            self.on_slow_call()
+        if stop_requested():
+            self.request_stop()
+        if self.pool.is_interrupted and self.future is not None and not self.note_interrupt():
+            with suppress(OSError):
+                os.kill(
+                    self.process.pid, signal.SIGTERM if sys.platform == "win32" else signal.SIGINT
+                )
+
+    def describe(self, value: Any) -> str:
+        is_call = type(value) is tuple and len(value) == 3 and type(value[2]) is dict
+        names = types_in(value) if is_call and type(value[1]) is tuple else type(value).__qualname__
+        return f"the task's call, which has values of type {names}"
+
+
+class ProcessWorker(Runner):
+    def __init__(self, pool: Owner) -> None:
+        self._pool = pool
+        self.channel: _Parent | None = None
+        self._connect()
+
+    def _connect(self) -> _Parent:
+        try:
+            self.channel = _Parent(self._pool)
+        except BaseException as error:
+            raise self._pool.break_for(error) from error
+        return self.channel
+
+    def call(self, future: Future[Any], fn: Any, args: Any, kwargs: Any) -> Any:
+        self.future = future
+        try:
+            if isinstance(fn, Local):
+                return fn.run_on(self)
+            outcomes: list[Any] = []
+            while not outcomes:  # the process had died before it began the call
+                channel = self.channel or self._connect()
+                channel.post(None, [(fn, args, kwargs)], 0, 1, False)
+                outcomes, errors = self.exchange(channel, 1, channel.revoke)
+            if errors:
+                raise outcomes.pop()
+            return outcomes[0]
+        finally:
+            del self.future
+
+    def ready_channel(self) -> _Parent:
+        if self.needs_renewal:
+            self.close()
+        return self.channel or self._connect()
+
+    def exchange(self, channel: _Parent, posted: int, revoke: Callable[[], int]) -> Outcomes:
+        """Deliver the posted calls, and return the last outcomes of those that have started.
+
+        `revoke` returns how many of them will never start.
+        """
+        channel.future = self.future
+        try:
+            channel.deliver()
+            channel.await_answer()
+            outcomes, errors = channel.collect(True)
+            if errors and isinstance(outcomes[-1], Disconnected):
+                return self._after_death(channel, posted - revoke(), (outcomes, errors))
+        except Disconnected:
+            channel.process.kill()  # first, so that the socket gives no more
+            channel.link.close()
+            return self._after_death(channel, posted - revoke(), None)
+        finally:
+            channel.future = None
+        channel.tasks_left -= channel.collected
+        self.needs_renewal = channel.tasks_left <= 0
+        return outcomes, errors
+
+    def _after_death(self, channel: _Parent, begun: int, collected: Outcomes | None) -> Outcomes:
+        channel.process.kill()
+        self.channel, self.needs_renewal = None, True
+        died = WorkerDied(channel.process.pid, self._pool.launcher.finish(channel.started))
+        outcomes, errors = collected or channel.collect(True)
+        if errors and isinstance(outcomes[-1], Disconnected):  # in the middle of a large result
+            outcomes[-1] = died
+        elif begun > channel.collected:
+            errors.append(len(outcomes))
+            outcomes.append(died)
+        elif not begun and is_overdue(self.future):
+            raise died
+        return outcomes, errors
+
+    def renew(self) -> None:
+        self.close()
+        if self._pool.has_more_tasks():
+            with suppress(BrokenProcessPool):  # the pool has told its tasks
+                self._connect()
+
+    def close(self) -> None:
+        channel, self.channel, self.needs_renewal = self.channel, None, False
+        if channel is not None:
+            self._pool.launcher.finish(channel.started)
