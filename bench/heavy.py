@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 from functools import cache, partial
 
-STEPS_IN_A_MILLISECOND = 25_000  # about; every side takes the same number
+STEPS_IN_A_MILLISECOND = 40_000  # about; every side takes the same number
 
 
 def pure_python(milliseconds=20):

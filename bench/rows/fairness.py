@@ -177,6 +177,20 @@ def time_data_loader(compare):
     compare(title, sides, targets=None if FREE_THREADED else targets, unit="µs", rounds=3)
 
 
+def compute_on_both(module):
+    with module.ThreadPoolExecutor(1) as pool:
+        began, future = time.perf_counter(), pool.submit(pure_python, 500)
+        pure_python(500)
+        future.result()
+        return (time.perf_counter() - began) * 1e6
+
+
+@row()
+def time_two_computations(compare):
+    sides = {name: partial(compute_on_both, each) for name, each in MODULES.items()}
+    compare("The main thread and a worker both compute", sides, targets=LEVEL, unit="µs")
+
+
 def fastapi_beside(command, heavy_requests):
     def start_wrk(connections, url):
         wrk = ["wrk", "-t1", f"-c{connections}", f"-d{SECONDS + 1}s", "--timeout=9s", url]

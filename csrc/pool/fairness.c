@@ -13,10 +13,11 @@
 #define LATELY (6 * TICK)
 
 #define SHORTEST_INTERVAL (20 * PWQ_MICROSECOND)
-enum { LEVELS_IN_A_DOUBLING = 16, HIGHEST_LEVEL = 9 * LEVELS_IN_A_DOUBLING };
-enum { LEVEL_UP = 3, LEVEL_DOWN = 2, LEVEL_DOWN_IF_IDLE = 8 };
+enum { LEVELS_IN_A_DOUBLING = 5, HIGHEST_LEVEL = 10 * LEVELS_IN_A_DOUBLING };
+enum { LEVEL_UP = 3, LEVEL_UP_IN_A_HANDOVER = 1, LEVEL_DOWN = 2, LEVEL_DOWN_IF_IDLE = 8 };
 
-/* A score rises when the worker has the lock, and falls by one when nobody competes for the turn. */
+/* A score rises when the worker has the lock, and falls by one when nobody competes for the turn.
+ */
 enum { SCORE_OF_A_SAMPLE = 3, SCORE_OF_COMPUTING = 5 };
 
 /* Tasks that block, or compute without the lock, leave it idle. Resting may lose 1 part in 32. */
@@ -75,13 +76,18 @@ static bool must_rest(pwq_fairness *rule, pwq_fair_sample seen) {
     return false;
 }
 
-static void adjust_level(pwq_fairness *rule, pwq_fair_sample seen) {
+/* Samples that follow each other closely would count too much. */
+static void adjust_level(pwq_fairness *rule, pwq_fair_sample seen, bool holder_computes) {
+    if (seen.now < rule->adjusted_at + LONG_HOLD)
+        return;
+    rule->adjusted_at = seen.now;
+    uint32_t up = seen.holder ? LEVEL_UP : LEVEL_UP_IN_A_HANDOVER;
     if (!seen.holder && seen.switches == rule->last.switches)
         rule->level = (uint32_t)pwq_excess(rule->level, LEVEL_DOWN_IF_IDLE);
-    else if (rule->turn && seen.holder == rule->turn)
+    else if (holder_computes)
         rule->level = (uint32_t)pwq_excess(rule->level, LEVEL_DOWN);
     else if (rule->turn && seen.now < rule->turn_seen_at + LATELY)
-        rule->level = (uint32_t)pwq_smaller(rule->level + LEVEL_UP, HIGHEST_LEVEL);
+        rule->level = (uint32_t)pwq_smaller(rule->level + up, HIGHEST_LEVEL);
 }
 
 static void rotate(pwq_fairness *rule, pwq_fair_sample seen, pwq_fair_step *step) {
@@ -96,7 +102,8 @@ static void rotate(pwq_fairness *rule, pwq_fair_sample seen, pwq_fair_step *step
 
 static uint64_t choose_interval(const pwq_fairness *rule, pwq_fair_sample seen) {
     /* A call that never gives the lock up would only have the waiters wake again and again. */
-    bool is_deaf = seen.drop_is_requested && rule->last.drop_is_requested && is_unchanged(rule, seen);
+    bool is_deaf =
+        seen.drop_is_requested && rule->last.drop_is_requested && is_unchanged(rule, seen);
     uint64_t interval = SHORTEST_INTERVAL << rule->level / LEVELS_IN_A_DOUBLING;
     return is_engaged(rule, seen.now) && !is_deaf && interval < PWQ_TURN ? interval : 0;
 }
@@ -119,12 +126,14 @@ pwq_fair_step pwq_fairness_step(pwq_fairness *rule, pwq_fair_sample seen) {
         rule->score_floor++;
     else if ((is_proved || often_has_lock(rule, seen)) && must_rest(rule, seen))
         step.must_rest = seen.holder;
-    if (seen.holder && seen.holder == rule->turn && !has_short_tasks(rule, seen))
+    bool holder_computes = seen.holder && (seen.holder == rule->turn || step.must_rest);
+    if (holder_computes && !has_short_tasks(rule, seen))
         rule->turn_seen_at = seen.now;
-    adjust_level(rule, seen);
+    adjust_level(rule, seen, holder_computes);
     if (seen.resting)
         rotate(rule, seen, &step);
-    else if (seen.now >= rule->turn_seen_at + LINGER || seen.now >= rule->proved_at + 2 * PROOF_LIFE)
+    else if (seen.now >= rule->turn_seen_at + LINGER ||
+             seen.now >= rule->proved_at + 2 * PROOF_LIFE)
         rule->turn = 0;
     step.interval = choose_interval(rule, seen);
     step.pause = rule->pause = choose_pause(rule, seen);

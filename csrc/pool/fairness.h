@@ -4,8 +4,8 @@
  * A thread that wants the lock waits for a whole switch interval before it asks for it, again after
  * each system call, and for each computing thread in turn. So while a thread computes:
  *
- *   - The interval is short. It grows if the computing thread has the lock in under three samples of
- *     five. That keeps it from starving, and ends the short interval if it cannot be left alone.
+ *   - The interval is short. It grows if the computing thread has the lock in under three samples
+ * of five. That keeps it from starving, and ends the short interval if it cannot be left alone.
  *   - One computing worker has the turn, and the others rest, first in first out. A turn is as long
  *     as the usual interval, so a rest is no longer than the usual wait for the lock.
  *
@@ -22,7 +22,8 @@
 
 #define PWQ_TURN (5 * PWQ_MILLISECOND)
 
-/* How often a worker has had the lock lately. The owner zeroes it when the worker runs out of work. */
+/* How often a worker has had the lock lately. The owner zeroes it when the worker runs out of work.
+ */
 typedef struct {
     uint64_t score;
 } pwq_lock_usage;
@@ -56,6 +57,7 @@ typedef struct {
     uint64_t turn_began, turn_seen_at;
     uint64_t proved_at; /* when a thread last kept the lock between samples */
     uint32_t level;     /* of the interval */
+    uint64_t adjusted_at;
     uint64_t score_floor;
     uint64_t debt; /* time for which the lock has been idle while workers rested */
 } pwq_fairness;

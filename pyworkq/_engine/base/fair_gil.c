@@ -41,7 +41,7 @@ static pwq_atomic_u32 sampler_wakes;
 static pwq_fairness rule;
 static fair_worker *workers;
 static uint32_t resting;
-static uint64_t requests_lapse_at;
+static uint64_t last_asked_at;
 
 static fair_worker *find_worker(uintptr_t thread) {
     fair_worker *worker = thread ? workers : NULL;
@@ -77,8 +77,9 @@ static void rest_if_asked(void);
 /* Returns whether some worker has yet to hear of its request. */
 static bool deliver_requests(uint64_t now) {
     bool has_undelivered = false;
-    for (fair_worker *each = now < requests_lapse_at ? workers : NULL; each; each = each->next)
-        if (now < each->rest_by)
+    for (fair_worker *each = now < last_asked_at + REQUEST_LIFE ? workers : NULL; each;
+         each = each->next)
+        if (now < each->asked_at + REQUEST_LIFE)
             has_undelivered |= !gil_interrupt(each->thread, rest_if_asked);
     return has_undelivered;
 }
@@ -90,8 +91,8 @@ static void rest_if_asked(void) {
         return;
     pwq_mutex_lock(&mutex);
     uint64_t now = pwq_os_now();
-    bool rests = is_on && now < self->rest_by && rule.turn != (uintptr_t)self->thread;
-    self->rest_by = 0;
+    bool rests = self->asked_at && rule.turn && rule.turn != (uintptr_t)self->thread;
+    self->asked_at = 0;
     self->resting_since = now;
     resting += rests;
     pwq_store(&self->is_resting, rests);
@@ -143,7 +144,7 @@ static uint64_t sample_and_act(void) {
     gil_set_interval(step.interval);
     fair_worker *asked = find_worker(step.must_rest);
     if (asked)
-        requests_lapse_at = asked->rest_by = seen.now + REQUEST_LIFE;
+        last_asked_at = asked->asked_at = seen.now;
     if (step.waking != PWQ_WAKE_NONE)
         wake_resting(step.waking, seen.now);
     pwq_store_relaxed(&fair_turn, rule.turn);
@@ -250,7 +251,7 @@ void fair_turn_off(void) {
 
 void fair_pass_turn(fair_worker *worker) {
     pwq_mutex_lock(&mutex);
-    worker->rest_by = 0;
+    worker->asked_at = 0;
     if (rule.turn == (uintptr_t)worker->thread)
         wake_resting(PWQ_WAKE_NEXT, pwq_os_now());
     pwq_mutex_unlock(&mutex);

@@ -1,8 +1,8 @@
 /* Applying csrc/pool/fairness.h to the GIL.
  *
- * Every worker may be computing, so the samples are taken by one thread for the whole process. It is
- * no Python thread and never takes the GIL. It samples only while some worker has a task, and it ends
- * a second after the last. A worker rests where CPython could have switched threads anyway.
+ * Every worker may be computing, so the samples are taken by one thread for the whole process. It
+ * is no Python thread and never takes the GIL. It samples only while some worker has a task, and it
+ * ends a second after the last. A worker rests where CPython could have switched threads anyway.
  */
 #ifndef PYWORKQ_FAIR_GIL_H
 #define PYWORKQ_FAIR_GIL_H
@@ -11,14 +11,15 @@
 #include "pool/fairness.h"
 
 typedef struct fair_worker {
-    pwq_atomic_u32 run; /* rises when the worker finds work, and when it runs out. Odd: it has work. */
+    pwq_atomic_u32
+        run; /* rises when the worker finds work, and when it runs out. Odd: it has work. */
     pwq_atomic_u32 is_resting;
     /* The sampler's mutex guards the rest. */
     PyThreadState *thread;
     struct fair_worker *next, **link;
     uint32_t scored_run;
     pwq_lock_usage usage;
-    uint64_t rest_by; /* it has been asked to rest, and the request lapses then */
+    uint64_t asked_at; /* to rest, or zero */
     uint64_t resting_since;
 } fair_worker;
 

@@ -1,4 +1,5 @@
-/* What fair_gil.c needs of CPython's internals, where there is a GIL and gil_locate has found it. */
+/* What fair_gil.c needs of CPython's internals, where there is a GIL and gil_locate has found it.
+ */
 #ifndef PYWORKQ_GIL_CONTROL_H
 #define PYWORKQ_GIL_CONTROL_H
 
@@ -20,7 +21,8 @@ bool gil_drop_is_requested(PyThreadState *holder);
 void gil_set_interval(uint64_t interval);
 
 /* Has a live thread call `action` with the GIL, where CPython could have switched threads. Another
- * thread may call it instead, or none. Returns false if a later attempt is more likely to succeed. */
+ * thread may call it instead, or none. Returns false if a later attempt is more likely to succeed.
+ */
 bool gil_interrupt(PyThreadState *thread, void (*action)(void));
 
 #endif
