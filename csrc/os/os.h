@@ -32,6 +32,9 @@ uint64_t pwq_os_now(void);
 uint64_t pwq_os_coarse_now(void);
 uint64_t pwq_os_coarse_tick(void);
 
+/* Lets another thread have this processor, if one is waiting for it. */
+void pwq_os_yield(void);
+
 /* Whether the calling thread is allowed on more than one processor. */
 bool pwq_os_has_parallelism(void);
 

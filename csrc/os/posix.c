@@ -52,6 +52,10 @@ uint64_t pwq_os_coarse_tick(void) {
 
 #endif
 
+void pwq_os_yield(void) {
+    sched_yield();
+}
+
 bool pwq_os_has_parallelism(void) {
 #ifdef __linux__
     cpu_set_t allowed;

@@ -2,8 +2,9 @@
 
 #define POLL_LIMIT (40 * PWQ_MICROSECOND)
 #define SLOWEST_WAKE_UP (160 * PWQ_MICROSECOND)
+#define SLOW_YIELD (500 * PWQ_MICROSECOND)
 #define PAUSE (5 * PWQ_MICROSECOND)
-enum { POLLS_PER_CLOCK_READ = 32, MAX_BACKOFF = 128 };
+enum { POLLS_PER_CLOCK_READ = 32, MAX_BACKOFF = 128, BACKOFF_AFTER_A_SLOW_YIELD = 1024 };
 
 bool pwq_spin_for(uint64_t duration, bool (*ready)(void *), void *context) {
     uint64_t deadline = 0;
@@ -44,6 +45,18 @@ static bool poll_past_wake_up(bool (*ready)(void *), void *context) {
     return true;
 }
 
+/* A yield to a thread that computes loses a whole time slice, where a wake-up would preempt it. */
+static bool poll_yielding(bool (*ready)(void *), void *context, uint32_t *backoff) {
+    for (uint64_t began = pwq_os_now(), now = began; now < began + POLL_LIMIT;) {
+        pwq_os_yield();
+        if ((now = pwq_os_now()) > began + SLOW_YIELD)
+            *backoff = BACKOFF_AFTER_A_SLOW_YIELD;
+        else if (ready(context))
+            return true;
+    }
+    return false;
+}
+
 bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
     if (ready(context))
         return true;
@@ -56,12 +69,15 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
         return false;
 
     uint32_t backoff = pwq_load_relaxed(&spin->backoff);
-    bool paid = (backoff == 1 || pwq_os_has_parallelism()) && poll_past_wake_up(ready, context);
+    bool paid = spin->yields ? poll_yielding(ready, context, &backoff)
+                             : (backoff == 1 || pwq_os_has_parallelism()) &&
+                                   poll_past_wake_up(ready, context);
     if (paid) {
         backoff = 1;
     } else {
         backoff = backoff < 2 ? 2 : backoff < MAX_BACKOFF ? backoff * 2 : backoff;
         pwq_store_relaxed(&spin->skips_left, backoff - 2);
+        backoff = backoff > MAX_BACKOFF ? 2 : backoff;
     }
     pwq_store_relaxed(&spin->backoff, backoff);
     pwq_store_relaxed(&spin->taken, 0);
@@ -69,7 +85,7 @@ bool pwq_spin_until(pwq_spin *spin, bool (*ready)(void *), void *context) {
 }
 
 void pwq_spin_pause(pwq_spin *spin) {
-    if (pwq_load_relaxed(&spin->backoff) != 1)
+    if (pwq_load_relaxed(&spin->backoff) != 1 || spin->yields)
         return;
     for (uint64_t until = pwq_os_now() + PAUSE; pwq_os_now() < until;)
         pwq_cpu_relax();

@@ -18,6 +18,7 @@ typedef struct {
     pwq_atomic_u32 taken;
     pwq_atomic_u32 skips_left;
     pwq_atomic_u32 backoff; /* 0: not yet tried. 1: the last poll succeeded. */
+    bool yields; /* set before use, where those who answer each other outnumber the processors */
 } pwq_spin;
 
 /* Polls `ready(context)` and returns whether it came true. */

@@ -61,6 +61,10 @@ uint64_t pwq_os_coarse_tick(void) {
     return 16 * PWQ_MILLISECOND;
 }
 
+void pwq_os_yield(void) {
+    SwitchToThread();
+}
+
 bool pwq_os_has_parallelism(void) {
     DWORD_PTR allowed, present;
     if (!GetProcessAffinityMask(GetCurrentProcess(), &allowed, &present))

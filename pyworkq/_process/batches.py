@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from pyworkq._engine import Future, Task, call_when_done, monotonic, offer_call, without_frames
 from pyworkq._pool import unfinished
-from pyworkq._process.worker import Local, Outcomes, ProcessWorker
+from pyworkq._process.worker import Local, Outcomes, ProcessWorker, is_sent_by_name
 
 _SECONDS_FOR_A_BATCH = 0.002
 _MOST_GROWTH = 8
@@ -39,10 +38,6 @@ class BatchedMap(Local):
         self._has_tuples = has_tuples
         self._executor, self._total = executor, len(items)
         self.__qualname__ = Task(fn, (), {}, Future()).name
-        # Any other callable may have state, and each call must then get a fresh copy of it.
-        self._shares_function = type(fn) is FunctionType or (
-            type(fn) is BuiltinFunctionType and isinstance(fn.__self__, ModuleType)
-        )
         # With their first item. The reader takes no lock, which Ctrl-C could leave it holding.
         self._outcomes: SimpleQueue[tuple[int, Any]] = SimpleQueue()
         self._changed = threading.Condition(threading.RLock())  # its lock guards the rest
@@ -54,7 +49,7 @@ class BatchedMap(Local):
         self._uncounted = 0  # the engine counts the senders, which stand for so many items
 
     def start(self) -> None:
-        self._pool.launch(self._executor._pyworkq_handle)  # so that no fork copies a held lock
+        self._pool.launch()  # so that no fork copies a held lock
         self._pool.maps.add(self)
         with self._changed:
             try:
@@ -124,7 +119,7 @@ class BatchedMap(Local):
         start, stop = batch.start, batch.stop
         posted: int
         try:
-            if self._shares_function:
+            if is_sent_by_name(self._fn):
                 posted = channel.post(self._fn, self._items, start, stop, self._has_tuples)
             else:
                 calls: list[Any] = [
@@ -142,7 +137,7 @@ class BatchedMap(Local):
         def revoke() -> int:
             with self._changed:
                 self._give_back(batch, batch.stop - channel.revoke())
-                return start + posted - batch.stop
+                return int(start + posted - batch.stop)
 
         def on_slow_call() -> None:
             if posted > 1:

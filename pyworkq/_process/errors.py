@@ -2,6 +2,7 @@
 
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from itertools import islice
 from signal import Signals
 from typing import Any
 
@@ -37,7 +38,9 @@ def explain(error: BaseException, remark: str) -> None:
         error.add_note(remark)
 
 
-def types_in(call: tuple[Any, ...]) -> str:
-    fn, args, kwargs = call
-    names = dict.fromkeys(type(each).__qualname__ for each in (fn, *args, *kwargs.values()))
-    return ", ".join(names)
+def types_in(value: Any, depth: int = 2) -> str:
+    """A call is sent as one value, or as a tuple with tuples and dicts in it."""
+    if type(value) not in (tuple, dict) or not depth:
+        return type(value).__qualname__
+    parts = islice(value.values() if type(value) is dict else value, 20)
+    return ", ".join(dict.fromkeys(filter(None, [types_in(each, depth - 1) for each in parts])))

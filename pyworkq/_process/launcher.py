@@ -106,14 +106,21 @@ class Launcher:
             for process in self.processes.copy().values():
                 getattr(process, method)()
 
-    def close(self) -> None:
-        """End the processes that no worker's thread has taken."""
+    def dismiss(self) -> None:
+        """Start no more processes, and have those end that no worker's thread has taken."""
         with self._lock:
             self.is_closed = True
+            for each in [*self._unused, self._template]:
+                if each is not None:
+                    each.link.close()
+
+    def close(self) -> None:
+        """The same, and wait for them. The template ends once its workers have."""
+        self.dismiss()
+        with self._lock:
             unused, self._unused = self._unused, []
             template, self._template = self._template, None
-        ending = None if template is None else template.close()
         for each in unused:
             self.finish(each)
-        if ending is not None:
-            self._reap(ending)
+        if template is not None:
+            self._reap(template.process)

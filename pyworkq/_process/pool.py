@@ -11,7 +11,7 @@ from typing import Any
 
 from pyworkq._engine import Runner, Task, cancel_queued, is_exiting
 from pyworkq._pool import process_hooks
-from pyworkq._pool.pool import Handle, Pool
+from pyworkq._pool.pool import Pool
 from pyworkq._pool.threads import WorkerSetup
 from pyworkq._process.batches import BatchedMap
 from pyworkq._process.child import Settings
@@ -43,7 +43,7 @@ class ProcessPool(Pool):
 
     # Starting.
 
-    def launch(self, handle: Handle) -> None:
+    def launch(self) -> None:
         """Start the first processes, before the pool has any thread."""
         if not self.adapts_tasks or self.is_stopping or is_exiting():
             return
@@ -56,18 +56,15 @@ class ProcessPool(Pool):
         if self.launcher.begin(settings, max(core, 1)):
             # A child of multiprocessing joins its own children first, and would wait for ever.
             Finalize(self, _close_and_join, [weakref.ref(self)], exitpriority=_BEFORE_QUEUES_CLOSE)
-            if self.launcher.forks:
-                super().prestart(handle)
         self.adapts_tasks = False
 
     def adapt(self, handle: Any, fn: Any, args: Any, kwargs: Any) -> Any:
-        self.launch(handle)
+        self.launch()
         return fn, args, kwargs
 
     def prestart(self, handle: Any) -> int:
-        before = len(self.threads)
-        self.launch(handle)
-        return len(self.threads) - before + super().prestart(handle)
+        self.launch()
+        return super().prestart(handle)
 
     def has_more_tasks(self) -> bool:
         return not (self.broken or self.launcher.is_closed) and (
@@ -158,6 +155,8 @@ class ProcessSetup(WorkerSetup):
 
         def finalize() -> None:
             pool.workers_by_thread.pop(thread, None)
+            if pool.terminated:
+                pool.launcher.dismiss()  # so that those processes end meanwhile
             worker.close()
             pool.release_processes()
 

@@ -21,22 +21,17 @@ _LEFT_TO_PARENT = signal.SIGINT, signal.SIGTERM
 
 class Template:
     def __init__(self, context: Any, settings: Settings) -> None:
-        self._link, theirs = socket.socketpair()
-        keep_from_forks(self._link).setblocking(True)
+        self.link, theirs = socket.socketpair()
+        keep_from_forks(self.link).setblocking(True)
         with theirs:
-            self._process = context.Process(target=_serve, args=(theirs, context, settings))
-            self._process.start()
+            self.process = context.Process(target=_serve, args=(theirs, context, settings))
+            self.process.start()
 
     def start_worker(self, link: socket.socket) -> "ForkedWorker":
         reports, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(self._link, [b"w"], [link.fileno(), theirs.fileno()])
+            socket.send_fds(self.link, [b"w"], [link.fileno(), theirs.fileno()])
         return ForkedWorker(keep_from_forks(reports))
-
-    def close(self) -> Any:
-        """Returns the process, which ends once its workers have."""
-        self._link.close()
-        return self._process
 
 
 class ForkedWorker:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Protocol
 
 from pyworkq._engine import Runner, is_overdue, stop_requested
@@ -18,6 +19,13 @@ from pyworkq._process.launcher import Launcher
 _FIRST_CHECK, _LATER_CHECKS = 0.005, 0.025
 
 Outcomes = tuple[list[Any], list[int]]  # and the places of the errors among them
+
+
+def is_sent_by_name(fn: object) -> bool:
+    """Any other callable may have state, and each call must then get a fresh copy of it."""
+    return type(fn) is FunctionType or (
+        type(fn) is BuiltinFunctionType and isinstance(fn.__self__, ModuleType)
+    )
 
 
 class Owner(Protocol):
@@ -76,9 +84,7 @@ class _Parent(Channel):
                 )
 
     def describe(self, value: Any) -> str:
-        is_call = type(value) is tuple and len(value) == 3 and type(value[2]) is dict
-        names = types_in(value) if is_call and type(value[1]) is tuple else type(value).__qualname__
-        return f"the task's call, which has values of type {names}"
+        return f"the task's call, which has values of type {types_in(value)}"
 
 
 class ProcessWorker(Runner):
@@ -102,7 +108,10 @@ class ProcessWorker(Runner):
             outcomes: list[Any] = []
             while not outcomes:  # the process had died before it began the call
                 channel = self.channel or self._connect()
-                channel.post(None, [(fn, args, kwargs)], 0, 1, False)
+                if kwargs or not is_sent_by_name(fn):
+                    channel.post(None, [(fn, args, kwargs)], 0, 1, False)
+                else:
+                    channel.post(fn, [args[0] if len(args) == 1 else args], 0, 1, len(args) != 1)
                 outcomes, errors = self.exchange(channel, 1, channel.revoke)
             if errors:
                 raise outcomes.pop()

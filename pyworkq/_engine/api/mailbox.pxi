@@ -14,16 +14,7 @@ from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, strlen
 
-cdef extern from *:
-    """
-    #ifdef _WIN32
-    #define yield_processor()
-    #else
-    #include <sched.h>
-    #define yield_processor() sched_yield()
-    #endif
-    """
-    void yield_processor() nogil
+cdef extern from "Python.h":
     long long PyLong_AsLongLongAndOverflow(object number, int *overflow) except? -1
 
 cdef enum:
@@ -53,12 +44,13 @@ cdef struct Record:  # followed by the name of the value's type, and then by a p
 MAILBOX_BYTES = sizeof(SharedMemory)
 
 
-cdef cbool has_mail_or_yield(void *letter) noexcept nogil:
-    """The other side may be waiting for this very processor."""
-    if pwq_load_u32(&(<Letter *>letter).state) == HAS_MAIL:
-        return True
-    yield_processor()
+cdef cbool has_mail(void *letter) noexcept nogil:
     return pwq_load_u32(&(<Letter *>letter).state) == HAS_MAIL
+
+
+cdef bint has_its_name(function) except -1:
+    """Whether pickle would still find this function by its name."""
+    return function.__globals__.get(function.__qualname__) is function
 
 
 cdef class Mailbox:
@@ -73,11 +65,14 @@ cdef class Mailbox:
     cdef readonly bint is_in_call
     cdef list overflow  # the parts of the pickle that follows on the socket
     cdef pwq_spin spin
+    # The last function and its pickle, since finding one by name costs as much as all the rest.
+    cdef object function, pickled_function
 
     def __init__(self, memory, bint is_parent):
         self.memory = memoryview(memory)  # which keeps it from being closed
         if self.memory.readonly or self.memory.nbytes < MAILBOX_BYTES:
             raise ValueError("the memory cannot hold a mailbox")
+        self.spin.yields = True
         self.shared = <SharedMemory *>PyMemoryView_GET_BUFFER(self.memory).buf
         self.outgoing = &self.shared.to_child if is_parent else &self.shared.to_parent
         self.incoming = &self.shared.to_parent if is_parent else &self.shared.to_child
@@ -96,6 +91,26 @@ cdef class Mailbox:
 
     # Records.
 
+    cdef list pickle(self, value):
+        if value is self.function and self.outgoing == &self.shared.to_child and has_its_name(value):
+            return [self.pickled_function]
+        parts = self._pickle(value)
+        if PyFunction_Check(value) and self.outgoing == &self.shared.to_child:
+            self.function, self.pickled_function = value, parts[0]
+        return parts
+
+    cdef read_function(self):
+        cdef Record record = self.peek()
+        cdef char *data = self.incoming.records + self.read_at + sizeof(Record) + record.name_length
+        pickled = data[:record.number]
+        if pickled == self.pickled_function and has_its_name(self.function):
+            self.read_at += sizeof(Record) + record.name_length + record.number
+            return self.function
+        function = self.read()
+        if PyFunction_Check(function):
+            self.function, self.pickled_function = function, pickled
+        return function
+
     cdef bint write(self, value, bint may_overflow, list parts=None) except -1:
         """Returns False if the value does not fit. `parts` is given for an error."""
         cdef Record record = Record(AS_PICKLE, parts is not None, 0, 0)
@@ -107,7 +122,7 @@ cdef class Mailbox:
         if value is None or not is_huge:
             record.kind = AS_NONE if value is None else AS_INT
         else:
-            parts = self._pickle(value) if parts is None else parts
+            parts = self.pickle(value) if parts is None else parts
             record.name_length = min(strlen(name), <size_t>LONGEST_NAME)
             memcpy(at, name, record.name_length)
             at += record.name_length
@@ -158,7 +173,7 @@ cdef class Mailbox:
     def poll(self):
         """Wait briefly for a delivery. After False, read one byte from the socket, which is it."""
         cdef uint32_t state = NO_MAIL
-        if not wait_detached(has_mail_or_yield, never_park, self.incoming, &self.spin, 0):
+        if not wait_detached(has_mail, never_park, self.incoming, &self.spin, 0):
             return not pwq_cas_u32(&self.incoming.state, &state, IS_ASLEEP)
         return True
 
@@ -246,7 +261,7 @@ cdef class Mailbox:
         while not (self.is_full() or (answered and lacks_function)) and self.claim():
             try:
                 if lacks_function:
-                    fn, lacks_function = self.read(), False
+                    fn, lacks_function = self.read_function(), False
                 result = self.make_call(fn)
                 leave_if_forked(generation)
                 self.write(result, True)

@@ -26,7 +26,7 @@ cdef extern from "pool/pool.h" nogil:
     uint64_t pwq_deadline_after(uint64_t start, uint64_t duration)
 
     ctypedef struct pwq_spin:
-        pass
+        cbool yields
     cbool pwq_spin_until(pwq_spin *spin, cbool (*ready)(void *) noexcept nogil, void *context)
 
     ctypedef struct pwq_hazards:
@@ -108,6 +108,7 @@ cdef extern from "pool/pool.h" nogil:
         pwq_atomic_u32 workers, max_workers, unwatched, in_user_code, on_spares, helpers, waiting
         void (*on_deferred_admitted)() noexcept nogil
         pwq_rate rate
+        pwq_spin idle_spin
         pwq_atomic_u64 accepted, deferrals_begun, rejected, caller_ran
         pwq_run_queue run_queue
         pwq_timings timings

@@ -1,6 +1,7 @@
 # Waiting for a future to end, and reading its outcome.
 
-cdef pwq_spin result_spin
+cdef pwq_spin result_spin, remote_result_spin
+remote_result_spin.yields = True
 cdef uint64_t processors = stdlib_processor_count()
 
 
@@ -14,14 +15,16 @@ cdef inline result_of(FutureBase future):
     return future.outcome
 
 
-cdef inline bint native_tasks_fill_processors(FutureBase future) noexcept:
-    """If so, polling would take a processor from the very work that is awaited."""
-    if future.task.native == NULL:
-        return False
+cdef inline pwq_spin *spin_for(FutureBase future) noexcept:
+    """NULL if polling would take a processor from the very native tasks that are awaited."""
     with cython.critical_section(future):
         if future.handle is None:
-            return False
-        return pwq_pool_workers_wanted(future.handle.pool.shared) >= processors
+            return &result_spin
+        if future.task.native == NULL:
+            return &remote_result_spin if future.handle.pool.has_runners else &result_spin
+        if pwq_pool_workers_wanted(future.handle.pool.shared) < processors:
+            return &result_spin
+    return NULL
 
 
 cdef bint ends_with_our_help(FutureBase future) except -1:
@@ -43,7 +46,7 @@ cdef int await_future(FutureBase future, uint64_t deadline) except -1:
     if future.origin == HAND_MADE and threads_are_green():  # a native wait would stop them all
         return bool(stdlib_base.wait([future], seconds_until(deadline)).done)
     give_way(throttling_pool_of(future), deadline)
-    cdef pwq_spin *spin = NULL if native_tasks_fill_processors(future) else &result_spin
+    cdef pwq_spin *spin = spin_for(future)
     if this_threads_worker == NULL:
         return wait_while(&future.task, PWQ_DONE, 0, spin, deadline)
     return sleep_through(wait_for(future, FOR_RESULT), spin, deadline)

@@ -21,6 +21,7 @@ cdef int create_shared(Pool pool, uint64_t queue_timeout) except -1:
         (0 if queue_timeout == PWQ_FOREVER else EXPIRY)
         | (0 if pwq_load_u64(&pool.warn_after) == PWQ_FOREVER else LONG_RUNS),
     )
+    shared.idle_spin.yields = pool.has_runners
     pool.shared = shared
     return 0
 
@@ -61,6 +62,7 @@ cdef class Pool(PoolState):
 
     def open(self):
         """Join the process's list of pools, once construction is over."""
+        self.shared.idle_spin.yields = self.has_runners
         register_pool(self)
 
     @property
