@@ -31,7 +31,7 @@ static void sleep_until_arrival(void) {
 #define sleep_until_arrival() pwq_os_wait(&arrived_for_default, 0, pwq_os_now() + PWQ_SECOND / 20)
 #endif
 
-static void note_arrival(bool is_default) {
+static void note_arrival(int is_default) {
     uint64_t none = 0;
     pwq_or(&arrived_for_default, is_default);
     if (pwq_cas(&first_arrival, &none, pwq_os_now()))
@@ -40,7 +40,9 @@ static void note_arrival(bool is_default) {
 
 #ifdef _WIN32
 #define stand_in_front()
-#define restarts_calls() false
+static int restarts_calls(void) {
+    return 0;
+}
 #else
 static void (*volatile handler_behind)(int);
 
@@ -63,7 +65,7 @@ static void stand_in_front(void) {
     sigaction(SIGTERM, &action, NULL);
 }
 
-static bool restarts_calls(void) {
+static int restarts_calls(void) {
     struct sigaction action;
     return sigaction(SIGTERM, NULL, &action) == 0 && action.sa_flags & SA_RESTART;
 }
