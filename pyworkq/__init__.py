@@ -1,7 +1,8 @@
-"""A drop-in `concurrent.futures.ThreadPoolExecutor` on a native lock-free core."""
+"""A drop-in for the thread and process pools of `concurrent.futures`, on a lock-free core."""
 
 import concurrent.futures as _stdlib
 import os
+import sys
 from concurrent.futures import (
     ALL_COMPLETED,
     FIRST_COMPLETED,
@@ -38,6 +39,8 @@ from pyworkq._util import lazy_imports  # noqa: F401
 
 TYPE_CHECKING = False  # importing `typing` would take longer than the rest of this package
 if TYPE_CHECKING:
+    from concurrent.futures import process as process
+    from concurrent.futures import thread as thread
     from concurrent.futures.process import BrokenProcessPool
 
     from pyworkq import pools
@@ -63,6 +66,9 @@ if TYPE_CHECKING:
     from pyworkq._signals import drain_on_signal
     from pyworkq._stats import PoolStats
     from pyworkq._tickets import Tickets
+
+    if sys.version_info >= (3, 14):
+        from concurrent.futures import InterpreterPoolExecutor as InterpreterPoolExecutor
 
 __version__ = "0.1.0"  # the build reads it from here
 
@@ -118,6 +124,7 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
+    __all__ += [name for name in _stdlib.__all__ if name not in __all__]  # of newer Pythons
 
     def __getattr__(name: str) -> object:
         # Statements, because Nuitka and PyInstaller bundle only the imports that they can see.
@@ -126,6 +133,10 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
                 import pyworkq.pools as pools
 
                 return pools
+            case "process" | "thread":  # as in `futures.process.BrokenProcessPool`
+                import concurrent.futures.process  # noqa: F401
+
+                module = _stdlib
             case "Drained" | "drain_all":
                 import pyworkq._drain as module
             case "Group":
@@ -156,14 +167,14 @@ if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
                 import pyworkq._process.errors as module
             case "ProcessPoolExecutor":
                 import pyworkq._process.executor as module
-            case "InterpreterPoolExecutor" if hasattr(_stdlib, name):
-                module = _stdlib
             case "drain_on_signal":
                 import pyworkq._signals as module
             case "PoolStats":
                 import pyworkq._stats as module
             case "Tickets":
                 import pyworkq._tickets as module
+            case _ if name in _stdlib.__all__:
+                module = _stdlib
             case _:
                 raise AttributeError(f"module 'pyworkq' has no attribute {name!r}")
         globals()[name] = value = getattr(module, name)

@@ -16,6 +16,7 @@ EAGER_MODULES = {"pyworkq", "pyworkq._engine"} | {
         "_compat": ".patches .private_attributes .wrapped_submit",
         "_options": ".view",
         "_executor": "",
+        "_pool_executor": "",
     }.items()
     for module in ["", *modules.split()]
 }

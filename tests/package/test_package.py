@@ -33,6 +33,15 @@ def test_exceptions_and_constants_are_the_stdlibs_own(name):
     assert getattr(pyworkq, name) is getattr(concurrent.futures, name)
 
 
+def test_the_package_has_every_public_name_of_the_stdlibs():
+    assert set(concurrent.futures.__all__) <= set(pyworkq.__all__)
+    run_python("""
+        import pyworkq as futures
+        assert futures.process.BrokenProcessPool is futures.BrokenProcessPool
+        assert futures.thread.BrokenThreadPool is futures.BrokenThreadPool
+    """)
+
+
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="ThreadPool'"):
         pyworkq.ThreadPool  # noqa: B018

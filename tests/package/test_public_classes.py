@@ -44,4 +44,6 @@ def test_plain_values_pickle():
     assert copy_of(pyworkq.Drained([], [])) == pyworkq.Drained([], [])
     task = pyworkq.JournalTask(1, "divide", (1, 0), {}, 2, "ZeroDivisionError")
     assert copy_of(task) == task
+    died = copy_of(pyworkq.WorkerDied(12, -9))
+    assert (type(died), died.pid, died.exitcode) == (pyworkq.WorkerDied, 12, -9)
     assert type(copy_of(pyworkq.JournalError("damaged"))) is pyworkq.JournalError

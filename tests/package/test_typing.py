@@ -38,6 +38,14 @@ with pyworkq.ThreadPoolExecutor(4, queue_size=8, policy=pyworkq.Block(1.0)) as p
     pool.execute(scale, "a", by="2")  # type: ignore[arg-type]
     pool.resize(max_workers="4")  # type: ignore[arg-type]
 
+with pyworkq.ProcessPoolExecutor(2, name="a", queue_size=8, policy="block") as processes:
+    assert_type(processes.submit(scale, "a", by=2), pyworkq.Future[int])
+    assert_type(processes.map(size, ["a"], chunksize=2), Iterator[int])
+    assert_type(processes.options(timeout=1).submit(size, "a").result(), int)
+    assert_type(pyworkq.WorkerDied(1, -9).exitcode, int | None)
+    standard_processes: concurrent.futures.ProcessPoolExecutor = processes
+    processes.submit(scale, 1, by=2)  # type: ignore[arg-type]
+
 async def main() -> None:
     assert_type(await pool.run(scale, "a", by=2), int)
     await pool.run(scale, "a", by=None)  # type: ignore[arg-type]
