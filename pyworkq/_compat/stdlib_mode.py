@@ -42,7 +42,7 @@ class StdlibMode:
         stdlib_method(self, "shutdown")(wait, cancel_futures=cancel_futures)
 
 
-def _unsupported(name: str) -> Any:
+def unsupported(name: str) -> Any:
     return lambda self, /, *args, **kwargs: _refuse(self, f"{name}()")
 
 
@@ -53,7 +53,7 @@ def _stdlib_mode_of(ours: type) -> type[Any]:
         name: None for name, each in vars(PrivateAttributes).items() if type(each) is property
     }
     added = [name for name in dir(ours) if name[0] != "_" and not hasattr(StdlibExecutor, name)]
-    return type("StdlibMode", (StdlibMode, ours), members | {n: _unsupported(n) for n in added})
+    return type("StdlibMode", (StdlibMode, ours), members | {n: unsupported(n) for n in added})
 
 
 def in_stdlib_mode(cls: Any, ours: type) -> Any:

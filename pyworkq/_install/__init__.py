@@ -6,7 +6,6 @@ from concurrent.futures.thread import ThreadPoolExecutor as StdlibExecutor
 from typing import Any
 
 from pyworkq._compat.stdlib_mode import in_stdlib_mode
-from pyworkq._engine import threads_are_green
 from pyworkq._executor import ThreadPoolExecutor
 from pyworkq._install.imports import when_imported
 from pyworkq._util.log import logger
@@ -52,6 +51,29 @@ def _new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> ThreadPoolExe
     """A subclass of the stdlib's class keeps its behaviour, but must pass for the new name's."""
     if cls is StdlibExecutor:
         return ThreadPoolExecutor.__new__(ThreadPoolExecutor)
+    _warn_of_subclass(cls)
+    chosen: type[ThreadPoolExecutor] = in_stdlib_mode(cls, ThreadPoolExecutor)
+    return ThreadPoolExecutor.__new__(chosen)
+
+
+def _replace_process_pool() -> None:
+    from pyworkq._process import stdlib_mode
+    from pyworkq._process.executor import ProcessPoolExecutor as Ours
+
+    def new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> Ours:
+        """For modules that have already imported the name, as `_new_executor` is."""
+        if cls is stdlib_class:
+            return Ours.__new__(Ours)
+        _warn_of_subclass(cls)
+        return Ours.__new__(stdlib_mode.in_stdlib_mode(cls, Ours))
+
+    stdlib_class: Any = concurrent.futures.process.ProcessPoolExecutor
+    stdlib_class.__new__ = staticmethod(new_executor)
+    concurrent.futures.ProcessPoolExecutor = Ours  # type: ignore[misc]
+    concurrent.futures.process.ProcessPoolExecutor = Ours  # type: ignore[misc]
+
+
+def _warn_of_subclass(cls: type) -> None:
     name = f"{cls.__module__}.{cls.__qualname__}"
     if _is_first(name) and not name.startswith("concurrent.futures."):
         logger.warning(
@@ -59,22 +81,6 @@ def _new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> ThreadPoolExe
             "pyworkq.install() before it is imported, or use `pyworkq run`",
             name,
         )
-    chosen: type[ThreadPoolExecutor] = in_stdlib_mode(cls, ThreadPoolExecutor)
-    return ThreadPoolExecutor.__new__(chosen)
-
-
-def _replace_process_pool() -> None:
-    from pyworkq._process.executor import ProcessPoolExecutor
-
-    def new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> Any:
-        """For modules that have already imported the name."""
-        if cls is stdlib_class and not threads_are_green():
-            return ProcessPoolExecutor.__new__(ProcessPoolExecutor)
-        return object.__new__(cls)
-
-    stdlib_class: Any = concurrent.futures.process.ProcessPoolExecutor
-    stdlib_class.__new__ = staticmethod(new_executor)
-    concurrent.futures.ProcessPoolExecutor = ProcessPoolExecutor  # type: ignore[misc]
 
 
 def _warn_of_existing_pools() -> None:

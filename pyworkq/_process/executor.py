@@ -29,6 +29,7 @@ from pyworkq._process.child import Settings
 from pyworkq._process.chunks import Chunks, ForEachInChunk
 from pyworkq._process.launcher import Launcher
 from pyworkq._process.pool import ProcessPool, ProcessSetup
+from pyworkq._process.stdlib_mode import in_stdlib_mode, needs_stdlib_mode
 from pyworkq._util import checks
 
 if TYPE_CHECKING:
@@ -63,12 +64,9 @@ class ProcessPoolExecutor(PoolExecutor, StdlibExecutor):
     BROKEN = BrokenProcessPool
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if (
-            threads_are_green()
-            and cls is ProcessPoolExecutor
-            and kwargs.keys() <= _STDLIBS_KEYWORDS
-        ):
-            return StdlibExecutor(*args, **kwargs)  # type: ignore[return-value]
+        has_our_keywords = cls is ProcessPoolExecutor and not kwargs.keys() <= _STDLIBS_KEYWORDS
+        if needs_stdlib_mode(cls) and not has_our_keywords:
+            cls = in_stdlib_mode(cls, ProcessPoolExecutor)
         return ExecutorBase.__new__(cls)
 
     def __init__(
