@@ -65,7 +65,8 @@ def _replace_process_pool() -> None:
         if cls is stdlib_class:
             return Ours.__new__(Ours)
         _warn_of_subclass(cls)
-        return Ours.__new__(stdlib_mode.in_stdlib_mode(cls, Ours))
+        chosen: type[Ours] = stdlib_mode.in_stdlib_mode(cls, Ours)
+        return Ours.__new__(chosen)
 
     stdlib_class: Any = concurrent.futures.process.ProcessPoolExecutor
     stdlib_class.__new__ = staticmethod(new_executor)
