@@ -11,14 +11,21 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any
 from weakref import WeakSet
 
-from pyworkq._engine import Arrival, cancel_or_stop, offer_call, request_stop, threads_are_green
-from pyworkq._executor import ThreadPoolExecutor
+from pyworkq._engine import (
+    Arrival,
+    cancel_or_stop,
+    monotonic,
+    offer_call,
+    request_stop,
+    threads_are_green,
+)
+from pyworkq._install.anyio_pool import AnyioExecutor, Backlog, backlog_of
 from pyworkq._pool.policies import abort
 from pyworkq._util.log import logger
 
@@ -84,7 +91,8 @@ class _Threads:
             or module.sniffio.current_async_library_cvar.set
         )
         self._root_tasks: WeakSet[asyncio.Task[Any]] = WeakSet()
-        self._pools: dict[str, ThreadPoolExecutor] = {}
+        self._pools: dict[str, AnyioExecutor] = {}
+        self._latest = Backlog(None)  # so that a process with one loop looks nothing up
         self._note_anyios_pool()
         if hasattr(os, "register_at_fork"):  # after anyio's own hook, which replaces its pool
             os.register_at_fork(after_in_child=self._note_anyios_pool)
@@ -98,13 +106,13 @@ class _Threads:
         return not (is_replaced or self.is_closed or threads_are_green())
 
     @property
-    def _pool(self) -> ThreadPoolExecutor:
+    def _pool(self) -> AnyioExecutor:
         """Not a `cached_property`, whose lock on 3.11 a fork can leave held."""
         if not self._pools:
             # The limiters bound it. A maximum here would let abandoned calls starve the others.
             most: Any = math.inf
             factory = partial(_new_thread, daemon=self._daemon)
-            pool = ThreadPoolExecutor(
+            pool = AnyioExecutor(
                 most, "anyio", core_workers=0, keep_alive=_KEEP_ALIVE, thread_factory=factory
             )
             self._pools.setdefault("anyio", pool)
@@ -114,15 +122,19 @@ class _Threads:
         self, func: Any, args: Any, abandon_on_cancel: bool = False, limiter: Any = None
     ) -> Any:
         await self._backend.checkpoint()
-        limiter = limiter or self._backend.current_default_thread_limiter()
+        default = self._backend.current_default_thread_limiter()
+        if (backlog := self._latest).limiter is not default:
+            backlog = self._latest = backlog_of(asyncio.get_running_loop(), default)
+            backlog.pool = self._pool._pyworkq_pool
+        limiter = limiter or default
         if self._call_borrows:
             if not await self._borrow_at_once(limiter, borrower := object()):
-                await limiter.acquire_on_behalf_of(borrower)
+                await _wait_for_token(limiter.acquire_on_behalf_of(borrower), limiter, backlog)
             give_back = partial(limiter.release_on_behalf_of, borrower)
             return await self._call(func, args, abandon_on_cancel, give_back)
         self._keep_threads_for(self._anyio.find_root_task())
         if not await self._borrow_at_once(limiter, asyncio.current_task()):
-            await limiter.__aenter__()
+            await _wait_for_token(limiter.__aenter__(), limiter, backlog)
         try:
             return await self._call(func, args, abandon_on_cancel, None)
         finally:
@@ -188,6 +200,15 @@ class _Threads:
                 raise
             finally:
                 del source  # the traceback of its exception refers to this frame
+
+
+async def _wait_for_token(acquiring: Awaitable[None], limiter: Any, backlog: Backlog) -> None:
+    if limiter is backlog.limiter:
+        backlog.waiting_since[acquiring] = monotonic()
+    try:
+        await acquiring
+    finally:
+        backlog.waiting_since.pop(acquiring, None)
 
 
 class _Work(partial[Any]):

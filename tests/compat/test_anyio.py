@@ -193,3 +193,96 @@ def test_start_soon_takes_run_and_cancels_it():
 
         anyio.run(main)
     """)
+
+
+HELD = """
+        from dataclasses import asdict
+        from pyworkq._engine import live_pools
+        release = threading.Event()
+
+        def set_tokens(number):
+            anyio.to_thread.current_default_thread_limiter().total_tokens = number
+
+        def hold(calls, **options):
+            return [
+                asyncio.create_task(run_sync(release.wait, PATIENCE, **options))
+                for _ in range(calls)
+            ]
+
+        async def until(**expected):
+            while True:
+                pools = [each for each in live_pools() if each.name == "anyio"]
+                if pools and expected.items() <= asdict(pools[0].stats()).items():
+                    return pools[0]
+                await asyncio.sleep(0.001)
+"""
+
+
+def test_the_default_limiter_is_its_limit_and_its_queue():
+    source = """
+        async def main():
+            set_tokens(2)
+            calls = hold(7)
+            pool = await until(max_workers=2, active=2, queued=5)
+            assert 0 < pool.oldest_wait < PATIENCE
+            assert pool.executor().diagnose(0.02).cause != "healthy"
+            calls.pop().cancel()
+            await until(queued=4)
+            set_tokens(3)
+            await until(max_workers=3, active=3, queued=3)
+            calls += hold(4, limiter=anyio.CapacityLimiter(2))
+            await until(max_workers=5, active=5, queued=3)
+            release.set()
+            await asyncio.gather(*calls)
+            await until(max_workers=3, active=0, queued=0, completed=10)
+            assert pool.oldest_wait == 0
+
+        asyncio.run(main())
+    """
+    with_anyio(HELD + source)
+
+
+def test_the_limiters_of_live_loops_add_up():
+    source = """
+        async def other():
+            set_tokens(1)
+            await asyncio.gather(*hold(3))
+
+        async def main():
+            set_tokens(2)
+            calls = hold(3)
+            (thread := threading.Thread(target=asyncio.run, args=[other()])).start()
+            await until(max_workers=3, active=3, queued=3)
+            release.set()
+            await asyncio.gather(*calls)
+            thread.join()
+            await until(max_workers=2, queued=0)
+
+        asyncio.run(main())
+    """
+    with_anyio(HELD + source)
+
+
+def test_requests_that_shed_load_holds_are_queued_and_its_refusals_are_rejected():
+    source = """
+        import pyworkq._install.gate, pyworkq.asgi
+        clock = [0.0]
+        pyworkq._install.gate.monotonic = lambda: clock[0]
+
+        async def app(scope, receive, send):
+            await run_sync(release.wait, PATIENCE)
+
+        async def main():
+            set_tokens(1)
+            shed, sent = pyworkq.asgi.ShedLoad(app), asyncio.Queue()
+            requests = asyncio.gather(*[shed({"type": "http"}, None, sent.put) for _ in range(4)])
+            await until(active=1, queued=3, rejected=0)
+            clock[0] = 5.0
+            await until(active=1, queued=0, rejected=3)
+            release.set()
+            await requests
+            assert (await sent.get())["status"] == 503
+
+        asyncio.run(main())
+    """
+    with_anyio(HELD + source)

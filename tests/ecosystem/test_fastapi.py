@@ -6,11 +6,14 @@ import socket
 import subprocess
 import sys
 import urllib.request
+from contextlib import ExitStack
 
 import pytest
 from fastapi import BackgroundTasks
 
+from ..examples import recipe
 from ..support import PATIENCE
+from .test_recipes import Service, answer_to, running
 
 APP = """
 import threading, aiofiles, fastapi
@@ -63,3 +66,22 @@ def test_run_serves_as_a_background_task(make_pool):
 
     asyncio.run(main())
     assert sent == [0, 1, 2]
+
+
+def test_the_storefront_refuses_what_cannot_start_and_still_answers_its_metrics(tmp_path):
+    (tmp_path / "storefront.py").write_text(recipe("storefront.py"))
+    with ExitStack() as stack:
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        command = f"uvicorn storefront:app --fd {listener.fileno()}"
+        process = stack.enter_context(running(command, tmp_path, PATIENCE, listener.fileno()))
+        service = Service(process, listener.getsockname()[1], stack)
+        accepted = [service.send("GET", "/prices/tea") for _ in range(16)]
+        service.await_metrics(
+            'pyworkq_active_tasks{pool="anyio"} 16.0', 'pyworkq_max_workers{pool="anyio"} 16.0'
+        )
+        assert service.ask("GET", "/prices/tea") == (503, "Service Unavailable")
+        service.await_metrics('pyworkq_tasks_rejected_total{pool="anyio"} 1.0')
+        process.terminate()
+        (tmp_path / "prices").touch()
+        assert list(map(answer_to, accepted)) == [(200, "3")] * 16
+        service.await_end()

@@ -73,7 +73,7 @@ def test_a_bundler_finds_every_module_by_following_import_statements():
         for path in root.rglob("*.py")
         if path.stem != "__main__" and "_command" not in path.parts
     }
-    reached = {"pyworkq", "pyworkq.prometheus", "pyworkq.opentelemetry"}  # by the program itself
+    reached = {"pyworkq", "pyworkq.asgi", "pyworkq.prometheus", "pyworkq.opentelemetry"}  # public
     while found := reached & unreached.keys():
         for name in found:
             reached.add(name.rpartition(".")[0])

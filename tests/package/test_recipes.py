@@ -34,7 +34,8 @@ def run(name: str, *arguments: str, folder: Path) -> subprocess.CompletedProcess
 
 def test_every_recipe_has_a_test() -> None:
     sources = {example.values[0] for example in examples_in([RECIPES_PAGE])}
-    assert sources == set(map(recipe, ["service.py", "albums.py", "crawl.py", "etl.py"]))
+    names = "service.py", "storefront.py", "albums.py", "crawl.py", "etl.py"
+    assert sources == set(map(recipe, names))
 
 
 class Site(ThreadingHTTPServer):
