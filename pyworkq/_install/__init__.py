@@ -57,21 +57,36 @@ def _new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> ThreadPoolExe
 
 
 def _replace_process_pool() -> None:
+    """Import nothing yet: the stdlib's pool hangs if it is imported before gevent's patch."""
+    names = vars(concurrent.futures)
+    stdlib_getattr = names.get("__getattr__")
+
+    def get_attribute(name: str) -> object:
+        if name == "ProcessPoolExecutor":
+            from pyworkq._process.executor import ProcessPoolExecutor
+
+            return names.setdefault(name, ProcessPoolExecutor)
+        if stdlib_getattr is None:
+            raise AttributeError(f"module 'concurrent.futures' has no attribute {name!r}")
+        return stdlib_getattr(name)
+
+    names["__getattr__"] = get_attribute
+    names.pop("ProcessPoolExecutor", None)
+    when_imported("concurrent.futures.process", _adapt_process_module)
+
+
+def _adapt_process_module(process: Any) -> None:
+    process.ProcessPoolExecutor.__new__ = staticmethod(_new_process_executor)
+
+
+def _new_process_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> object:
     from pyworkq._process import stdlib_mode
-    from pyworkq._process.executor import ProcessPoolExecutor as Ours
+    from pyworkq._process.executor import ProcessPoolExecutor
 
-    def new_executor(cls: type[Any], /, *args: Any, **kwargs: Any) -> Ours:
-        """For modules that have already imported the name, as `_new_executor` is."""
-        if cls is stdlib_class:
-            return Ours.__new__(Ours)
-        _warn_of_subclass(cls)
-        chosen: type[Ours] = stdlib_mode.in_stdlib_mode(cls, Ours)
-        return Ours.__new__(chosen)
-
-    stdlib_class: Any = concurrent.futures.process.ProcessPoolExecutor
-    stdlib_class.__new__ = staticmethod(new_executor)
-    concurrent.futures.ProcessPoolExecutor = Ours  # type: ignore[misc]
-    concurrent.futures.process.ProcessPoolExecutor = Ours  # type: ignore[misc]
+    if cls is concurrent.futures.process.ProcessPoolExecutor:
+        return ProcessPoolExecutor.__new__(ProcessPoolExecutor)
+    _warn_of_subclass(cls)
+    return ProcessPoolExecutor.__new__(stdlib_mode.in_stdlib_mode(cls, ProcessPoolExecutor))
 
 
 def _warn_of_subclass(cls: type) -> None:

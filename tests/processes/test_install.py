@@ -18,7 +18,8 @@ def test_the_process_pool_is_replaced_only_on_request():
         pyworkq.install(processes=True)
         pyworkq.install()
         assert futures.ProcessPoolExecutor is pyworkq.ProcessPoolExecutor
-        assert futures.process.ProcessPoolExecutor is pyworkq.ProcessPoolExecutor
+        assert type(futures.process.ProcessPoolExecutor(1)) is pyworkq.ProcessPoolExecutor
+        assert not hasattr(futures, "ProcessPool")
     """)
 
 
