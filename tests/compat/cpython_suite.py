@@ -1,8 +1,9 @@
-"""Runs one module of CPython's own tests with pyworkq's classes in place of the stdlib's.
+"""Runs modules of CPython's own tests with pyworkq's classes in place of the stdlib's.
 
-    python cpython_suite.py MODULE {pyworkq,stdlib}
+    python cpython_suite.py MODULE[,MODULE...] {pyworkq,stdlib} [START_METHOD]
 
-The second argument says whose wait() and as_completed() to use.
+The second argument says whose wait() and as_completed() to use. With a start method, the tests are
+those of the process pool.
 """
 
 import concurrent.futures
@@ -10,8 +11,31 @@ import concurrent.futures._base
 import importlib
 import sys
 import unittest
+from types import SimpleNamespace
 
 import pyworkq
+
+# The tests of the process pool that do not apply. docs/migration.md gives the reasons.
+DIFFERENT_ON_PURPOSE = {
+    "test_cancel_futures",
+    "test_error_at_task_unpickle",
+    "test_error_during_result_unpickle_in_result_handler",
+    "test_exit_at_task_unpickle",
+    "test_exit_during_result_unpickle_in_result_handler",
+    "test_killed_child",
+    "test_max_workers_too_large",
+    "test_python_finalization_error",
+}
+
+
+def lend_internals(executor_type):
+    """Three tests wait for a pool's end through the stdlib's threads, which ours does not have."""
+
+    def manager_thread(executor):
+        return SimpleNamespace(join=executor._pyworkq_pool.join)
+
+    executor_type._executor_manager_thread = property(manager_thread)
+    executor_type._call_queue = SimpleNamespace(join_thread=lambda: None)
 
 
 def each_test(suite):
@@ -31,26 +55,38 @@ def aim_programs_at_pyworkq(module):
     module.assert_python_ok = run_ours
 
 
-def main(name, waiting):
+def tests_in(name):
+    module = importlib.import_module(f"test.test_concurrent_futures.{name}")
+    if hasattr(module, "assert_python_ok"):
+        aim_programs_at_pyworkq(module)
+    return each_test(unittest.defaultTestLoader.loadTestsFromModule(module))
+
+
+def main(names, waiting, start_method=None):
     importlib.import_module("concurrent.futures.process")  # keeps the stdlib's Future
     concurrent.futures.ThreadPoolExecutor = pyworkq.ThreadPoolExecutor
+    concurrent.futures.ProcessPoolExecutor = pyworkq.ProcessPoolExecutor
     concurrent.futures.Future = concurrent.futures._base.Future = pyworkq.Future
     if waiting == "pyworkq":
         concurrent.futures.wait = pyworkq.wait
         concurrent.futures.as_completed = pyworkq.as_completed
 
-    module = importlib.import_module(f"test.test_concurrent_futures.{name}")
+    lend_internals(pyworkq.ProcessPoolExecutor)
+
     util = importlib.import_module("test.test_concurrent_futures.util")
     assert util.ThreadPoolMixin.executor_type is pyworkq.ThreadPoolExecutor
+    assert util.ProcessPoolSpawnMixin.executor_type is pyworkq.ProcessPoolExecutor
     assert type(util.PENDING_FUTURE) is pyworkq.Future
-    if hasattr(module, "assert_python_ok"):
-        aim_programs_at_pyworkq(module)
 
-    tests = [
-        test
-        for test in each_test(unittest.defaultTestLoader.loadTestsFromModule(module))
-        if isinstance(test, util.ThreadPoolMixin) or type(test).__name__ == "FutureTests"
-    ]
+    def is_chosen(test):
+        kind, name = test.id().split(".")[-2:]
+        if start_method is None:
+            return isinstance(test, util.ThreadPoolMixin) or kind == "FutureTests"
+        if kind == "FailingInitializerResourcesTest":
+            return name == f"test_{start_method}"
+        return getattr(test, "ctx", None) == start_method and name not in DIFFERENT_ON_PURPOSE
+
+    tests = [test for name in names.split(",") for test in tests_in(name) if is_chosen(test)]
     result = unittest.TextTestRunner(verbosity=2).run(unittest.TestSuite(tests))
     return 0 if tests and result.wasSuccessful() else 1
 

@@ -28,15 +28,20 @@ def interpreter_has_the_tests():
         return False
 
 
-pytestmark = pytest.mark.skipif(
+needs_cpythons_tests = pytest.mark.skipif(
     not interpreter_has_the_tests(), reason="this Python was installed without its own tests"
 )
 
 
-@pytest.mark.parametrize("run", RUNS, ids="-".join)
-def test_cpythons_tests_pass(run, tmp_path):
-    command = [sys.executable, "-P", Path(__file__).with_name("cpython_suite.py"), *run]
+def run_cpythons_tests(folder, *arguments):
+    command = [sys.executable, "-P", Path(__file__).with_name("cpython_suite.py"), *arguments]
     process = subprocess.run(
-        command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE * 3
+        command, cwd=folder, capture_output=True, text=True, timeout=PATIENCE * 3
     )
     assert process.returncode == 0, process.stdout + process.stderr
+
+
+@needs_cpythons_tests
+@pytest.mark.parametrize("run", RUNS, ids="-".join)
+def test_cpythons_tests_pass(run, tmp_path):
+    run_cpythons_tests(tmp_path, *run)
