@@ -8,7 +8,7 @@ need clang:clang x86_64-w64-mingw32-gcc-posix:gcc-mingw-w64-x86-64-posix
 fetch_python win-64
 
 engine=pyworkq/_engine
-folders=(csrc pyworkq/include $engine/base $engine/api/native $engine/api/queues)
+folders=(csrc pyworkq/include $engine/base $engine/api $engine/api/native $engine/api/queues)
 mkdir -p build/clang-cl
 cython "${folders[@]/#/-I}" $engine.pyx -o build/clang-cl/engine.c
 
@@ -19,8 +19,8 @@ compile() {
 }
 
 # Our own C must be standard, so that MSVC misses no extension and truncates no enumerator.
-compile /W4 -Wpedantic -Wvla -Wshorten-64-to-32 -Wno-language-extension-token \
-    csrc/{containers,native,pool}/*.c csrc/os/{spin,windows}.c $engine/base/gil.c $engine/api/*/*.c
+compile /W4 -Wpedantic -Wvla -Wshorten-64-to-32 -Wno-language-extension-token -Wno-unused-parameter \
+    csrc/{containers,native,pool}/*.c csrc/os/{spin,windows}.c $engine/base/*.c $engine/api/*/*.c
 # Cython marks what it leaves unused only for GCC.
 compile /W3 -Wmicrosoft -Wshorten-64-to-32 -Wno-unused build/clang-cl/engine.c
 echo "clang-cl has no complaint"
