@@ -65,17 +65,18 @@ def tests_in(name):
 def main(names, waiting, start_method=None):
     importlib.import_module("concurrent.futures.process")  # keeps the stdlib's Future
     concurrent.futures.ThreadPoolExecutor = pyworkq.ThreadPoolExecutor
-    concurrent.futures.ProcessPoolExecutor = pyworkq.ProcessPoolExecutor
     concurrent.futures.Future = concurrent.futures._base.Future = pyworkq.Future
     if waiting == "pyworkq":
         concurrent.futures.wait = pyworkq.wait
         concurrent.futures.as_completed = pyworkq.as_completed
 
-    lend_internals(pyworkq.ProcessPoolExecutor)
+    if start_method is not None:
+        concurrent.futures.ProcessPoolExecutor = pyworkq.ProcessPoolExecutor
+        lend_internals(pyworkq.ProcessPoolExecutor)
 
     util = importlib.import_module("test.test_concurrent_futures.util")
     assert util.ThreadPoolMixin.executor_type is pyworkq.ThreadPoolExecutor
-    assert util.ProcessPoolSpawnMixin.executor_type is pyworkq.ProcessPoolExecutor
+    assert util.ProcessPoolSpawnMixin.executor_type is concurrent.futures.ProcessPoolExecutor
     assert type(util.PENDING_FUTURE) is pyworkq.Future
 
     def is_chosen(test):
