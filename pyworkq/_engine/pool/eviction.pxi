@@ -159,7 +159,7 @@ def cancel_queued(list pools not None, before_cancelling=None):
         call_for_each(futures, cancel_evicted, None)
 
 
-cdef int cancel_delayed(Pool pool) except -1:
+cdef Py_ssize_t cancel_delayed(Pool pool) except -1:
     """For a closed pool: start no more retries, nor any task that has a delay."""
     cdef list futures = []
     cdef int level
