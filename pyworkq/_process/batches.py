@@ -3,12 +3,16 @@
 The engine has one task for each worker, which sends batch after batch. The process claims each item
 as it starts it. So when a batch is slow, or its process dies, or the map is cancelled, the items
 that have not started are taken back, and no item waits behind a slow one while a worker is idle.
+
+Batches start their items out of order, so items that wait for their neighbours could take every
+worker. The first items therefore go one at a time, and so do those after one that has blocked.
 """
 
 import heapq
+import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -19,7 +23,9 @@ from pyworkq._process.worker import Local, Outcomes, ProcessWorker, is_sent_by_n
 
 _SECONDS_FOR_A_BATCH = 0.002
 _MOST_GROWTH = 8
+_SINGLES_FOR_A_WORKER = 4
 _LONGEST_WAIT = 0.05  # a signal that comes just before a wait interrupts nothing
+_INHERITED = "the map belongs to the process that this one forked from"
 
 
 class _Batch:
@@ -35,50 +41,67 @@ class _Batch:
 class BatchedMap(Local):
     def __init__(self, executor: Any, fn: Any, items: list[Any], has_tuples: bool) -> None:
         self._pool, self._fn, self._items = executor._pyworkq_pool, fn, items
-        self._has_tuples = has_tuples
-        self._executor, self._total = executor, len(items)
+        self._executor, self._has_tuples, self._pid = executor, has_tuples, os.getpid()
         self.__qualname__ = Task(fn, (), {}, Future()).name
         # With their first item. The reader takes no lock, which Ctrl-C could leave it holding.
         self._outcomes: SimpleQueue[tuple[int, Any]] = SimpleQueue()
-        self._changed = threading.Condition(threading.RLock())  # its lock guards the rest
+        self._lock = self._pool.maps_lock  # guards the rest
+        self._changed = threading.Condition(self._lock)
         self._unsent = [(0, len(items))]  # a heap of ranges
         self._batches: dict[Any, _Batch] = {}  # by the future of the task that has each
         self._futures: dict[int, Future[Any]] = {}  # of the items that a drain has asked about
-        self._senders: set[Future[Any]] = set()
+        self._senders: set[Future[Any]] = set()  # but for those that will take no more batches
         self._end: BaseException | None = None  # of the items that will not be sent
         self._uncounted = 0  # the engine counts the senders, which stand for so many items
+        self._held_back = 0  # cancelled items, for which those senders may have to stand
+        self._batches_from = _SINGLES_FOR_A_WORKER * executor._max_workers  # an item's index
 
     def start(self) -> None:
+        executor = self._executor
         self._pool.launch()  # so that no fork copies a held lock
-        self._pool.maps.add(self)
-        with self._changed:
+        with self._lock:
+            self._pool.maps.add(self)
+            self._pool.items["accepted"] += len(self._items)
             try:
-                while len(self._senders) < self._pool.sizing.max_workers:
-                    self._add_sender(self._executor)
-                    self._uncounted += 1
+                for _ in range(int(executor._max_workers) or 1):
+                    self._add_sender(executor)
             except BaseException:
                 self._pool.maps.discard(self)
+                self._pool.items["accepted"] -= self._count_unsent()
                 self._unsent.clear()
                 raise
-            self._pool.count_items(accepted=self._total - self._uncounted)
 
     def _add_sender(self, executor: Any) -> None:
         future = offer_call(executor, _force, None, self, (), {})
         self._senders.add(future)
+        self._uncounted += 1
+        self._pool.items["accepted"] -= 1
         call_when_done(future, self._sender_ended)
 
     def _sender_ended(self, future: Future[Any]) -> None:
-        with self._changed:
+        with self._lock:
             self._senders.discard(future)
             if not self._senders:
                 self.cancel(None if future.cancelled() else future.exception())
                 self._pool.maps.discard(self)
-                self._executor = None
+                self._pool.items["accepted"] += self._uncounted - self._held_back
+                self._executor, self._uncounted, self._held_back = None, 0, 0
+
+    def _count_unsent(self) -> int:
+        return sum(stop - start for start, stop in self._unsent)
 
     @property
     def waiting(self) -> int:
-        with self._changed:
-            return sum(stop - start for start, stop in self._unsent)
+        """With the lock. The items that wait, less the senders that the engine counts as queued."""
+        return self._count_unsent() - sum(not each.running() for each in self._senders)
+
+    def use_every_worker(self) -> None:
+        """Once the map has had its turn, its senders go ahead of the tasks that came after it."""
+        with self._lock, suppress(RuntimeError):  # a pool that is shut down takes no new sender
+            missing = self._pool.sizing.max_workers - len(self._senders)
+            if missing >= 1 and self._batches:
+                for _ in range(int(min(missing, self._count_unsent()))):
+                    self._add_sender(self._executor.options(priority="high"))
 
     # On the workers' threads.
 
@@ -92,27 +115,33 @@ class BatchedMap(Local):
             try:
                 self._send(worker, channel, batch)
             finally:
-                with self._changed:
+                with self._lock:
                     self._give_back(batch, batch.ended)
                     del self._batches[worker.future]
-            fitting = (batch.ended - batch.start) * _SECONDS_FOR_A_BATCH / (monotonic() - began)
-            size = int(max(1, min(fitting, _MOST_GROWTH * (batch.ended - batch.start))))
-            if self._makes_way():
+                    if channel.has_blocked and self._unsent:
+                        singles = _SINGLES_FOR_A_WORKER * len(self._senders)
+                        self._batches_from = max(self._batches_from, self._unsent[0][0] + singles)
+            growth = _SECONDS_FOR_A_BATCH / max(monotonic() - began, 1e-9)
+            size = max(1, int((batch.ended - batch.start) * min(growth, _MOST_GROWTH)))
+            if self._makes_way(worker.future):
                 return
 
     def _take(self, sender: Future[Any], size: int) -> _Batch | None:
-        with self._changed:
+        with self._lock:
             while not self._unsent and any(each.may_shrink for each in self._batches.values()):
                 self._changed.wait()
             if not self._unsent:
+                self._senders.discard(sender)
                 return None
             start, stop = heapq.heappop(self._unsent)
             # Batches shrink towards the end, so that the workers finish together.
             share = (stop - start) // (2 * len(self._senders))
-            size = 1 if self._pool.sizing.rate else max(1, min(size, share))
+            goes_alone = self._pool.sizing.rate or start < self._batches_from
+            size = 1 if goes_alone else max(1, min(size, share))
             if start + size < stop:
                 heapq.heappush(self._unsent, (start + size, stop))
             self._batches[sender] = batch = _Batch(start, start + size)
+            self.use_every_worker()
             return batch
 
     def _send(self, worker: ProcessWorker, channel: Any, batch: _Batch) -> None:
@@ -127,15 +156,18 @@ class BatchedMap(Local):
                 ]
                 posted = channel.post(None, calls, 0, len(calls), False)
         except BaseException as error:
-            return self._record(batch, ([without_frames(error)], [0]))
-        with self._changed:
+            with self._lock:
+                if self._end is None:
+                    self._record(batch, ([without_frames(error)], [0]))
+            return
+        with self._lock:
             if self._end is not None:
-                return None
+                return
             self._give_back(batch, start + posted)
             batch.channel = channel
 
         def revoke() -> int:
-            with self._changed:
+            with self._lock:
                 self._give_back(batch, batch.stop - channel.revoke())
                 return int(start + posted - batch.stop)
 
@@ -145,6 +177,7 @@ class BatchedMap(Local):
                 self._record(batch, channel.collect(False))
 
         channel.on_slow_call = on_slow_call
+        channel.watch_for_blocking()
         try:
             self._record(batch, worker.exchange(channel, posted, revoke))
         finally:
@@ -161,7 +194,7 @@ class BatchedMap(Local):
         self._changed.notify_all()
 
     def _record(self, batch: _Batch, outcomes: Outcomes) -> None:
-        with self._changed:
+        with self._lock:
             if count := len(outcomes[0]):
                 self._outcomes.put((batch.ended, outcomes))
                 batch.ended += count
@@ -174,23 +207,23 @@ class BatchedMap(Local):
         (future.set_exception if place in outcomes[1] else future.set_result)(outcomes[0][place])
 
     def _count(self, completed: int = 0, failed: int = 0, cancelled: int = 0) -> None:
-        for_senders = min(self._uncounted, completed + cancelled)
+        """A sender stands for an item that has completed or, if none does, for a cancelled one."""
+        for_senders = min(self._uncounted, completed)
         self._uncounted -= for_senders
-        completed, cancelled = max(completed - for_senders, 0), max(cancelled - for_senders, 0)
-        self._pool.count_items(completed=completed, failed=failed, cancelled=cancelled)
+        completed, cancelled = completed - for_senders, cancelled + self._held_back
+        self._held_back = min(self._uncounted, cancelled)
+        cancelled -= self._held_back
+        self._pool.items.update(completed=completed, failed=failed, cancelled=cancelled)
 
-    def _makes_way(self) -> bool:
-        """Return to the engine if it has a say: for a task of high priority, a rate or a resize.
-
-        A new sender takes this one's place, ahead of the tasks that came after the map.
-        """
-        with self._changed, suppress(RuntimeError):  # a pool that is shut down takes no new sender
-            surplus: int = len(self._senders) - self._pool.sizing.max_workers
-            if surplus >= 1 or not self._unsent:
-                return surplus >= 1 and len(self._batches) > 0
-            if surplus < 0 or self._pool.sizing.rate or self._pool.has_urgent_task:
+    def _makes_way(self, sender: Future[Any]) -> bool:
+        """Return to the engine if it has a say: for a task of high priority, a rate or a resize."""
+        with self._lock, suppress(RuntimeError):  # a pool that is shut down takes no new sender
+            if len(self._senders) < self._pool.sizing.max_workers + 1:
+                if not (self._unsent and (self._pool.sizing.rate or self._pool.has_urgent_task)):
+                    return False
                 self._add_sender(self._executor.options(priority="high"))
-                return surplus >= 0
+            self._senders.discard(sender)
+            return True
         return False
 
     # On any thread.
@@ -202,10 +235,11 @@ class BatchedMap(Local):
         return Task(self._fn, self._arguments(index), {}, future)
 
     def running_task(self, sender: Future[Any]) -> Task | None:
-        with self._changed:
+        with self._lock:
             batch = self._batches.get(sender)
             if batch is None or batch.channel is None:
                 return None
+            self._take_back(batch)  # or the item might be listed, and then never start
             index = max(batch.ended, batch.start + batch.channel.answered)
             if index >= batch.stop:
                 return None
@@ -216,12 +250,18 @@ class BatchedMap(Local):
 
     def cancel(self, error: BaseException | None = None) -> None:
         """Start no more items. They end with the error, if there is one."""
-        with self._changed:
+        with self._lock:
             self._end = self._end or error or CancelledError()
             for batch in self._batches.values():
-                if batch.channel is not None and batch.may_shrink:
-                    self._give_back(batch, batch.stop - batch.channel.revoke())
+                self._take_back(batch)
             self._end_unsent()
+
+    def _take_back(self, batch: _Batch) -> None:
+        """With the lock. A single call stays posted, since its argument may be on the socket."""
+        if batch.channel is None:
+            self._give_back(batch, batch.ended)
+        elif batch.may_shrink:
+            self._give_back(batch, batch.stop - batch.channel.revoke())
 
     def _end_unsent(self) -> None:
         unsent, self._unsent = sorted(self._unsent), []
@@ -229,6 +269,9 @@ class BatchedMap(Local):
             self._count(cancelled=stop - start)
             self._outcomes.put((start, None))
             for index in range(start, stop) if self._pool.tracks_unfinished else ():
+                if index in self._futures:  # it was listed as running, but its process had died
+                    self._futures.pop(index).set_exception(self._end)
+                    continue
                 future: Future[Any] = Future()
                 future.cancel()
                 unfinished.note(self._pool, self._task(index, future), "unstarted")
@@ -237,12 +280,14 @@ class BatchedMap(Local):
     def results(self, deadline: float, returns_errors: bool) -> Iterator[Any]:
         index, early = 0, dict[int, Any]()
         try:
-            while index < self._total:
+            while index < len(self._items):
                 while index not in early:
                     wait = max(0, min(deadline - monotonic(), _LONGEST_WAIT))
                     try:
                         first, early[first] = self._outcomes.get(timeout=wait)
                     except Empty:
+                        if os.getpid() != self._pid:
+                            raise BrokenExecutor(_INHERITED) from None
                         if monotonic() >= deadline:
                             raise TimeoutError from None
                 if early[index] is None:
@@ -254,7 +299,8 @@ class BatchedMap(Local):
                     raise values[errors[0]]
                 yield from values
         finally:
-            self.cancel()
+            if os.getpid() == self._pid:  # a forked process shares the parent's mailboxes
+                self.cancel()
 
 
 def _force(task: Task, pool: Any, executor: object) -> Future[Any]:

@@ -18,7 +18,7 @@ from pyworkq._process.errors import explain
 
 T = TypeVar("T")
 
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _OWN_REDUCERS: dict[type, Any] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
 
 # Each side learns of the other's end when its files close, so no forked process may keep them open.
@@ -104,7 +104,7 @@ class Channel(Mailbox):
             rest = pickle.PickleBuffer(part).raw()
             while rest:
                 try:
-                    rest = rest[self.link.send(rest, _NO_SIGPIPE) :]
+                    rest = rest[self.link.send(rest, NO_SIGPIPE) :]
                 except TimeoutError:
                     self.while_waiting()
                 except OSError:

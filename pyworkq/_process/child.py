@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 
 from pyworkq._process.channel import Channel, Disconnected, keep_from_forks, receive_memory
 
+if sys.platform != "win32":
+    import resource
+
 
 class Settings(NamedTuple):
     initializer: Callable[..., object] | None
@@ -36,6 +39,11 @@ class _Child(Channel):
                 name, error = type(error).__qualname__, reason
         return self._pickle(TypeError(f"cannot pickle an exception of type {name}"))
 
+    def _count_blocks(self) -> int:
+        if sys.platform == "win32":
+            return 0
+        return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+
     def on_interrupt(self, *_: object) -> None:
         """Ctrl-C reaches every process. An idle one leaves it to the parent to end the pool."""
         if self.is_in_call:
@@ -51,7 +59,7 @@ def serve(link: socket.socket, settings: Settings) -> None:
     end_with_parent(lifeline)
     signal.set_wakeup_fd(-1)  # after a fork it would lead to the parent's event loop
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
-        signal.signal(signal.SIGINT, child.on_interrupt)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a fork copies the parent's
     if settings.outlives_sigterm:
         signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would pass to its subprocesses
     try:
@@ -60,6 +68,8 @@ def serve(link: socket.socket, settings: Settings) -> None:
     except BaseException:
         LOGGER.critical("Exception in initializer:", exc_info=True)
         return
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, child.on_interrupt)
     with suppress(Disconnected), link:
         child.deliver()  # says that this process is ready
         while True:

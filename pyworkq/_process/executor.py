@@ -2,8 +2,9 @@
 
 import itertools
 import multiprocessing
+import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures.process import BrokenProcessPool
 from concurrent.futures.process import ProcessPoolExecutor as StdlibExecutor
 from multiprocessing.context import BaseContext
@@ -166,6 +167,11 @@ class ProcessPoolExecutor(PoolExecutor, StdlibExecutor):
             and not (pool.reports_errors or pool.expires)
         )
 
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
+        if error is not None and _asyncio_has_had_ctrl_c():
+            self._pyworkq_pool.interrupt()
+        return super().__exit__(kind, error, traceback)
+
     def terminate_workers(self) -> None:
         """Shut down, cancel the queued tasks, and send SIGTERM to every worker."""
         self.shutdown(wait=False, cancel_futures=True)
@@ -190,9 +196,27 @@ class ProcessPoolExecutor(PoolExecutor, StdlibExecutor):
     def _max_workers(self) -> int:
         return self._pyworkq_pool.sizing.max_workers
 
+    @_max_workers.setter
+    def _max_workers(self, max_workers: int) -> None:
+        self._pyworkq_pool.resize({"max_workers": max_workers})
+
     @property
     def _processes(self) -> dict[int, Any]:  # type: ignore[override]
-        return self._pyworkq_pool.launcher.processes.copy()
+        """A snapshot. As in the stdlib, it has the process that the last submit asked for."""
+        pool = self._pyworkq_pool
+        return pool.launcher.at_least(0 if pool.closed else pool.stats().pool_size)
+
+    @property
+    def _pending_work_items(self) -> Sized:  # type: ignore[override]
+        """Programs take its length, as the number of unfinished tasks."""
+        stats = self._pyworkq_pool.stats()
+        return range(stats.queued + stats.active)
+
+    def _adjust_process_count(self) -> None:
+        """PyTorch calls this and the next to warm its pool up."""
+        self.prestart()
+
+    _start_executor_manager_thread = _launch_processes = _adjust_process_count
 
     @property
     def _broken(self) -> str | bool:  # type: ignore[override]
@@ -201,6 +225,12 @@ class ProcessPoolExecutor(PoolExecutor, StdlibExecutor):
     @property
     def _shutdown_thread(self) -> bool:  # type: ignore[override]
         return self._pyworkq_pool.shut_down
+
+
+def _asyncio_has_had_ctrl_c() -> bool:
+    """`asyncio.run` cancels its main task, and raises KeyboardInterrupt only once that ends."""
+    method = getattr(signal.getsignal(signal.SIGINT), "func", None)
+    return bool(getattr(getattr(method, "__self__", None), "_interrupt_count", 0))
 
 
 _OUR_SUBMIT = ProcessPoolExecutor.submit

@@ -1,6 +1,8 @@
 """Starting and reaping the processes of one pool."""
 
+import os
 import socket
+import sys
 import threading
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, suppress
@@ -58,7 +60,26 @@ class Launcher:
         with self._lock:
             if self.is_closed or self.settings is None:
                 raise BrokenProcessPool("the pool's workers have been stopped")
-            return self._unused.pop() if self._unused else self._start(self.settings)
+            if self._unused:
+                return self._unused.pop()
+            try:
+                return self._start(self.settings)
+            except OSError:
+                if self._template is None:
+                    raise
+            # Someone has killed the template. A fork beside threads is now the only way to go on.
+            self._template.link.close()
+            self._template.process.kill()
+            self._reap(self._template.process)
+            self._template = Template(self.context, self.settings)
+            return self._start(self.settings)
+
+    def at_least(self, count: int) -> dict[int, Any]:
+        """The processes, with any that a worker's thread was about to start."""
+        with self._lock:
+            while len(self.processes) < count and self.settings and not self.is_closed:
+                self._unused.append(self._start(self.settings))
+            return self.processes.copy()
 
     def _start(self, settings: Settings) -> Started:
         link, theirs = socket.socketpair()
@@ -75,9 +96,21 @@ class Launcher:
         self.processes[process.pid] = process
         return Started(process, link, memory, lifeline)
 
-    def exitcode_of(self, process: Any) -> int | None:
+    def _exitcode_of(self, process: Any) -> int | None:
         with self._lock:
-            return process.exitcode  # type: ignore[no-any-return]
+            if (exitcode := process.exitcode) is not None:
+                process.join()  # so that multiprocessing lets go of it, and of its descriptors
+            return exitcode  # type: ignore[no-any-return]
+
+    def has_ended(self, process: Any) -> bool:
+        """The children of a fork server or a template have an exit code as soon as that dies."""
+        if self._exitcode_of(process) is None:
+            return False
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.kill(process.pid, 0)
+                return False
+        return True
 
     def finish(self, started: Started) -> int | None:
         """Have a process end once it is idle, wait for that, and return its exit code."""
@@ -90,7 +123,7 @@ class Launcher:
     def _reap(self, process: Any) -> int | None:
         """A process closes its sentinel just before it can be reaped, or never if it has forked."""
         tries = 0
-        while (exitcode := self.exitcode_of(process)) is None and tries < 1000:
+        while (exitcode := self._exitcode_of(process)) is None and tries < 1000:
             with suppress(OSError, ValueError):  # another thread has just seen it end
                 if connection.wait([process.sentinel], 0.05):
                     tries += 1  # a program that ignores SIGCHLD is given no exit code
@@ -119,7 +152,7 @@ class Launcher:
         self.dismiss()
         with self._lock:
             unused, self._unused = self._unused, []
-            template, self._template = self._template, None
+            template, self._template, self.settings = self._template, None, None
         for each in unused:
             self.finish(each)
         if template is not None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from multiprocessing.util import Finalize
 from typing import Any
 
-from pyworkq._engine import Runner, Task, cancel_queued, is_exiting
+from pyworkq._engine import Runner, Task, cancel_queued, is_exiting, live_pools
 from pyworkq._pool import process_hooks
 from pyworkq._pool.pool import Pool
 from pyworkq._pool.threads import WorkerSetup
@@ -38,14 +38,14 @@ class ProcessPool(Pool):
         self.is_interrupted = False
         self.maps: set[BatchedMap] = set()
         self.workers_by_thread: dict[threading.Thread, ProcessWorker] = {}
-        self._items: Counter[str] = Counter()
-        self._items_lock = threading.RLock()
+        self.items: Counter[str] = Counter()  # of the maps, to add to the engine's counters
+        self.maps_lock = threading.RLock()  # guards the maps and those counts
 
     # Starting.
 
     def launch(self) -> None:
         """Start the first processes, before the pool has any thread."""
-        if not self.adapts_tasks or self.is_stopping or is_exiting():
+        if not self.adapts_tasks or self.closed or is_exiting():
             return
         settings = self.settings._replace(outlives_sigterm=process_hooks.drains_at_sigterm)
         core = (
@@ -55,7 +55,8 @@ class ProcessPool(Pool):
         )
         if self.launcher.begin(settings, max(core, 1)):
             # A child of multiprocessing joins its own children first, and would wait for ever.
-            Finalize(self, _close_and_join, [weakref.ref(self)], exitpriority=_BEFORE_QUEUES_CLOSE)
+            arguments = weakref.ref(self), self.launcher
+            Finalize(self, _close_and_join, arguments, exitpriority=_BEFORE_QUEUES_CLOSE)
         self.adapts_tasks = False
 
     def adapt(self, handle: Any, fn: Any, args: Any, kwargs: Any) -> Any:
@@ -65,6 +66,15 @@ class ProcessPool(Pool):
     def prestart(self, handle: Any) -> int:
         self.launch()
         return super().prestart(handle)
+
+    def cancel_at_close(self, future: Any) -> None:
+        self.launch()  # a periodic task is submitted by another thread
+        super().cancel_at_close(future)
+
+    def resize(self, changes: dict[str, Any]) -> None:
+        super().resize(changes)
+        for each in self.maps.copy():
+            each.use_every_worker()
 
     def has_more_tasks(self) -> bool:
         return not (self.broken or self.launcher.is_closed) and (
@@ -85,6 +95,8 @@ class ProcessPool(Pool):
         if is_exiting() and isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
             self._cancel_and_interrupt()
         super().close(broken)
+        if self.terminated:
+            self.launcher.dismiss()
 
     def interrupt(self) -> None:
         """Ctrl-C has reached the running tasks too, and queued ones must not take their place."""
@@ -97,8 +109,15 @@ class ProcessPool(Pool):
         self.request_stop()
 
     def join(self, timeout: float = math.inf) -> None:
-        super().join(timeout)
-        self.release_processes()
+        try:
+            super().join(timeout)
+        except KeyboardInterrupt:
+            for pool in live_pools() if is_exiting() else ():  # each will be joined once more
+                if isinstance(pool, ProcessPool):
+                    pool.interrupt()
+            raise
+        if timeout == math.inf or not any(each.is_alive() for each in self.threads.copy()):
+            self.release_processes()
 
     def release_processes(self) -> None:
         if self.terminated:
@@ -106,17 +125,13 @@ class ProcessPool(Pool):
 
     # The items of a batched map, which the engine does not see.
 
-    def count_items(self, **counts: int) -> None:
-        with self._items_lock:
-            self._items.update(counts)
-
     def counts(self) -> tuple[Any, ...]:
-        workers, active, largest, queued, *counters = super().counts()
-        with self._items_lock:
+        with self.maps_lock:
+            workers, active, largest, queued, *counters = super().counts()
             for place, name in enumerate(("accepted", "completed", "failed", "cancelled")):
-                counters[place] += self._items[name]
-        queued += sum(each.waiting for each in self.maps.copy())
-        return workers, active, largest, queued, *counters
+                counters[place] += self.items[name]
+            queued += sum(each.waiting for each in self.maps.copy())
+        return workers, active, largest, max(queued, 0), *counters
 
     def cancel_unqueued(self) -> None:
         for each in self.maps.copy():
@@ -136,10 +151,12 @@ class ProcessPool(Pool):
             super().note_unfinished(item, True)
 
 
-def _close_and_join(reference: Callable[[], ProcessPool | None]) -> None:
+def _close_and_join(reference: Callable[[], ProcessPool | None], launcher: Launcher) -> None:
+    """At exit, or once the pool has been freed."""
     if (pool := reference()) is not None:
         pool.close()
         pool.join()
+    launcher.close()
 
 
 class ProcessSetup(WorkerSetup):

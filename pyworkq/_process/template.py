@@ -12,7 +12,7 @@ from contextlib import suppress
 from multiprocessing import connection
 from typing import Any
 
-from pyworkq._process.channel import keep_from_forks
+from pyworkq._process.channel import NO_SIGPIPE, keep_from_forks
 from pyworkq._process.child import Settings, serve
 
 _NUMBER = struct.Struct("i")
@@ -29,7 +29,7 @@ class Template:
 
     def start_worker(self, link: socket.socket) -> "ForkedWorker":
         reports, theirs = socket.socketpair()
-        with theirs:
+        with theirs, suppress(ConnectionError):  # then no process id is reported
             socket.send_fds(self.link, [b"w"], [link.fileno(), theirs.fileno()])
         return ForkedWorker(keep_from_forks(reports))
 
@@ -53,11 +53,15 @@ class ForkedWorker:
     @property
     def exitcode(self) -> int | None:
         if self._exitcode is None and connection.wait([self.sentinel], 0):
-            if (code := self._read()) is None:  # the template has died, and cannot reap it
-                self.kill()
+            code = self._read()  # None if the template has died
             self._exitcode = -signal.SIGKILL if code is None else code
             self.sentinel.close()
         return self._exitcode
+
+    def join(self, timeout: float | None = None) -> None:
+        with suppress(OSError, ValueError):  # another thread has just seen it end
+            if self._exitcode is None:
+                connection.wait([self.sentinel], timeout)
 
     def is_alive(self) -> bool:
         return self.exitcode is None
@@ -87,7 +91,7 @@ def _serve(link: socket.socket, context: Any, settings: Settings) -> None:
                 process.join()
             if process.exitcode is not None:
                 with suppress(OSError), reports:
-                    reports.sendall(_NUMBER.pack(process.exitcode), socket.MSG_NOSIGNAL)
+                    reports.sendall(_NUMBER.pack(process.exitcode), NO_SIGPIPE)
                 del workers[sentinel]
         if link not in ready:
             continue
@@ -102,7 +106,7 @@ def _serve(link: socket.socket, context: Any, settings: Settings) -> None:
             try:
                 process.start()
                 workers[process.sentinel] = process, reports
-                reports.sendall(_NUMBER.pack(process.pid), socket.MSG_NOSIGNAL)
+                reports.sendall(_NUMBER.pack(process.pid), NO_SIGPIPE)
             except OSError:
                 reports.close()
 

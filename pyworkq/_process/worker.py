@@ -10,13 +10,14 @@ from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Protocol
 
-from pyworkq._engine import Runner, is_overdue, stop_requested
+from pyworkq._engine import Runner, is_overdue, stop_requested, without_frames
 from pyworkq._process.channel import Channel, Disconnected
 from pyworkq._process.errors import WorkerDied, describe_end, types_in
 from pyworkq._process.launcher import Launcher
 
 # How soon a process hears of a timeout or a request to stop, and a batch gives its other items up.
 _FIRST_CHECK, _LATER_CHECKS = 0.005, 0.025
+_MOST_STARTS = 5  # in a row, of processes that a signal kills before they are ready
 
 Outcomes = tuple[list[Any], list[int]]  # and the places of the errors among them
 
@@ -45,7 +46,7 @@ class Local:
 
 
 class _Parent(Channel):
-    """The link to one process, which is ready for calls once this has been made."""
+    """The link to one process."""
 
     def __init__(self, pool: Owner) -> None:
         self.pool, self.started = pool, pool.launcher.take()
@@ -54,11 +55,6 @@ class _Parent(Channel):
         self.future: Future[Any] | None = None
         self.on_slow_call: Callable[[], None] | None = None
         self.link.settimeout(_FIRST_CHECK)
-        try:
-            self.await_answer()
-        except Disconnected:
-            end = describe_end(pool.launcher.finish(self.started))
-            raise BrokenProcessPool(f"a worker process {end} before it was ready") from None
 
     def await_answer(self) -> None:
         if not self.poll():
@@ -69,7 +65,7 @@ class _Parent(Channel):
     def while_waiting(self) -> None:
         if self.link.gettimeout() == _FIRST_CHECK:
             self.link.settimeout(_LATER_CHECKS)
-        elif self.pool.launcher.exitcode_of(self.process) is not None:
+        elif self.pool.launcher.has_ended(self.process):
             raise Disconnected  # a process that it has started has kept the socket open
         if self.future is not None and is_overdue(self.future):
             raise Disconnected
@@ -87,17 +83,30 @@ class _Parent(Channel):
         return f"the task's call, which has values of type {types_in(value)}"
 
 
+def _start_process(pool: Owner) -> _Parent:
+    """Return the link to a process that is ready for calls."""
+    for _ in range(_MOST_STARTS):
+        channel = _Parent(pool)
+        with suppress(Disconnected):
+            channel.await_answer()
+            return channel
+        if ((exitcode := pool.launcher.finish(channel.started)) or 0) >= 0:
+            break
+    raise BrokenProcessPool(f"a worker process {describe_end(exitcode)} before it was ready")
+
+
 class ProcessWorker(Runner):
     def __init__(self, pool: Owner) -> None:
         self._pool = pool
         self.channel: _Parent | None = None
-        self._connect()
+        with suppress(BrokenProcessPool):  # the pool tells its tasks
+            self._connect()
 
     def _connect(self) -> _Parent:
         try:
-            self.channel = _Parent(self._pool)
+            self.channel = _start_process(self._pool)
         except BaseException as error:
-            raise self._pool.break_for(error) from error
+            raise self._pool.break_for(error) from without_frames(error)
         return self.channel
 
     def call(self, future: Future[Any], fn: Any, args: Any, kwargs: Any) -> Any:

@@ -34,7 +34,7 @@ cdef struct Letter:
 
 cdef struct SharedMemory:
     pwq_atomic_u32 unclaimed, answered, stop_requested, was_interrupted
-    uint32_t has_function, has_tuples
+    uint32_t has_function, has_tuples, is_watched, has_blocked
     Letter to_child, to_parent
 
 cdef struct Record:  # followed by the name of the value's type, and then by a pickle
@@ -88,6 +88,9 @@ cdef class Mailbox:
 
     def _send(self, parts):
         """Hook: write to the socket."""
+
+    def _count_blocks(self):
+        """Hook: return how often this process has blocked."""
 
     # Records.
 
@@ -186,19 +189,19 @@ cdef class Mailbox:
         """
         cdef Py_ssize_t index = start + 1
         self.read_at = self.written = self.collected = 0
+        self.overflow = None  # the last calls may have been posted and never delivered
         if fn is not None:
             self.write(fn, False)
         self.write(items[start], True)
         try:
             while index < stop and not self.is_full() and self.write(items[index], False):
                 index += 1
-        except Exception:
+        except BaseException:
             pass  # that item fails when it comes first
         self.shared.has_function, self.shared.has_tuples = fn is not None, has_tuples
         pwq_store_relaxed_u32(&self.incoming.state, NO_MAIL)
         pwq_store_relaxed_u32(&self.shared.answered, 0)
         pwq_store_relaxed_u32(&self.shared.stop_requested, 0)
-        pwq_store_relaxed_u32(&self.shared.was_interrupted, 0)
         pwq_store_u32(&self.shared.unclaimed, index - start)
         return index - start
 
@@ -226,11 +229,19 @@ cdef class Mailbox:
     def answered(self):
         return pwq_load_u32(&self.shared.answered)
 
+    def watch_for_blocking(self):
+        """Have `has_blocked` say whether any of the posted calls has, once they are answered."""
+        self.shared.is_watched = True
+
+    @property
+    def has_blocked(self):
+        return self.shared.has_blocked != 0
+
     def request_stop(self):
         pwq_store_u32(&self.shared.stop_requested, 1)
 
     def note_interrupt(self):
-        """Returns whether the present calls had already been interrupted."""
+        """Returns whether the present call had already been interrupted."""
         return pwq_exchange_u32(&self.shared.was_interrupted, 1)
 
     # For the child.
@@ -241,8 +252,8 @@ cdef class Mailbox:
             pass
         return left != 0
 
-    cdef make_call(self, fn):
-        item = self.read()
+    cdef make_call(self, fn, item):
+        pwq_store_relaxed_u32(&self.shared.was_interrupted, 0)
         self.is_in_call = True
         try:
             if fn is None:
@@ -258,19 +269,25 @@ cdef class Mailbox:
         cdef bint lacks_function = self.shared.has_function
         fn, self.read_at, stop_flag_of_process = None, 0, &self.shared.stop_requested
         pwq_store_u32(&self.incoming.state, NO_MAIL)
+        blocks = self._count_blocks() if self.shared.is_watched else None
         while not (self.is_full() or (answered and lacks_function)) and self.claim():
             try:
-                if lacks_function:
-                    fn, lacks_function = self.read_function(), False
-                result = self.make_call(fn)
+                try:
+                    if lacks_function:
+                        fn, lacks_function = self.read_function(), False
+                finally:
+                    item = self.read()  # even without a function, since it may be on the socket
+                result = self.make_call(fn, item)
                 leave_if_forked(generation)
                 self.write(result, True)
             except BaseException as error:
                 leave_if_forked(generation)
                 self.write(error, True, self._failure(error))
-            result = None
+            item = result = None
             answered += 1
             pwq_store_u32(&self.shared.answered, answered)
+        if blocks is not None:
+            self.shared.is_watched, self.shared.has_blocked = False, self._count_blocks() != blocks
         self.deliver()
 
 
