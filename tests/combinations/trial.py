@@ -196,13 +196,13 @@ class Trial:
             assert outcome.reason in self.endings
 
 
-def try_all(combinations, folder):
+def try_all(combinations, folder, kind=Trial):
     """Raise the first few failures together, each with the name of its combination."""
     failures, count = [], 0
     for combination in combinations:
         count += 1
         try:
-            Trial(combination, str(folder)).run()
+            kind(combination, str(folder)).run()
         except Exception as failure:
             failure.add_note(f"in the combination: {combination.name}")
             failures.append(failure)
