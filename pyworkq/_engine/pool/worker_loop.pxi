@@ -52,7 +52,10 @@ cdef inline int run_and_finish(Worker worker, FutureBase future) except -1:
     cdef bint failed
     if has_option_state(future):
         return attempt_and_finish(worker, future)
-    outcome = call_through(worker.runner, future, &failed)
+    if worker.runner is None:
+        outcome = make_call(future, &failed)
+    else:
+        outcome = ask_runner(worker.runner, future, &failed)
     complete(worker, future, outcome, failed)
     return finish(worker, future, outcome, failed)
 
@@ -103,7 +106,7 @@ cdef inline int finish(Worker worker, FutureBase future, outcome, bint failed) e
         if not (failed or before & (PWQ_DONE | LEFT_TO_PATCH)):
             if not (frees_outcome or before & PWQ_WATCHED):
                 return forget_on_worker(worker, future)
-            if has_only_a_quick_callback(future):
+            if not before & IN_GROUP and has_only_a_quick_callback(future):
                 return wake_awaiter(worker, future)
         enter_user_code(worker)
     return conclude(future, outcome, failed, before)
