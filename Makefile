@@ -164,7 +164,7 @@ bench-run: install $(VENV)/.peers
 		--benchmark-json $(VENV)/bench.json
 
 bench: bench-run
-	$(BIN)/python -m bench.report $(VENV)/bench.json $(OTHER_RUNS)
+	$(BIN)/python -m bench.report $(if $(PYTEST_ARGS),--keep) $(VENV)/bench.json $(OTHER_RUNS)
 
 lint: install $(VENV)/.extra-lint
 	$(BIN)/ruff check

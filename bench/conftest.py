@@ -2,6 +2,8 @@
 
 import pytest
 
+import pyworkq
+
 from .sides import FREE_THREADED
 from .tables import format_row
 
@@ -14,6 +16,7 @@ def record_row():
 
 
 def pytest_benchmark_update_machine_info(machine_info):
+    machine_info["pyworkq"] = pyworkq.__version__
     machine_info["free_threaded"] = FREE_THREADED
 
 

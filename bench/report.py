@@ -1,11 +1,13 @@
 """Writes docs/benchmarks.md and its chart from pytest-benchmark's JSON files.
 
-    python -m bench.report FULL_RUN.json [OTHER_PYTHON.json ...]
+    python -m bench.report [--keep] RUN.json [OTHER_PYTHON.json ...]
 
-The first file gives the tables. The others add a column each to the table of Python versions.
+The first file gives the tables. The others add a column each to a table of Python versions. With
+--keep, the tables that were not run stay as they are.
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 from statistics import median, mode
@@ -33,9 +35,8 @@ class Run:
         return [row for row in self.rows if row["table"] == name]
 
     def table_names(self):
-        return list(
-            dict.fromkeys([EVERYDAY, ASYNC, HEADLINE, *(row["table"] for row in self.rows)])
-        )
+        names = dict.fromkeys([EVERYDAY, ASYNC, HEADLINE, *(row["table"] for row in self.rows)])
+        return [name for name in names if self.table(name)]
 
 
 def markdown(header, rows):
@@ -58,12 +59,12 @@ def results_table(rows):
     )
 
 
-def versions_table(runs):
+def versions_table(runs, name):
     """Against the first peer of each row, which is the stdlib's way."""
-    columns = [{(row["table"], row["title"]): row for row in run.rows} for run in runs]
+    columns = [{(row["table"], row["title"]): row for row in run.table(name)} for run in runs]
 
     def cell(row):
-        return describe_ratio(row, next(name for name in row["costs"] if name != "pyworkq"))
+        return describe_ratio(row, next(side for side in row["costs"] if side != "pyworkq"))
 
     return markdown(
         ["Times as fast as the stdlib", *(run.python for run in runs)],
@@ -89,24 +90,27 @@ def draw_chart(run):
     figure.savefig(DOCS / "benchmarks.svg", metadata={"Date": None, "Creator": None})
 
 
-def main(paths):
-    first, *others = [Run(path) for path in paths]
-    cpu = first.machine["cpu"]
-    sections = [
-        f"Measured with `make bench` on {cpu['brand_raw']}, {cpu['count']} CPUs, "
-        f"{first.machine['system']} on {first.machine['machine']}, Python {first.python}."
-    ]
-    sections += [
-        f"### {name}\n\n{results_table(first.table(name))}" for name in first.table_names()
-    ]
-    if others:
-        sections.append(f"### Other Python versions\n\n{versions_table(others)}")
-
+def main(arguments):
+    first, *others = [Run(path) for path in arguments if path != "--keep"]
     page = DOCS / "benchmarks.md"
     before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
-    after = rest.partition(END)[2]
-    page.write_text("\n\n".join([before + BEGIN, *sections, END + after]), encoding="utf-8")
-    draw_chart(first)
+    measured, _, after = rest.partition(END)
+    kept = re.findall(r"### (.*)\n\n((?s:.*?))\n\n(?=###|$)", measured)
+    sections = dict(kept if "--keep" in arguments else ())
+
+    cpu = first.machine["cpu"]
+    caption = (
+        f"pyworkq {first.machine['pyworkq']} on {cpu['brand_raw']}, {cpu['count']} CPUs, "
+        f"{first.machine['system']} on {first.machine['machine']}, Python {first.python}."
+    )
+    for name in first.table_names():
+        sections[name] = f"{caption}\n\n{results_table(first.table(name))}"
+        if any(run.table(name) for run in others):
+            sections[name] += f"\n\n{versions_table(others, name)}"
+    parts = [f"### {name}\n\n{text}" for name, text in sections.items()]
+    page.write_text("\n\n".join([before + BEGIN, *parts, END + after]), encoding="utf-8")
+    if first.table(HEADLINE):
+        draw_chart(first)
 
 
 if __name__ == "__main__":

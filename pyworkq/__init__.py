@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     if sys.version_info >= (3, 14):
         from concurrent.futures import InterpreterPoolExecutor as InterpreterPoolExecutor
 
-__version__ = "0.1.0"  # the build reads it from here
+__version__ = "0.3.0"  # the build reads it from here
 
 __all__ = [
     "ALL_COMPLETED",
