@@ -35,7 +35,7 @@ endforeach()
 
 # The real core, less what the simulator stands in for. See explore/memory.c for the sanitizer flag.
 add_library(explored OBJECT owner.c explore/fifo.c explore/hints.c explore/native.c explore/limiter.c
-                            explore/options.c explore/pool.c explore/progress.c
+                            explore/fairness.c explore/options.c explore/pool.c explore/progress.c
                             explore/waiting.c)
 pwq_add_core(explored)
 get_target_property(sources explored SOURCES)

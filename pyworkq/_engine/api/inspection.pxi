@@ -89,6 +89,17 @@ cdef struct FileRequest:
     size_t length
 
 
+def read_gil_sharing():
+    """Return the `fair_totals` of fair_gil.h, with times in seconds."""
+    cdef fair_totals totals = fair_read_totals()
+    return totals.computing / 1e9, totals.shortened / 1e9, totals.intervals
+
+
+def seconds_rested(unsigned long ident):
+    """Return how long a worker's thread has waited for its turn to compute."""
+    return fair_time_rested(ident) / 1e9
+
+
 def read_kernel_files(list requests not None):
     """Return the start of each file in a list of (path, length), or b"" if it cannot be read.
 

@@ -11,6 +11,12 @@ void fair_register(fair_worker *worker) {
     worker->thread = PyThreadState_Get();
 }
 void fair_unregister(fair_worker *worker) {}
+fair_totals fair_read_totals(void) {
+    return (fair_totals){0};
+}
+uint64_t fair_time_rested(unsigned long ident) {
+    return 0;
+}
 void fair_wake_sampler(void) {}
 void fair_pass_turn(fair_worker *worker) {}
 
@@ -42,6 +48,8 @@ static pwq_fairness rule;
 static fair_worker *workers;
 static uint32_t resting;
 static uint64_t last_asked_at;
+static uint64_t interval; /* in force, or zero */
+static fair_totals totals;
 
 static fair_worker *find_worker(uintptr_t thread) {
     fair_worker *worker = thread ? workers : NULL;
@@ -51,7 +59,10 @@ static fair_worker *find_worker(uintptr_t thread) {
 }
 
 static void end_rest(fair_worker *worker) {
-    resting -= pwq_exchange(&worker->is_resting, 0);
+    if (!pwq_exchange(&worker->is_resting, 0))
+        return;
+    resting--;
+    worker->rested += pwq_os_now() - worker->resting_since;
     pwq_os_wake_one(&worker->is_resting);
 }
 
@@ -74,12 +85,13 @@ static void wake_resting(pwq_fair_waking waking, uint64_t now) {
 
 static void rest_if_asked(void);
 
-/* Returns whether some worker has yet to hear of its request. */
+/* Returns whether some worker has yet to hear of its request. A worker leaves itself out, because
+ * adding a pending call can release the GIL, which it must not wait for with the mutex. */
 static bool deliver_requests(uint64_t now) {
     bool has_undelivered = false;
     for (fair_worker *each = now < last_asked_at + REQUEST_LIFE ? workers : NULL; each;
          each = each->next)
-        if (now < each->asked_at + REQUEST_LIFE)
+        if (now < each->asked_at + REQUEST_LIFE && each != this_worker)
             has_undelivered |= !gil_interrupt(each->thread, rest_if_asked);
     return has_undelivered;
 }
@@ -105,7 +117,7 @@ static void rest_if_asked(void) {
         pwq_os_wait(&self->is_resting, 1, deadline);
     PyEval_RestoreThread(thread);
     pwq_mutex_lock(&mutex);
-    resting -= pwq_exchange(&self->is_resting, 0);
+    end_rest(self);
     deliver_requests(pwq_os_now()); /* on 3.11, the last turn's holder can be reached only now */
     pwq_mutex_unlock(&mutex);
 }
@@ -137,11 +149,22 @@ static pwq_fair_sample take_sample(void) {
     return seen;
 }
 
+static void add_to_totals(pwq_fair_sample seen) {
+    uint64_t elapsed = seen.now - rule.last.now;
+    if (resting || (rule.turn && seen.holder))
+        totals.computing += elapsed;
+    if (interval) {
+        totals.shortened += elapsed;
+        totals.intervals += (double)elapsed / interval;
+    }
+}
+
 /* Returns the pause until the next sample. */
 static uint64_t sample_and_act(void) {
     pwq_fair_sample seen = take_sample();
+    add_to_totals(seen);
     pwq_fair_step step = pwq_fairness_step(&rule, seen);
-    gil_set_interval(step.interval);
+    gil_set_interval(interval = step.interval);
     fair_worker *asked = find_worker(step.must_rest);
     if (asked)
         last_asked_at = asked->asked_at = seen.now;
@@ -170,7 +193,7 @@ static void stand_down(void) {
     wake_resting(PWQ_WAKE_ALL, 0);
     rule = (pwq_fairness){0};
     pwq_store_relaxed(&fair_turn, 0);
-    gil_set_interval(0);
+    gil_set_interval(interval = 0);
 }
 
 /* Returns whether a worker has woken the sampler. */
@@ -189,6 +212,11 @@ static void *run_sampler(void *unused) {
     uint64_t had_work_at = pwq_os_now();
     pwq_mutex_lock(&mutex);
     while (sampler_state == RUNNING) {
+        if (!gil_is_ours_to_control()) {
+            is_on = false;
+            stand_down();
+            break;
+        }
         if (has_had_work(&total_runs))
             had_work_at = pwq_os_now();
         if (pwq_os_now() < had_work_at + TIME_BEFORE_SLEEP) {
@@ -249,6 +277,24 @@ void fair_turn_off(void) {
     pwq_mutex_unlock(&mutex);
 }
 
+fair_totals fair_read_totals(void) {
+    pwq_mutex_lock(&mutex);
+    fair_totals now = totals;
+    pwq_mutex_unlock(&mutex);
+    return now;
+}
+
+uint64_t fair_time_rested(unsigned long ident) {
+    uint64_t rested = 0;
+    pwq_mutex_lock(&mutex);
+    for (fair_worker *each = workers; each; each = each->next)
+        if (each->ident == ident)
+            rested = each->rested +
+                     (pwq_load(&each->is_resting) ? pwq_os_now() - each->resting_since : 0);
+    pwq_mutex_unlock(&mutex);
+    return rested;
+}
+
 void fair_pass_turn(fair_worker *worker) {
     pwq_mutex_lock(&mutex);
     worker->asked_at = 0;
@@ -260,6 +306,7 @@ void fair_pass_turn(fair_worker *worker) {
 void fair_register(fair_worker *worker) {
     pwq_mutex_lock(&mutex);
     worker->thread = PyThreadState_Get();
+    worker->ident = PyThread_get_thread_ident();
     worker->link = &workers;
     if ((worker->next = workers))
         workers->link = &worker->next;
@@ -296,7 +343,7 @@ static void after_fork_in_child(void) {
     sampler_state = ABSENT;
     if (is_on)
         end_sampler();
-    pwq_mutex_unlock(&mutex);
+    mutex = (pwq_mutex){0}; /* its waiters have vanished, so there is nobody to wake */
 }
 
 void fair_set_up(void) {

@@ -11,17 +11,27 @@
 #include "pool/fairness.h"
 
 typedef struct fair_worker {
-    pwq_atomic_u32
-        run; /* rises when the worker finds work, and when it runs out. Odd: it has work. */
+    /* It rises when the worker finds work, and when it runs out. Odd means that it has work. */
+    pwq_atomic_u32 run;
     pwq_atomic_u32 is_resting;
     /* The sampler's mutex guards the rest. */
     PyThreadState *thread;
+    unsigned long ident;
     struct fair_worker *next, **link;
     uint32_t scored_run;
     pwq_lock_usage usage;
     uint64_t asked_at; /* to rest, or zero */
     uint64_t resting_since;
+    uint64_t rested; /* in all, without a rest in progress */
 } fair_worker;
+
+/* Totals since the process began, for a diagnosis. */
+typedef struct {
+    uint64_t
+        computing; /* time in which a thread computed, and the GIL was held or workers rested */
+    uint64_t shortened; /* time with a short interval */
+    double intervals;   /* how many short intervals fitted into that time */
+} fair_totals;
 
 /* These are hints, so accesses are relaxed. */
 extern pwq_atomic_u32 fair_task_events, fair_sampler_is_away;
@@ -36,6 +46,11 @@ void fair_turn_off(void);
 /* A worker's thread calls these, with the GIL, as it begins and ends. `worker` must be zeroed. */
 void fair_register(fair_worker *worker);
 void fair_unregister(fair_worker *worker);
+
+fair_totals fair_read_totals(void);
+
+/* For how long the worker with this `threading.get_ident()` has rested. */
+uint64_t fair_time_rested(unsigned long ident);
 
 void fair_wake_sampler(void);
 void fair_pass_turn(fair_worker *worker);

@@ -17,17 +17,20 @@ static void (*_Atomic interruption)(void);
 /* The functions of sys keep their identity, since a module may have imported them by name. */
 static PyMethodDef our_getter, our_setter;
 static PyCFunction get_in_cpython, set_in_cpython;
-static bool is_in_charge;
+static pwq_atomic_u32 is_in_charge;
 
 static PyObject *get_interval(PyObject *module, PyObject *unused) {
-    return is_in_charge ? PyFloat_FromDouble(1e-6 * DEFAULT_INTERVAL)
-                        : get_in_cpython(module, unused);
+    return pwq_load(&is_in_charge) ? PyFloat_FromDouble(1e-6 * DEFAULT_INTERVAL)
+                                   : get_in_cpython(module, unused);
 }
 
 static PyObject *set_interval(PyObject *module, PyObject *seconds) {
+    PyObject *result = set_in_cpython(module, seconds);
+    if (!result || !pwq_exchange(&is_in_charge, false))
+        return result;
+    Py_DECREF(result);
     program_chooses();
-    is_in_charge = false;
-    return set_in_cpython(module, seconds);
+    return set_in_cpython(module, seconds); /* an interval that equals ours has just been undone */
 }
 
 static PyCFunctionObject *function_of_sys(const char *name, int flags) {
@@ -55,7 +58,17 @@ bool gil_take_charge(void (*on_choice)(void)) {
     program_chooses = on_choice;
     get_in_cpython = divert(getter, &our_getter, get_interval);
     set_in_cpython = divert(setter, &our_setter, set_interval);
-    return is_in_charge = true;
+    pwq_store(&is_in_charge, true);
+    return true;
+}
+
+bool gil_is_ours_to_control(void) {
+#if PY_VERSION_HEX < 0x030D0000
+    bool is_finalizing = pwq_load((pwq_atomic_word *)&_PyRuntime._finalizing);
+#else
+    bool is_finalizing = Py_IsFinalizing();
+#endif
+    return pwq_load(&is_in_charge) && !is_finalizing;
 }
 
 uintptr_t gil_holder(void) {
@@ -73,16 +86,20 @@ bool gil_drop_is_requested(PyThreadState *holder) {
 }
 
 void gil_set_interval(uint64_t interval) {
-    static unsigned long current = DEFAULT_INTERVAL;
-    unsigned long wanted = interval ? interval / PWQ_MICROSECOND : DEFAULT_INTERVAL;
+    static uintptr_t current = DEFAULT_INTERVAL;
+    uintptr_t wanted = interval ? interval / PWQ_MICROSECOND : DEFAULT_INTERVAL, before = current;
     if (wanted == current)
         return;
-    pthread_mutex_lock(&gil->mutex);
-    pwq_store_relaxed((pwq_atomic_word *)&gil->interval, wanted);
-    if (current == DEFAULT_INTERVAL) /* a waiter reads the interval only as it begins to wait */
-        pthread_cond_broadcast(&gil->cond);
-    pthread_mutex_unlock(&gil->mutex);
+    if (!pwq_cas((pwq_atomic_word *)&gil->interval, &before, wanted)) {
+        pwq_store(&is_in_charge, false); /* C code or another interpreter has chosen an interval */
+        return;
+    }
     current = wanted;
+    if (before == DEFAULT_INTERVAL) { /* a waiter reads the interval only as it begins to wait */
+        pthread_mutex_lock(&gil->mutex);
+        pthread_cond_broadcast(&gil->cond);
+        pthread_mutex_unlock(&gil->mutex);
+    }
 }
 
 #if PY_VERSION_HEX < 0x030C0000
@@ -105,12 +122,16 @@ static int on_trace_event(PyObject *unused, PyFrameObject *frame, int event, PyO
 }
 
 bool gil_interrupt(PyThreadState *thread, void (*action)(void)) {
-    Py_tracefunc none = NULL; /* a debugger's own function is left alone */
+    Py_tracefunc found = NULL; /* a debugger's own function is left alone */
     interruption = action;
     pthread_mutex_lock(&gil->mutex); /* so that the thread cannot go on, and change its `cframe` */
-    bool is_stopped = gil_holder() != (uintptr_t)thread;
+    /* After a call into a subinterpreter, the holder can be the thread's state in that one. */
+    uintptr_t current = pwq_load((pwq_atomic_word *)&_PyRuntime.gilstate.tstate_current);
+    bool is_stopped = gil_holder() != (uintptr_t)thread && current != (uintptr_t)thread;
+    /* A switch of greenlets can leave our function installed, but with tracing off. */
     if (is_stopped && !thread->tracing &&
-        pwq_cas((_Atomic Py_tracefunc *)&thread->c_tracefunc, &none, on_trace_event))
+        (pwq_cas((_Atomic Py_tracefunc *)&thread->c_tracefunc, &found, on_trace_event) ||
+         found == on_trace_event))
         thread->cframe->use_tracing = 255;
     pthread_mutex_unlock(&gil->mutex);
     return is_stopped;

@@ -1,6 +1,6 @@
 # Declarations of the CPython API that Cython's own do not cover, and of gil.h and glue.h.
 from cpython.object cimport PyObject
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint32_t, uint64_t
 
 from csrc cimport pwq_gauge, pwq_native
 
@@ -48,6 +48,11 @@ cdef extern from "gil.h":
 cdef extern from "fair_gil.h":
     ctypedef struct fair_worker:
         pass
+    ctypedef struct fair_totals:
+        uint64_t computing, shortened
+        double intervals
+    fair_totals fair_read_totals()
+    uint64_t fair_time_rested(unsigned long ident)
     void fair_set_up()
     void fair_turn_off()
     void fair_register(fair_worker *worker)

@@ -153,7 +153,9 @@ cdef serve_as_spare(Worker spare):
         return_place(spare)
         if pwq_load_u32(&pool.shared.workers):  # the last worker to leave wakes the idle spares
             deadline = pwq_os_now() + SPARE_KEEP_ALIVE
+            fair_end_run(&spare.fairness)
             wait_while(&spare.assigned, PWQ_DONE, 0, &spare_spin, deadline)
+            fair_begin_run(&spare.fairness)
         with cython.critical_section(pool):
             if spare in pool.idle_spares:
                 return pool.idle_spares.remove(spare)
