@@ -1,20 +1,10 @@
-"""Work that computes in Python, and a way to keep a pool busy with it."""
+"""Work that computes in Python."""
 
 import difflib
 import json
-import threading
-import time
-from contextlib import contextmanager
 from functools import cache, partial
 
-STEPS_IN_A_MILLISECOND = 40_000  # about; every side takes the same number
-
-
-def pure_python(milliseconds=20):
-    steps, total = int(milliseconds * STEPS_IN_A_MILLISECOND), 0
-    for number in range(steps):
-        total += number & 1
-    assert total == steps // 2
+from pyworkq._command.workloads import pure_python
 
 
 @cache
@@ -61,35 +51,6 @@ KINDS = {
     "pydantic": validate,
     "json.dumps": dump_json,
 }
-
-
-@contextmanager
-def always_waiting(pool, count, work):
-    """Keep `count` heavy tasks in the pool. Yields a list that gets the time at which each ends."""
-    ends, stop, stopped = [], threading.Event(), threading.Semaphore(0)
-
-    def follow(_):
-        if stop.is_set():
-            stopped.release()
-        else:
-            pool.submit(task)
-
-    def task():
-        try:
-            work()
-            ends.append(time.perf_counter())
-        finally:
-            follow(None)
-
-    work()  # warms its caches
-    for _ in range(count):
-        pool.submit(task)
-    try:
-        yield ends
-    finally:
-        stop.set()
-        for _ in range(count):
-            stopped.acquire()
 
 
 def lasting(milliseconds):

@@ -15,9 +15,15 @@ import time
 from functools import partial
 from statistics import quantiles
 
-from pyworkq._command.workloads import parse_json, small_files
+from pyworkq._command.workloads import (
+    always_waiting,
+    parse_json,
+    pure_python,
+    read_in_turn,
+    small_files,
+)
 
-from ..heavy import KINDS, always_waiting, lasting, pure_python
+from ..heavy import KINDS, lasting
 from ..sides import FREE_THREADED, LEVEL, MODULES, row
 from .unchanged_async import COMMANDS, serving
 
@@ -36,6 +42,7 @@ print((time.perf_counter() - began) / count * 1e6)
 
 def beside(module, heavy_tasks, work, light):
     """Microseconds for a heavy task, with whatever `light(pool)` measures."""
+    work()  # warms its caches
     with module.ThreadPoolExecutor(8) as pool, always_waiting(pool, heavy_tasks, work) as ends:
         time.sleep(0.1)
         began = time.perf_counter()
@@ -57,7 +64,7 @@ def read_files(pool):
     with small_files(20) as paths:
         count, began = 0, time.perf_counter()
         while time.perf_counter() < began + SECONDS:
-            assert pool.submit(parse_json, paths[count % 20]).result() == count % 20
+            read_in_turn(pool, count, paths)
             count += 1
         return {"light": (time.perf_counter() - began) / count * 1e6}
 

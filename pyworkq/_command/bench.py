@@ -40,6 +40,7 @@ def rows_for(module: Any, paths: list[str]) -> list[Row]:
         Row("as_completed", 40_000, as_completed),
         Row("6 submitting threads", 42_000, work.from_threads),
         Row("tasks that sleep 1 ms", 400, work.sleeps),
+        Row("files, beside a task that computes", 200, partial(work.beside_computing, paths=paths)),
     ]
 
 

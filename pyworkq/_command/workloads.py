@@ -10,6 +10,8 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
+STEPS_IN_A_MILLISECOND = 40_000  # about; every side takes the same number
+
 
 def identity(value: int) -> int:
     return value
@@ -104,3 +106,49 @@ def for_files(pool: Executor, count: int, task: Callable[[str], int], paths: lis
     values = list(pool.map(task, paths * (count // len(paths))))
     if values != [*map(task, paths)] * (count // len(paths)):
         raise AssertionError("a task gave the wrong result")
+
+
+def pure_python(milliseconds: float = 20) -> None:
+    steps, total = int(milliseconds * STEPS_IN_A_MILLISECOND), 0
+    for number in range(steps):
+        total += number & 1
+    if total != steps // 2:
+        raise AssertionError("a computation gave the wrong result")
+
+
+@contextmanager
+def always_waiting(pool: Executor, count: int, work: Callable[[], object]) -> Iterator[list[float]]:
+    """Keep `count` heavy tasks in the pool. Yields a list that gets the time at which each ends."""
+    ends: list[float] = []
+    stop, stopped = threading.Event(), threading.Semaphore(0)
+
+    def task() -> None:
+        try:
+            work()
+            ends.append(time.perf_counter())
+        finally:
+            if stop.is_set():
+                stopped.release()
+            else:
+                pool.submit(task)
+
+    for _ in range(count):
+        pool.submit(task)
+    try:
+        yield ends
+    finally:
+        stop.set()
+        for _ in range(count):
+            stopped.acquire()
+
+
+def read_in_turn(pool: Executor, number: int, paths: list[str]) -> None:
+    """Have the pool read one of `small_files`, and wait for it."""
+    if pool.submit(parse_json, paths[number % len(paths)]).result() != number % len(paths):
+        raise AssertionError("a task gave the wrong result")
+
+
+def beside_computing(pool: Executor, count: int, paths: list[str]) -> None:
+    with always_waiting(pool, 1, pure_python):
+        for number in range(count):
+            read_in_turn(pool, number, paths)
