@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pyworkq._observe.evidence import Evidence, WorkerReport
 from pyworkq._observe.judge import Verdict
 from pyworkq._observe.stacks import Frame, is_library_frame
-from pyworkq._observe.text import count, duration, printable, size, table
+from pyworkq._observe.text import count, duration, how_to_see_stack, printable, size, table
 from pyworkq._observe.waits import LOCK_LIKE
 
 _MOST_GROUPS = 10
@@ -56,14 +56,20 @@ def _measurements(evidence: Evidence) -> Iterator[tuple[str, str]]:
         yield "waiting", ", ".join(f"{n} for {wait}" for wait, n in commonest)
     if disk_wait := evidence.spent.disk_wait:
         yield "disk", f"{disk_wait:.2f} workers waiting, on average"
+    user = (
+        "the process and its workers"
+        if evidence.has_processes and evidence.is_timed
+        else "the process"
+    )
     yield (
         "CPU",
-        f"the process used {evidence.process_cpu:.2f} of {evidence.processors:g} processors",
+        f"{user} used {evidence.process_cpu:.2f} of {evidence.processors:g} processors",
     )
     if evidence.gil_delay is None:
         yield "GIL", "disabled"
     else:
         state = "contended" if evidence.gil_contended else "free"
+        state += " in the parent process" if evidence.has_processes else ""
         yield "GIL", f"{state}, {duration(evidence.gil_delay)} to take it"
     if collections.number:
         yield (
@@ -81,9 +87,10 @@ def _busy_time(evidence: Evidence) -> str:
     spent = evidence.spent
     awake = spent.computing + spent.gil_wait
     whole = max(evidence.busy, awake)
+    gil = "" if evidence.has_processes else f"{spent.gil_wait / whole:.0%} waiting for the GIL, "
     return (
         f"{spent.cpu / whole:.0%} on a CPU, {spent.cpu_wait / whole:.0%} waiting for one, "
-        f"{spent.gil_wait / whole:.0%} waiting for the GIL, {1 - awake / whole:.0%} blocked"
+        f"{gil}{1 - awake / whole:.0%} blocked"
     )
 
 
@@ -103,6 +110,8 @@ def _groups(workers: tuple[WorkerReport, ...], stuck: set[WorkerReport]) -> Iter
     for group in groups[:_MOST_GROUPS]:
         yield ""
         yield _headline(group)
+        if group[0].pid is not None and not group[0].stack:
+            yield f"  {how_to_see_stack(group[0].pid)}"
         yield from (f"  {line}" for line in _stack_lines(group[0].stack))
         yield from (f"  {line}" for line in _worker_lines(group))
     if unshown := sum(map(len, groups[_MOST_GROUPS:])):
@@ -144,13 +153,14 @@ def _short(file: str) -> str:
 
 def _worker_lines(group: list[WorkerReport]) -> list[str]:
     longest_first = sorted(group, key=lambda worker: worker.running_for, reverse=True)
-    rows = [("thread", "task", "kernel", "OS id", "running", "CPU")]
+    has_processes = any(worker.pid for worker in group)
+    rows = [("thread", "task", "kernel", "pid" if has_processes else "OS id", "running", "CPU")]
     rows += [
         (
             printable(worker.name),
             printable(worker.task or "-"),
             worker.kernel_function or "-",
-            str(worker.native_id),
+            str((worker.pid or "-") if has_processes else worker.native_id),
             duration(worker.running_for),
             "-" if worker.cpu_share is None else f"{worker.cpu_share:.0%}",
         )

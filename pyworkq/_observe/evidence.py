@@ -2,15 +2,30 @@
 
 import gc
 import itertools
+import operator
 import sys
 import threading
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyworkq._engine import CollectorTimer, find_deadlock, monotonic, nap, nap_and_time_gil
+from pyworkq._engine import (
+    CollectorTimer,
+    find_deadlock,
+    monotonic,
+    nap,
+    nap_and_time_gil,
+    read_gil_sharing,
+    seconds_rested,
+)
 from pyworkq._observe.stacks import Frame, WorkerSample, started_workers
-from pyworkq._observe.thread_clock import ThreadReading, cpu_wait_seconds, read_threads
+from pyworkq._observe.thread_clock import (
+    ThreadReading,
+    cpu_wait_seconds,
+    read_processes,
+    read_threads,
+)
 from pyworkq._observe.wait_sampler import WaitSampler
 from pyworkq._observe.waits import Wait
 from pyworkq._pool.pool import Pool
@@ -25,6 +40,8 @@ _POLLS_PER_SAMPLE = 2
 _MOST_TO_SAMPLE = 32
 # Well above the delay in waking from a sleep, well below the default switch interval of 5 ms.
 _NOTICEABLE_GIL_DELAY = 0.001
+# Linux ends a timed wait about this much late.
+_TIMER_SLACK = 60e-6
 
 
 @dataclass(frozen=True)
@@ -32,7 +49,8 @@ class WorkerReport:
     """One worker in a `Diagnosis`.
 
     A share is a part of the watched time, from 0 to 1. It is None outside Linux, and for a worker
-    that had only just started.
+    that had only just started. In a process pool, the shares and `kernel_function` describe the
+    worker's process, and a task has no `stack`.
     """
 
     __module__ = "pyworkq"
@@ -54,6 +72,8 @@ class WorkerReport:
     """An estimate."""
     disk_wait_share: float | None = None
     """In uninterruptible sleep, which is nearly always a wait for storage."""
+    pid: int | None = None
+    """The id of the worker's process, in a process pool."""
 
 
 class ContinuousWait(NamedTuple):
@@ -68,6 +88,24 @@ class Collections(NamedTuple):
     seconds: float
     cpu_seconds: float
     longest: float
+
+
+class GilSharing(NamedTuple):
+    """What the engine did for threads that compute. See fair_gil.h."""
+
+    computing: float = 0.0  # In seconds, as is the next.
+    shortened: float = 0.0
+    intervals: float = 0.0
+
+    def since(self, earlier: "GilSharing") -> "GilSharing":
+        return GilSharing._make(map(operator.sub, self, earlier))
+
+    def time_between_requests(self, elapsed: float) -> float:
+        """Return for how long a thread that wants the GIL has slept at a time, on average."""
+        requests = max(elapsed - self.shortened, 0.0) / sys.getswitchinterval()
+        if self.intervals:
+            requests += self.shortened / (self.shortened / self.intervals + _TIMER_SLACK)
+        return elapsed / requests
 
 
 class WorkerTime(NamedTuple):
@@ -108,6 +146,13 @@ class Evidence:
     continuous_waits: tuple[ContinuousWait, ...]
     deadlocked_workers: tuple[WorkerReport, ...]
     deadlocked_with: tuple[str, ...]  # The names of other pools.
+    # Only for a process pool: the time of the threads that serve the processes. For such a pool,
+    # `spent` is the time of the processes, and `process_cpu` includes them.
+    parent_spent: WorkerTime | None = None
+
+    @property
+    def has_processes(self) -> bool:
+        return self.parent_spent is not None
 
     @property
     def is_timed(self) -> bool:
@@ -115,7 +160,7 @@ class Evidence:
 
     @property
     def spent(self) -> WorkerTime:
-        if not self.is_timed:
+        if not self.is_timed and not self.has_processes:
             # Without a clock for each thread, the pool is charged with the process's CPU time.
             cpu = min(self.process_cpu, self.busy)
             contended = self.gil_contended and cpu >= 0.05
@@ -133,16 +178,30 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
     gc.callbacks.append(timer)
     try:
         started, cpu_before = monotonic(), _cpu_of_other_threads()
+        sharing = GilSharing(*read_gil_sharing())
         watch.run(interval)
+        sharing = GilSharing(*read_gil_sharing()).since(sharing)
         elapsed, cpu = monotonic() - started, _cpu_of_other_threads() - cpu_before
     finally:
         gc.callbacks.remove(timer)
 
     gil_delay, process_cpu = watch.gil_delay(), max(cpu, 0.0) / elapsed
-    contended = _is_contended(gil_delay, process_cpu)
+    # Beside a thread that computes, the engine keeps the delay short.
+    contended = _is_contended(gil_delay, process_cpu) or sharing.computing >= 0.6 * elapsed
+    gil_sleep = sharing.time_between_requests(elapsed) if contended else 0.0
     workers = watch.sampler.take(watch.kernel_functions())
+    shares = {
+        thread: _shares(readings, gil_sleep, watch.rested(thread))
+        for thread, readings in watch.threads.items()
+    }
+    parent_spent = None
+    if watch.has_processes:
+        parent_spent = _total(shares.values())
+        shares = {thread: _shares(readings, 0.0) for thread, readings in watch.readings.items()}
+        process_cpu += _total(shares.values()).cpu
+    kernel_functions = watch.kernel_functions()
     reports = {
-        thread: _report(thread, worker, watch.readings.get(thread, []), contended)
+        thread: _report(thread, worker, kernel_functions.get(thread), shares.get(thread, {}))
         for thread, worker in workers.items()
     }
     stuck, pools = find_deadlock(pool)
@@ -159,7 +218,10 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         rejected=last.rejected - first.rejected,
         busy=_mean(watch.busy),
         queued=_mean(watch.queued),
-        sleeping=sum(map(_is_mostly_sleeping, watch.readings.values())),
+        sleeping=sum(
+            _is_mostly_sleeping(readings) and not watch.rested(thread)
+            for thread, readings in watch.readings.items()
+        ),
         processors=processor_capacity(),
         process_cpu=process_cpu,
         gil_delay=gil_delay,
@@ -167,7 +229,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         collections=Collections(timer.collections, timer.seconds, timer.cpu_seconds, timer.longest),
         throttled=sorted(watch.throttled)[len(watch.throttled) // 2],
         failed=last.failed - first.failed,
-        waits=watch.sampler.typical(contended),
+        waits=watch.sampler.typical(contended and not watch.has_processes),
         continuous_waits=tuple(
             ContinuousWait(reports[thread], wait)
             for thread, wait in watch.sampler.continuous_waits().items()
@@ -177,6 +239,7 @@ def collect_evidence(pool: Pool, interval: float) -> Evidence:
         deadlocked_with=tuple(sorted(other.name for other in pools - {pool})) if stuck else (),
         deferred=_mean(watch.deferred),
         rate=pool.sizing.rate,
+        parent_spent=parent_spent,
     )
 
 
@@ -190,7 +253,12 @@ class _Watch:
         self.deferred: list[int] = []
         self.queued: list[int] = []
         self.busy: list[int] = []
-        self.readings: dict[threading.Thread, list[ThreadReading]] = {}
+        self.has_processes = pool.process_ids() is not None
+        self.threads: dict[threading.Thread, list[ThreadReading]] = {}
+        # Of whatever runs each worker's tasks.
+        self.readings = {} if self.has_processes else self.threads
+        self._pids: dict[threading.Thread, int] = {}
+        self._rests: dict[threading.Thread, list[float]] = {}
         self.sampler = WaitSampler(pool)
         self._delays: list[float] = []
 
@@ -213,6 +281,10 @@ class _Watch:
     def kernel_functions(self) -> dict[threading.Thread, str | None]:
         return {thread: readings[-1].kernel_function for thread, readings in self.readings.items()}
 
+    def rested(self, thread: threading.Thread) -> float:
+        """Return how long the worker has waited for its turn to compute."""
+        return max(self._rests[thread]) - self._rests[thread][0] if thread in self._rests else 0.0
+
     def _nap(self, seconds: float) -> None:
         """Record the wait for the GIL after a nap, less any time spent waiting for a processor."""
         me = threading.get_native_id()
@@ -225,15 +297,33 @@ class _Watch:
         threads = {thread.native_id or 0: thread for thread in started_workers(self.pool)}
         sample = len(self.stats) % _POLLS_PER_SAMPLE == 1 and len(threads) <= _MOST_TO_SAMPLE
         # Most readings are brief, because full ones would disturb a large pool.
-        has_new = any(thread not in self.readings for thread in threads.values())
-        readings = read_threads(threads, full=last or sample or has_new)
+        has_new = any(thread not in self.threads for thread in threads.values())
+        full = last or sample or has_new
+        readings = read_threads(threads, full=full)
         for native_id, reading in readings.items():
-            self.readings.setdefault(threads[native_id], []).append(reading)
+            thread = threads[native_id]
+            self.threads.setdefault(thread, []).append(reading)
+            if full:
+                self._rests.setdefault(thread, []).append(seconds_rested(thread.ident or 0))
+        if pids := self.pool.process_ids():
+            readings = self._read_processes(pids, full)
         self._count()
         # Without a GIL a sample pauses the workers, and those that compute would seem to block.
         awake = sum(reading.state == b"R" for reading in readings.values())
         if sample and not last and awake < self.stats[-1].active:
             self.sampler.take(self.kernel_functions())
+
+    def _read_processes(
+        self, pids: dict[threading.Thread, int], full: bool
+    ) -> dict[int, ThreadReading]:
+        readings = read_processes(pids.values(), full or pids != self._pids)
+        for thread, pid in pids.items():
+            if self._pids.get(thread) != pid:  # A new process has a new clock.
+                self.readings.pop(thread, None)
+            if pid in readings:
+                self.readings.setdefault(thread, []).append(readings[pid])
+        self._pids = pids
+        return readings
 
     def _count(self) -> None:
         deferred, stats = self.pool.deferred, self.pool.stats()
@@ -251,8 +341,8 @@ class _Watch:
 def _report(
     thread: threading.Thread,
     worker: WorkerSample,
-    readings: list[ThreadReading],
-    gil_contended: bool,
+    kernel_function: str | None,
+    shares: dict[str, float],
 ) -> WorkerReport:
     return WorkerReport(
         name=thread.name,
@@ -260,12 +350,17 @@ def _report(
         task=worker.view.task.name if worker.view.task else None,
         running_for=worker.view.running_for,
         stack=worker.stack,
-        kernel_function=readings[-1].kernel_function if readings else None,
-        **(_shares(readings, gil_contended) if len(readings) > 1 else {}),
+        kernel_function=kernel_function,
+        pid=worker.pid,
+        **shares,
     )
 
 
-def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, float]:
+def _shares(
+    readings: list[ThreadReading], gil_sleep: float, rested: float = 0.0
+) -> dict[str, float]:
+    if len(readings) < 2:
+        return {}
     first, last = readings[0], readings[-1]
     elapsed = last.taken_at - first.taken_at
     # The counts are zero in the last reading of a thread that was ending.
@@ -277,9 +372,8 @@ def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, flo
     else:
         cpu_wait = min(max(last.cpu_wait_seconds - first.cpu_wait_seconds, 0) / elapsed, 1 - cpu)
     # A thread that wants the GIL wakes once every switch interval to ask for it. One that waits
-    # for anything else sleeps through.
-    asking = sleeps * sys.getswitchinterval() / elapsed if gil_contended else 0.0
-    gil_wait = min(asking, 1 - cpu)
+    # for anything else sleeps through, as does a worker that rests until its turn to compute.
+    gil_wait = min((sleeps * gil_sleep + rested) / elapsed, 1 - cpu)
     return {
         "cpu_share": cpu,
         # On a busy machine the two waits overlap, since asking for the GIL needs a processor.
@@ -287,6 +381,12 @@ def _shares(readings: list[ThreadReading], gil_contended: bool) -> dict[str, flo
         "gil_wait_share": gil_wait,
         "disk_wait_share": _mean([reading.state == b"D" for reading in readings]),
     }
+
+
+def _total(shares: Collection[dict[str, float]]) -> WorkerTime:
+    return WorkerTime._make(
+        sum(each.get(f"{name}_share", 0.0) for each in shares) for name in WorkerTime._fields
+    )
 
 
 def _is_mostly_sleeping(readings: list[ThreadReading]) -> bool:

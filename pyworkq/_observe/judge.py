@@ -43,7 +43,8 @@ _GIL = Verdict(
     "gil",
     "the GIL is contended, and only one thread at a time can run Python code",
     False,
-    "Move the computing to processes, to code that releases the GIL, or to free-threaded Python.",
+    "Move the computing to a pyworkq.ProcessPoolExecutor, to code that releases the GIL, or to "
+    "free-threaded Python.",
 )
 _THROTTLED = Verdict(
     "healthy",
@@ -63,6 +64,24 @@ _CPU_SPARE = Verdict(
     "the workers are computing, and there are processors to spare",
     True,
     "Go up to about one worker for each processor.",
+)
+
+_PASSING_ON = Verdict(
+    "cpu",
+    "the workers' processes wait for this one, which sends their tasks and receives the results",
+    False,
+    "Send fewer and longer tasks, with smaller arguments and results.",
+)
+_PASSING_ON_SLOWLY = _PASSING_ON._replace(
+    cause="gil",
+    finding=f"{_PASSING_ON.finding}, and its GIL is contended",
+    advice=f"{_PASSING_ON.advice} Move any other computing out of this process.",
+)
+_UNSEEN = Verdict(
+    "blocked",
+    "the workers wait for their processes, whose use of the CPU could not be read",
+    None,
+    "If the tasks compute, go up to about one worker for each processor.",
 )
 
 _SAME_LOCK = "They would queue for the same lock. Shorten what its holder does."
@@ -140,13 +159,17 @@ def _judge_load(evidence: Evidence) -> Verdict:
 
     if not busy or not evidence.workers:
         return spare or _HEALTHY
-    if _collector_dominates(evidence):
+    if evidence.parent_spent is not None:
+        if verdict := _judge_parent(evidence, evidence.parent_spent):
+            return spare or verdict
+    elif _collector_dominates(evidence):
         return _GC
     if evidence.throttled:
         return _THROTTLED_AND_FULL if evidence.rejected else _THROTTLED
     if spare and busy < 1.5:
         return spare
-    if _gil_dominates(evidence, spent):
+    gil_contended = evidence.gil_contended and not evidence.has_processes
+    if gil_contended and _gil_dominates(evidence, spent):
         return _GIL
     if computing and (processors_used_up or spent.cpu_wait >= 0.25 * spent.cpu):
         return _CPU_SATURATED
@@ -156,7 +179,19 @@ def _judge_load(evidence: Evidence) -> Verdict:
     if computing and (spent.computing >= 0.8 * busy or not _queueing(evidence)):
         return _CPU_SPARE if busy + 0.5 <= evidence.processors else _CPU_SATURATED
     saturated = processors_used_up or spent.cpu_wait >= 2 * evidence.processors
-    return _judge_waits(evidence, has_headroom=not (saturated or evidence.gil_contended))
+    return _judge_waits(evidence, has_headroom=not (saturated or gil_contended))
+
+
+def _judge_parent(evidence: Evidence, parent: WorkerTime) -> Verdict | None:
+    """Return a verdict on a process pool, unless its processes alone explain why it is busy."""
+    if not evidence.is_timed:
+        return _UNSEEN
+    # On a busy machine, even a thread that does little waits long for a processor.
+    does_much = parent.cpu > 0.3 * evidence.spent.cpu or parent.gil_wait > 0.5 * evidence.busy
+    blocked = evidence.busy - evidence.spent.computing
+    if not does_much or parent.computing + parent.gil_wait < 0.5 * blocked:
+        return None
+    return _PASSING_ON_SLOWLY if evidence.gil_contended else _PASSING_ON
 
 
 def _idle_for_a_reason(evidence: Evidence) -> Verdict | None:
@@ -225,8 +260,6 @@ def _collector_dominates(evidence: Evidence) -> bool:
 
 
 def _gil_dominates(evidence: Evidence, spent: WorkerTime) -> bool:
-    if not evidence.gil_contended:
-        return False
     # Time without a processor is left out, so that a busy machine does not hide the GIL.
     workers_wait = spent.gil_wait > 0.3 * max(evidence.busy - spent.cpu_wait, spent.cpu)
     # A lone worker does not wait for the GIL, but a second worker would.

@@ -4,7 +4,7 @@ import math
 import threading
 
 from pyworkq._observe.stacks import sample_workers
-from pyworkq._observe.text import duration, printable
+from pyworkq._observe.text import duration, how_to_see_stack, printable
 from pyworkq._pool.pool import Pool
 from pyworkq._util.log import logger
 
@@ -12,7 +12,8 @@ _MOST_FRAMES = 30
 
 
 def warn_of_long_runs(pool: Pool, threads: list[threading.Thread]) -> None:
-    for thread, (_, worker, stack, _) in sample_workers(pool).items():
+    for thread, sample in sample_workers(pool).items():
+        worker, stack = sample.view, sample.stack
         limit = pool.sizing.warn_after or math.inf
         if thread not in threads or worker.task is None or worker.running_for < limit:
             continue  # The task may have just ended.
@@ -20,11 +21,15 @@ def warn_of_long_runs(pool: Pool, threads: list[threading.Thread]) -> None:
             f'\n  File "{printable(frame.file)}", line {frame.line}, in {printable(frame.function)}'
             for frame in reversed(stack[:_MOST_FRAMES])
         ]
+        place = f"on the thread {thread.name!r}"
+        if sample.pid is not None:
+            place = f"in the process {sample.pid} of the worker {thread.name!r}"
+            lines = [f"\n  {how_to_see_stack(sample.pid)}"]
         logger.warning(
-            "task %r has run for %s on the thread %r; %s%s",
+            "task %r has run for %s %s; %s%s",
             worker.task.name,
             duration(worker.running_for),
-            thread.name,
+            place,
             pool.stats(),
             "".join(lines),
         )

@@ -30,6 +30,8 @@ class WorkerSample(NamedTuple):
     view: WorkerView
     stack: tuple[Frame, ...]  # Innermost first, without the pool's own frames below the task.
     instruction: tuple[CodeType, int] | None  # The innermost call's code, and the offset in it.
+    is_in_process: bool  # Another process runs its task, so it has no stack.
+    pid: int | None
 
 
 def started_workers(pool: Pool) -> dict[threading.Thread, WorkerView]:
@@ -44,14 +46,16 @@ def longest_run(pool: Pool) -> float:
 
 def sample_workers(pool: Pool) -> dict[threading.Thread, WorkerSample]:
     """Return where each of the pool's workers is at one instant."""
-    views, found = started_workers(pool), {}
+    views, pids, found = started_workers(pool), pool.process_ids(), {}
     stacks = thread_stacks([thread.ident for thread in views]) if views else {}
     for thread, view in views.items():
-        calls = stacks.get(thread.ident, [])
+        is_in_process = pids is not None and view.task is not None
+        calls = [] if is_in_process else stacks.get(thread.ident, [])
         stack = [Frame(code.co_qualname, code.co_filename, line) for code, line, _ in calls]
         shown = _above_worker_loop(stack)
         instruction = (calls[0][0], calls[0][2]) if shown else None
-        found[thread] = WorkerSample(pool, view, shown, instruction)
+        pid = pids.get(thread) if pids else None
+        found[thread] = WorkerSample(pool, view, shown, instruction, is_in_process, pid)
     return found
 
 

@@ -34,3 +34,7 @@ def table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
 
 def count(number: int, one: str, several: str | None = None) -> str:
     return f"{number} {one if number == 1 else several or one + 's'}"
+
+
+def how_to_see_stack(pid: int) -> str:
+    return f"The pool cannot see the stack of another process: try `py-spy dump --pid {pid}`."

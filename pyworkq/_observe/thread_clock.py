@@ -1,4 +1,4 @@
-"""What the Linux scheduler knows about threads. Other systems give no reading."""
+"""What the Linux scheduler knows about threads and processes. Other systems give no reading."""
 
 import re
 import sys
@@ -14,6 +14,17 @@ _BRIEF = {b"stat": 64}
 _FULL = _BRIEF | {b"schedstat": 64, b"wchan": 128, b"status": 8192}
 
 
+class _Source(NamedTuple):
+    path: bytes
+    # The low bits of the kernel's id for the CPU clock. pthread_getcpuclockid() computes the same
+    # id, but can crash if the thread has just ended.
+    clock: int
+
+
+_THREAD = _Source(b"/proc/self/task/%d/%s", 6)
+_PROCESS = _Source(b"/proc/%d/%s", 2)
+
+
 class ThreadReading(NamedTuple):
     taken_at: float
     state: bytes  # R: running or ready to. D: in uninterruptible sleep, as on a disk. S: asleep.
@@ -26,27 +37,39 @@ class ThreadReading(NamedTuple):
 
 def read_threads(native_ids: Collection[int], full: bool) -> dict[int, ThreadReading]:
     """Return a full or a brief reading for each thread that has not ended."""
+    return _read(native_ids, full, _THREAD)
+
+
+def read_processes(pids: Collection[int], full: bool) -> dict[int, ThreadReading]:
+    """Return a reading of each process's main thread, with the CPU time of all its threads."""
+    return _read(pids, full, _PROCESS)
+
+
+def _read(native_ids: Collection[int], full: bool, source: _Source) -> dict[int, ThreadReading]:
     if sys.platform != "linux":
         return {}
     files = _FULL if full else _BRIEF
-    requests = [(_path(each, name), size) for each in native_ids for name, size in files.items()]
+    requests = [
+        (source.path % (each, name), size) for each in native_ids for name, size in files.items()
+    ]
     contents = iter(read_kernel_files(requests))
-    readings = {each: _parse(each, {name: next(contents) for name in files}) for each in native_ids}
+    readings = {
+        each: _parse(~each << 3 | source.clock, {name: next(contents) for name in files})
+        for each in native_ids
+    }
     return {native_id: reading for native_id, reading in readings.items() if reading}
 
 
 def cpu_wait_seconds(native_id: int) -> float:
     """Return how long the thread has been ready without a processor. Keeps the GIL."""
-    return _cpu_wait(read_kernel_file(_path(native_id, b"schedstat")))
+    return _cpu_wait(read_kernel_file(_THREAD.path % (native_id, b"schedstat")))
 
 
-def _parse(native_id: int, files: dict[bytes, bytes]) -> ThreadReading | None:
+def _parse(clock: int, files: dict[bytes, bytes]) -> ThreadReading | None:
     # "ID (NAME) STATE ...", where NAME has at most 15 bytes, which may be brackets.
     state = files[b"stat"].rpartition(b") ")[2][:1]
     try:
-        # The kernel's id for a thread's CPU clock. pthread_getcpuclockid() computes the same, but
-        # can crash if the thread has just ended.
-        cpu_seconds = time.clock_gettime(~native_id << 3 | 6)
+        cpu_seconds = time.clock_gettime(clock)
     except OSError:
         return None
     if not state:
@@ -65,7 +88,3 @@ def _parse(native_id: int, files: dict[bytes, bytes]) -> ThreadReading | None:
 
 def _cpu_wait(schedstat: bytes) -> float:
     return int(schedstat.split()[1]) / 1e9 if schedstat else 0.0
-
-
-def _path(native_id: int, name: bytes) -> bytes:
-    return b"/proc/self/task/%d/%s" % (native_id, name)

@@ -121,6 +121,8 @@ class WaitNamer:
                 return Wait("pool", runner.pool.name)
             worker, kernel_function = runner, None
             followed.add(future)
+        if worker.is_in_process:
+            return Wait("process" if followed else _of_process(kernel_function))
         if worker.instruction is not None:
             call = call_at(*worker.instruction)
         else:  # The task is itself a C function.
@@ -159,6 +161,10 @@ def kind_of(stack: tuple[Frame, ...], call: Call, kernel_function: str | None) -
     if kind == "sleep" and caller.endswith("acquire"):  # It polls, for a lock file or a token.
         return "lock"
     return kind
+
+
+def _of_process(function: str | None) -> Kind:
+    return "sleep" if function and "nanosleep" in function else _by_kernel("", function)
 
 
 def _by_kernel(callee: str, function: str | None) -> Kind:

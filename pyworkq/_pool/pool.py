@@ -267,6 +267,10 @@ class Pool(EnginePool):
     def run_callbacks_later(self, call: Callable[[], object]) -> None:
         self.callback_helper.call_soon_or_here(call)
 
+    def process_ids(self) -> dict[threading.Thread, int] | None:
+        """The process that runs each worker's tasks, or None if the threads run them."""
+        return None
+
     def warn_of_long_runs(self, threads: list[threading.Thread]) -> None:
         self.run_maintenance(partial(self._report_long_runs, self, threads))
 

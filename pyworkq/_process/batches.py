@@ -111,7 +111,7 @@ class BatchedMap(Local):
             channel = worker.ready_channel()
             if (batch := self._take(worker.future, min(size, channel.tasks_left))) is None:
                 return
-            began = monotonic()
+            began = worker.batch_began = monotonic()
             try:
                 self._send(worker, channel, batch)
             finally:

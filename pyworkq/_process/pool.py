@@ -9,7 +9,15 @@ from collections.abc import Callable
 from multiprocessing.util import Finalize
 from typing import Any
 
-from pyworkq._engine import Runner, Task, cancel_queued, is_exiting, live_pools
+from pyworkq._engine import (
+    Runner,
+    Task,
+    WorkerView,
+    cancel_queued,
+    is_exiting,
+    live_pools,
+    monotonic,
+)
 from pyworkq._pool import process_hooks
 from pyworkq._pool.pool import Pool
 from pyworkq._pool.threads import WorkerSetup
@@ -123,6 +131,10 @@ class ProcessPool(Pool):
         if self.terminated:
             self.launcher.close()
 
+    def process_ids(self) -> dict[threading.Thread, int]:
+        workers = self.workers_by_thread.copy().items()
+        return {thread: link.process.pid for thread, each in workers if (link := each.channel)}
+
     # The items of a batched map, which the engine does not see.
 
     def counts(self) -> tuple[Any, ...]:
@@ -132,6 +144,16 @@ class ProcessPool(Pool):
                 counters[place] += self.items[name]
             queued += sum(each.waiting for each in self.maps.copy())
         return workers, active, largest, max(queued, 0), *counters
+
+    def workers(self) -> list[WorkerView]:
+        """To the engine, all that a worker does for a map is one task, as old as the map."""
+        views = super().workers()
+        for place, view in enumerate(views):
+            worker = view.thread and self.workers_by_thread.get(view.thread)
+            if worker and view.task and isinstance(view.task.fn, BatchedMap):
+                age = min(monotonic() - worker.batch_began, view.running_for)
+                views[place] = view._replace(running_for=age)
+        return views
 
     def cancel_unqueued(self) -> None:
         for each in self.maps.copy():

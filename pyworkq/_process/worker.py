@@ -99,6 +99,7 @@ class ProcessWorker(Runner):
     def __init__(self, pool: Owner) -> None:
         self._pool = pool
         self.channel: _Parent | None = None
+        self.batch_began = 0.0
         with suppress(BrokenProcessPool):  # the pool tells its tasks
             self._connect()
 

@@ -124,6 +124,28 @@ def test_a_computing_worker_is_seen_on_a_processor():
         wait_until(lambda: pool.diagnose(0.02).workers[0].cpu_share)
 
 
+@pytest.mark.skipif(not HAS_GIL, reason="there is no GIL to wait for")
+@pytest.mark.parametrize("workers", [1, 4])
+def test_tasks_that_compute_in_python_are_bound_by_the_gil_though_they_take_turns(workers):
+    # In a process of its own, since any test that sets the switch interval ends the turns.
+    run_python(f"""
+        import pyworkq
+        stop = []
+
+        def compute():
+            while not stop:
+                pass
+
+        with pyworkq.ThreadPoolExecutor({workers}) as pool:
+            for _ in range({workers}):
+                pool.submit(compute)
+            while (diagnosis := pool.diagnose(0.1)).cause != "gil":
+                print(diagnosis, flush=True)
+            stop.append(True)
+        assert "pyworkq.ProcessPoolExecutor" in str(diagnosis) and not diagnosis.more_workers_help
+    """)
+
+
 def test_collections_during_the_watch_are_counted(monkeypatch, make_pool):
     callbacks = list(gc.callbacks)
     before_the_watch(monkeypatch, gc.collect)
@@ -418,7 +440,7 @@ def test_a_diagnosis_keeps_neither_pool_nor_arguments_alive():
 def test_a_task_can_diagnose_its_own_pool():
     with pyworkq.ThreadPoolExecutor(1) as pool:
         [worker] = pool.submit(pool.diagnose, 0.02).result().workers
-    assert worker.task == "ThreadPoolExecutor.diagnose"
+    assert worker.task == pyworkq.ThreadPoolExecutor.diagnose.__qualname__
 
 
 @pytest.mark.parametrize(

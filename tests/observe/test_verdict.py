@@ -10,7 +10,9 @@ from pyworkq._observe.evidence import (
     Collections,
     ContinuousWait,
     Evidence,
+    GilSharing,
     WorkerReport,
+    WorkerTime,
     _is_contended,
     _shares,
 )
@@ -28,6 +30,10 @@ def workers(count, cpu=0.0, cpu_wait=0.0, gil_wait=0.0, disk_wait=0.0):
     return (
         WorkerReport("w", 1, "task", 1.0, (), None, cpu, cpu_wait, gil_wait, disk_wait),
     ) * count
+
+
+def parent(cpu, cpu_wait=0.0, gil_wait=0.0):
+    return WorkerTime(cpu, cpu_wait, gil_wait, 0.0)
 
 
 def untimed(count):
@@ -84,6 +90,42 @@ SCENES = {
         "gil",
         False,
         watched(workers(4, 0.1, 0.6, 0.3), **CONTENDED),
+    ),
+    "processes compute": ("cpu", False, watched(workers(2, 0.95), parent_spent=parent(0.01))),
+    "a process computes beside a contended parent": (
+        "cpu",
+        True,
+        watched(workers(1, 0.95), parent_spent=parent(0.01), **CONTENDED),
+    ),
+    "processes sleep beside a contended parent": (
+        "blocked",
+        True,
+        watched(workers(4), parent_spent=parent(0.01), **CONTENDED),
+    ),
+    "a busy machine delays the parent": (
+        "blocked",
+        True,
+        watched(workers(2, 0.1), parent_spent=parent(0.01, 1.2)),
+    ),
+    "pickling alternates with computing": (
+        "cpu",
+        False,
+        watched(workers(2, 0.6), parent_spent=parent(0.7)),
+    ),
+    "processes wait for pickling": (
+        "cpu",
+        False,
+        watched(workers(2, 0.1), parent_spent=parent(1, 0.2)),
+    ),
+    "a process polls for short tasks": (
+        "cpu",
+        False,
+        watched(workers(1, 0.9), parent_spent=parent(0.8)),
+    ),
+    "processes wait for the parent's GIL": (
+        "gil",
+        False,
+        watched(workers(4, 0.01), parent_spent=parent(0.1, gil_wait=3.5), **CONTENDED),
     ),
     "a lone worker holds the GIL": ("gil", False, watched(workers(1, 0.97), **CONTENDED)),
     "I/O starved from outside": ("gil", False, watched(workers(4, 0.01, 0, 0.9), **CONTENDED)),
@@ -259,16 +301,15 @@ def test_a_long_task_in_a_pool_with_workers_to_spare_is_healthy(evidence, mentio
         pytest.param(b"S", 0.1, 0.8, 100, True, (0.1, 0.4, 0.5, 0), id="and for a processor"),
     ],
 )
-def test_readings_give_the_shares_of_a_thread(
-    monkeypatch, state, cpu, cpu_wait, sleeps, contended, shares
-):
-    monkeypatch.setattr(sys, "getswitchinterval", lambda: 0.005)
+def test_readings_give_the_shares_of_a_thread(state, cpu, cpu_wait, sleeps, contended, shares):
     readings = [
         ThreadReading(0, state, 0, 0, 0, None),
         ThreadReading(1, state, cpu, cpu_wait, sleeps, None),
     ]
     names = ("cpu_share", "cpu_wait_share", "gil_wait_share", "disk_wait_share")
-    assert _shares(readings, contended) == pytest.approx(dict(zip(names, shares, strict=True)))
+    assert _shares(readings, 0.005 * contended) == pytest.approx(
+        dict(zip(names, shares, strict=True))
+    )
 
 
 @pytest.mark.parametrize(
@@ -278,3 +319,14 @@ def test_readings_give_the_shares_of_a_thread(
 def test_the_gil_is_contended_if_taking_it_is_slow(monkeypatch, delay, process_cpu, contended):
     monkeypatch.setattr(sys, "getswitchinterval", lambda: 0.005)
     assert _is_contended(delay, process_cpu) == contended
+
+
+def test_a_rest_counts_as_a_wait_for_the_gil():
+    readings = [ThreadReading(0, b"S", 0, 0, 0, None), ThreadReading(1, b"S", 0.2, 0, 50, None)]
+    assert _shares(readings, 0.0001, rested=0.7)["gil_wait_share"] == pytest.approx(0.705)
+
+
+def test_a_sleep_counts_for_less_while_the_switch_interval_is_short(monkeypatch):
+    monkeypatch.setattr(sys, "getswitchinterval", lambda: 0.005)
+    assert GilSharing().time_between_requests(1) == pytest.approx(0.005)
+    assert GilSharing(1, 1, 1 / 40e-6).time_between_requests(1) == pytest.approx(100e-6)
