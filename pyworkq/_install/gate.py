@@ -19,7 +19,8 @@ from pyworkq._install.shedding import GRACE, Reading, pace, should_refuse
 # Within this many turns of the loop, a request that awaits nothing else reaches its next call.
 _TURNS_TO_REACH_A_THREAD = 8
 _PAUSE_WHILE_HOLDING, _PAUSE_OTHERWISE = 0.001, 0.01
-_TURNS_TO_SPREAD_REFUSALS = 16
+_REFUSALS_A_SECOND_AT_LEAST = 1000
+_TURNS_TO_SPREAD_REFUSALS = 256
 
 
 class Gate:
@@ -94,10 +95,17 @@ class Gate:
             _run_on_loop(self._send_refusals())
 
     def _send_refusals(self) -> Iterator[float]:
-        """A few in each turn, since a thread stays idle for several turns between two requests."""
+        """Answer only a few in each turn of the loop.
+
+        A thread is idle for several turns between two calls. Clients that ask again at once would
+        otherwise make every turn long, and so waste the threads.
+        """
         while self._refused:
+            before = monotonic()
             yield 0
-            for _ in range(len(self._refused) // _TURNS_TO_SPREAD_REFUSALS + 1):
+            due = (monotonic() - before) * _REFUSALS_A_SECOND_AT_LEAST
+            due += 1 + len(self._refused) / _TURNS_TO_SPREAD_REFUSALS
+            for _ in range(min(int(due), len(self._refused))):
                 if not (answer := self._refused.popleft()).cancelled():
                     answer.set_result(False)
 

@@ -188,6 +188,22 @@ def test_no_request_is_stranded_when_tasks_slow_down(simulate, calls, slow):
     assert median_wait([each for each in refused if each.began > 3]) < 0.01
 
 
+def test_clients_that_ask_again_at_once_do_not_keep_the_threads_idle(simulate):
+    async def client(shed):
+        served = 0
+        while now() < 3:
+            answer = await ask(shed)
+            served += answer.status == 200 and 2 <= answer.ended < 3
+            asyncio.get_running_loop()._selector.now += 0.0003  # what the server spends on it
+        return served
+
+    async def main():
+        shed = ShedLoad(app)
+        return sum(await asyncio.gather(*[client(shed) for _ in range(300)]))
+
+    assert simulate(main()) >= 0.9 * CAPACITY
+
+
 def test_it_stops_refusing_when_a_hang_ends(simulate):
     def endpoint():
         return one_call(max(2 - now(), SECONDS))

@@ -12,7 +12,7 @@ import pytest
 from fastapi import BackgroundTasks
 
 from ..examples import recipe
-from ..support import PATIENCE
+from ..support import PATIENCE, run_python
 from .test_recipes import Service, answer_to, running
 
 APP = """
@@ -85,3 +85,33 @@ def test_the_storefront_refuses_what_cannot_start_and_still_answers_its_metrics(
         (tmp_path / "prices").touch()
         assert list(map(answer_to, accepted)) == [(200, "3")] * 16
         service.await_end()
+
+
+def test_shed_load_serves_starlette_on_one_loop_after_another_without_install():
+    run_python(f"""
+        import sys, pyworkq.asgi
+        assert not {{"anyio", "fastapi", "starlette"}} & {{*sys.modules}}
+        import anyio, asyncio, threading
+        from starlette.applications import Starlette
+        from starlette.responses import Response
+        from starlette.routing import Route
+
+        def page(request):
+            return Response(status_code=200 if refused.wait({PATIENCE}) else 500)
+
+        async def send(message):
+            if "status" in message:
+                statuses.append(message["status"])
+                refused.set()
+
+        async def main():
+            anyio.to_thread.current_default_thread_limiter().total_tokens = 1
+            scope = dict(type="http", method="GET", path="/", headers=[])
+            await asyncio.gather(app(dict(scope), None, send), app(dict(scope), None, send))
+
+        app = pyworkq.asgi.ShedLoad(Starlette(routes=[Route("/", page)]), max_wait=0.05)
+        for _ in range(2):
+            refused, statuses = threading.Event(), []
+            asyncio.run(main())
+            assert statuses == [503, 200]
+    """)
