@@ -83,8 +83,6 @@ static void wake_resting(pwq_fair_waking waking, uint64_t now) {
     pwq_store_relaxed(&fair_turn, rule.turn);
 }
 
-static void rest_if_asked(void);
-
 /* Returns whether some worker has yet to hear of its request. A worker leaves itself out, because
  * adding a pending call can release the GIL, which it must not wait for with the mutex. */
 static bool deliver_requests(uint64_t now) {
@@ -92,7 +90,7 @@ static bool deliver_requests(uint64_t now) {
     for (fair_worker *each = now < last_asked_at + REQUEST_LIFE ? workers : NULL; each;
          each = each->next)
         if (now < each->asked_at + REQUEST_LIFE && each != this_worker)
-            has_undelivered |= !gil_interrupt(each->thread, rest_if_asked);
+            has_undelivered |= !gil_interrupt(each->thread);
     return has_undelivered;
 }
 
@@ -348,7 +346,7 @@ static void after_fork_in_child(void) {
 
 void fair_set_up(void) {
     gauge = gil_gauge();
-    is_on = gauge.locked && gil_take_charge(fair_turn_off) &&
+    is_on = gauge.locked && gil_take_charge(fair_turn_off, rest_if_asked) &&
             pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
     pwq_store_relaxed(&fair_sampler_is_away, is_on);
 }

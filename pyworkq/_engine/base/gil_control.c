@@ -12,7 +12,7 @@ enum { DEFAULT_INTERVAL = 5000 }; /* microseconds */
 static PyInterpreterState *interpreter;
 static struct _gil_runtime_state *gil;
 static void (*program_chooses)(void);
-static void (*_Atomic interruption)(void);
+static void (*interruption)(void);
 
 /* The functions of sys keep their identity, since a module may have imported them by name. */
 static PyMethodDef our_getter, our_setter;
@@ -48,7 +48,7 @@ static PyCFunction divert(PyCFunctionObject *function, PyMethodDef *copy, PyCFun
     return theirs;
 }
 
-bool gil_take_charge(void (*on_choice)(void)) {
+bool gil_take_charge(void (*on_choice)(void), void (*on_interruption)(void)) {
     PyCFunctionObject *getter = function_of_sys("getswitchinterval", METH_NOARGS);
     PyCFunctionObject *setter = function_of_sys("setswitchinterval", METH_O);
     interpreter = PyInterpreterState_Get();
@@ -56,6 +56,7 @@ bool gil_take_charge(void (*on_choice)(void)) {
     if (!getter || !setter || gil->interval != DEFAULT_INTERVAL)
         return false;
     program_chooses = on_choice;
+    interruption = on_interruption;
     get_in_cpython = divert(getter, &our_getter, get_interval);
     set_in_cpython = divert(setter, &our_setter, set_interval);
     pwq_store(&is_in_charge, true);
@@ -121,9 +122,8 @@ static int on_trace_event(PyObject *unused, PyFrameObject *frame, int event, PyO
     return 0;
 }
 
-bool gil_interrupt(PyThreadState *thread, void (*action)(void)) {
-    Py_tracefunc found = NULL; /* a debugger's own function is left alone */
-    interruption = action;
+bool gil_interrupt(PyThreadState *thread) {
+    Py_tracefunc found = NULL;       /* a debugger's own function is left alone */
     pthread_mutex_lock(&gil->mutex); /* so that the thread cannot go on, and change its `cframe` */
     /* After a call into a subinterpreter, the holder can be the thread's state in that one. */
     uintptr_t current = pwq_load((pwq_atomic_word *)&_PyRuntime.gilstate.tstate_current);
@@ -158,10 +158,9 @@ static int on_pending_call(void *unused) {
     return 0;
 }
 
-bool gil_interrupt(PyThreadState *thread, void (*action)(void)) {
+bool gil_interrupt(PyThreadState *thread) {
     if (gil_holder() != (uintptr_t)thread) /* the holder is the one that makes the call */
         return false;
-    interruption = action;
     if (!pwq_exchange(&call_is_pending, 1) &&
         _PyEval_AddPendingCall(interpreter, on_pending_call, NULL, 0) != 0)
         pwq_store(&call_is_pending, 0);

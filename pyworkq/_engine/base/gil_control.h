@@ -7,7 +7,7 @@
 
 /* With the GIL. Returns false if the program has chosen its own switch interval. From now on
  * sys.getswitchinterval hides ours, and a successful sys.setswitchinterval calls `on_choice`. */
-bool gil_take_charge(void (*on_choice)(void));
+bool gil_take_charge(void (*on_choice)(void), void (*on_interruption)(void));
 
 /* The rest need no GIL, but only one thread may call them at a time. */
 
@@ -24,9 +24,10 @@ bool gil_drop_is_requested(PyThreadState *holder);
  * thread may hold the GIL's mutex. */
 void gil_set_interval(uint64_t interval);
 
-/* Has a live thread call `action` with the GIL, where CPython could have switched threads. Another
- * thread may call it instead, or none. Returns false if a later attempt is more likely to succeed.
+/* Has a live thread call `on_interruption` with the GIL, where CPython could have switched threads.
+ * Another thread may call it instead, or none. Returns false if a later attempt is more likely to
+ * succeed.
  */
-bool gil_interrupt(PyThreadState *thread, void (*action)(void));
+bool gil_interrupt(PyThreadState *thread);
 
 #endif
