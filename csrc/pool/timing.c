@@ -8,6 +8,19 @@ void pwq_timings_init(pwq_timings *timings) {
     timings->long_run = tick < PWQ_MILLISECOND ? PWQ_MILLISECOND : tick + tick / 2;
 }
 
+void pwq_timings_record_wait(pwq_timings *timings, uint64_t wait) {
+    pwq_histogram_record(&timings->waits, wait, 1);
+    pwq_add(&timings->waits_in_advance, 1);
+}
+
+/* Of `weight` tasks that start, returns how many have no wait recorded yet. */
+static uint32_t unrecorded(pwq_timings *timings, uint32_t weight) {
+    uint64_t ahead = pwq_load_relaxed(&timings->waits_in_advance);
+    while (ahead && !pwq_cas(&timings->waits_in_advance, &ahead, pwq_excess(ahead, weight)))
+        continue;
+    return (uint32_t)pwq_excess(weight, ahead);
+}
+
 /* The release of `tick` pairs with its acquire, so a reading is never from an earlier tick. */
 uint64_t pwq_arrival_time(pwq_arrival_clock *clock, uint64_t number) {
     uint64_t tick = pwq_os_coarse_now();
@@ -38,7 +51,8 @@ void pwq_stopwatch_start(pwq_stopwatch *watch, pwq_timings *timings, uint64_t qu
             watch->past_exact++ % SAMPLE_STRIDE == SAMPLE_STRIDE / 2 ? SAMPLE_STRIDE : 0;
     if (watch->weight) {
         watch->started_at = pwq_os_now();
-        pwq_histogram_record(&timings->waits, watch->started_at - queued_at, watch->weight);
+        pwq_histogram_record(&timings->waits, watch->started_at - queued_at,
+                             unrecorded(timings, watch->weight));
     }
 }
 

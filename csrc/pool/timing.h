@@ -14,7 +14,8 @@ typedef struct {
 } pwq_arrival_clock;
 
 typedef struct {
-    uint64_t long_run; /* a run this long shows on the coarse clock */
+    uint64_t long_run;               /* a run this long shows on the coarse clock */
+    pwq_atomic_u64 waits_in_advance; /* recorded for tasks that have yet to start */
     pwq_histogram waits, runs;
 } pwq_timings;
 
@@ -28,6 +29,10 @@ typedef struct {
 } pwq_stopwatch;
 
 void pwq_timings_init(pwq_timings *timings);
+
+/* For a task that has waited outside the pool, and will start as soon as it is submitted. This wait
+ * stands for that of the next task that starts, so that each task is still counted once. */
+void pwq_timings_record_wait(pwq_timings *timings, uint64_t wait);
 
 /* Returns the arrival time of the task with this serial number. */
 uint64_t pwq_arrival_time(pwq_arrival_clock *clock, uint64_t number);

@@ -26,6 +26,10 @@ class Backlog:
         self.pool: AnyioPool | None = None  # it is known from the loop's first call
         self.waiting_since: dict[object, float] = {}
 
+    def record_wait(self, since: float) -> None:
+        if self.pool is not None:
+            self.pool.record_wait(monotonic() - since)
+
     def count_refusal(self) -> None:
         if self.pool is not None:
             self.pool.refusals[threading.get_ident()] += 1

@@ -208,7 +208,9 @@ async def _wait_for_token(acquiring: Awaitable[None], limiter: Any, backlog: Bac
     try:
         await acquiring
     finally:
-        backlog.waiting_since.pop(acquiring, None)
+        since = backlog.waiting_since.pop(acquiring, None)
+    if since is not None:
+        backlog.record_wait(since)
 
 
 class _Work(partial[Any]):

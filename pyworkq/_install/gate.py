@@ -78,6 +78,8 @@ class Gate:
                 if not self._take_place():
                     return
                 self._admitted += 1
+                if self._reading and not self._reading.has_spare_threads:
+                    self._backlog.record_wait(self._held[answer])
                 answer.set_result(True)
             self._stop_holding(answer)
 

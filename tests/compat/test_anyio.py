@@ -242,6 +242,26 @@ def test_the_default_limiter_is_its_limit_and_its_queue():
     with_anyio(HELD + source)
 
 
+def test_a_wait_at_the_limiter_is_the_calls_one_recorded_wait():
+    source = """
+        from pyworkq._engine import timing_counts
+
+        async def main():
+            set_tokens(1)
+            calls = hold(5)
+            pool = await until(active=1, queued=4)
+            while pool.oldest_wait < 0.1:
+                await asyncio.sleep(0.01)
+            release.set()
+            await asyncio.gather(*calls)
+            (waits, _), _ = timing_counts(pool)
+            assert sum(waits.values()) == 5 and pool.stats().wait_time.p50 > 0.05
+
+        asyncio.run(main())
+    """
+    with_anyio(HELD + source)
+
+
 def test_the_limiters_of_live_loops_add_up():
     source = """
         async def other():

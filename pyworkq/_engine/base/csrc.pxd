@@ -83,6 +83,7 @@ cdef extern from "pool/pool.h" nogil:
     uint64_t pwq_rate_next_slot(pwq_rate *rate)
     ctypedef struct pwq_timings:
         pwq_histogram waits, runs
+    void pwq_timings_record_wait(pwq_timings *timings, uint64_t wait)
     ctypedef struct pwq_stopwatch:
         pwq_atomic_u64 coarse_start
     uint64_t pwq_stopwatch_read(pwq_stopwatch *watch)

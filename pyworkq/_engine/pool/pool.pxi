@@ -153,6 +153,10 @@ cdef class Pool(PoolState):
             if not pwq_task_change(&future.task, settled, 0, 0, REJECTED) & settled:
                 pwq_add_u64(&self.shared.rejected, 1)
 
+    def record_wait(self, seconds):
+        """Count this as the wait of a task that is about to be submitted, and to start at once."""
+        pwq_timings_record_wait(&self.shared.timings, as_nanoseconds(seconds))
+
     def owns(self, future):
         """Whether the future's task is this pool's, and has yet to be let go of."""
         return isinstance(future, FutureBase) and owns(self, <FutureBase>future)
