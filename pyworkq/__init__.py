@@ -32,6 +32,7 @@ from pyworkq._engine import (
     wait,
 )
 from pyworkq._executor import ThreadPoolExecutor
+from pyworkq._options.view import PoolView
 from pyworkq._pool import process_hooks  # noqa: F401
 from pyworkq._pool.errors import RejectedExecutionError
 from pyworkq._pool.policies import Block, Overflow
@@ -95,6 +96,7 @@ __all__ = [
     "NativeFunction",
     "Overflow",
     "PoolStats",
+    "PoolView",
     "ProcessPoolExecutor",
     "Queue",
     "Registry",

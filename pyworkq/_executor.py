@@ -56,6 +56,7 @@ class ThreadPoolExecutor(PrivateAttributes, PoolExecutor, StdlibExecutor):
     on_error: called with `(task, exception)` for every task that raises.
     per_key: how many tasks with equal keys may run at a time. See `options`.
     rate: at most this many tasks start in a second, evenly spaced.
+    rate_per_key: the same for the tasks of each key.
     warn_after: a task that has run for this many seconds is logged once, with its stack.
     """
 
@@ -80,6 +81,7 @@ class ThreadPoolExecutor(PrivateAttributes, PoolExecutor, StdlibExecutor):
         on_error: Callable[[Task, BaseException], object] | None = None,
         per_key: int = 1,
         rate: float | None = None,
+        rate_per_key: float | None = None,
         warn_after: float | None = None,
         **ctxkwargs: Any,
     ) -> None:
@@ -91,9 +93,8 @@ class ThreadPoolExecutor(PrivateAttributes, PoolExecutor, StdlibExecutor):
         if max_workers is None:
             max_workers = default_max_workers()
         checks.optional_callable("thread_factory", thread_factory)
-        sizing = Sizing(
-            max_workers, core_workers, queue_size, keep_alive, growth, per_key, rate, warn_after
-        )
+        sizes = max_workers, core_workers, queue_size, keep_alive, growth
+        sizing = Sizing(*sizes, per_key, rate, warn_after, rate_per_key)
         name = str(thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}")  # type: ignore[attr-defined]
         pool = self._pyworkq_new_pool(Pool, name, sizing, queue_timeout)
         handle = Handle(pool)

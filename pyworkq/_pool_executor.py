@@ -125,6 +125,7 @@ class PoolExecutor(Submitter):
         keep_alive: float | EllipsisType | None = ...,
         per_key: int | EllipsisType = ...,
         rate: float | EllipsisType | None = ...,
+        rate_per_key: float | EllipsisType | None = ...,
         warn_after: float | EllipsisType | None = ...,
     ) -> None:
         """Change the given settings of a live pool: all of them or, on an error, none.
@@ -138,6 +139,7 @@ class PoolExecutor(Submitter):
             "keep_alive": keep_alive,
             "per_key": per_key,
             "rate": rate,
+            "rate_per_key": rate_per_key,
             "warn_after": warn_after,
         }
         self._pyworkq_pool.resize(

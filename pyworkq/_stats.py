@@ -20,7 +20,7 @@ class Percentiles:
 
 @dataclass(frozen=True, slots=True)
 class PoolStats:
-    """A pool's state. The counters, from `accepted` to `caller_ran`, never fall.
+    """A pool's state. The counters, from `accepted` to `retried`, never fall.
 
     At rest, `accepted == completed + cancelled + dropped`.
     """
@@ -43,6 +43,7 @@ class PoolStats:
     dropped: int
     rejected: int
     caller_ran: int
+    retried: int
     wait_time: Percentiles
     run_time: Percentiles
 

@@ -32,6 +32,7 @@ class _CommonOptions(TypedDict, total=False):
     on_error: Callable[[Task, BaseException], object] | None
     per_key: int
     rate: float | None
+    rate_per_key: float | None
     warn_after: float | None
 
 

@@ -185,6 +185,16 @@ static int add_to_batch(uintptr_t item, void *context) {
     return batch->count == batch->size;
 }
 
+bool pwq_pool_force_admit_first(pwq_pool *pool, pwq_hazards *mine, uint32_t unless) {
+    pwq_task *first = NULL;
+    pwq_batch batch = {.unless = unless, .tasks = &first, .size = 1};
+    pwq_mutex_lock(&pool->lock);
+    pwq_queue_visit(&pool->wait_queue, add_to_batch, &batch);
+    bool admitted = first && admit_one(pool, mine, first, true) == PWQ_OK;
+    pwq_mutex_unlock(&pool->lock);
+    return admitted;
+}
+
 bool pwq_pool_evict_waiting(pwq_pool *pool, pwq_hazards *mine, pwq_batch *batch) {
     batch->count = 0;
     pwq_mutex_lock(&pool->lock);

@@ -42,6 +42,9 @@ bool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task
  * longer there, the pool is closed or there is no memory. The caller keeps a reference. */
 bool pwq_pool_force_admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task);
 
+/* The same for the first task that has none of the flags `unless`. */
+bool pwq_pool_force_admit_first(pwq_pool *pool, pwq_hazards *mine, uint32_t unless);
+
 typedef enum {
     PWQ_NOT_THERE,           /* the task had started, or had already left */
     PWQ_WITHDRAWN,           /* it will not run; another thread gets the pool's reference */

@@ -32,7 +32,7 @@ def kind_defaults(processors: int) -> dict[str, dict[str, Any]]:
         "scaling": {"core": 1, "max": most, "keep_alive": 300.0, **queued},
         "blocking": {"min": 1, "size": most, "queue_size": 1000, "wait_time": 60.0, **queued},
     }
-    common = {"per_key": 1, "rate": None, "warn_after": None}
+    common = {"per_key": 1, "rate": None, "rate_per_key": None, "warn_after": None}
     return {kind: own | common for kind, own in kinds.items()}
 
 

@@ -27,6 +27,7 @@ _SIZES = {
     "keep_alive": "keep_alive",
     "per_key": "per_key",
     "rate": "rate",
+    "rate_per_key": "rate_per_key",
     "warn_after": "warn_after",
 }
 

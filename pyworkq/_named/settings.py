@@ -20,7 +20,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     **dict.fromkeys(("queue_size", "queue"), values.read_queue_size),
     **dict.fromkeys(("keep_alive", "wait_time"), values.read_duration),
     "queue_timeout": values.read_timeout,
-    "rate": values.read_rate,
+    **dict.fromkeys(("rate", "rate_per_key"), values.read_rate),
     "warn_after": values.read_warn_after,
     **dict.fromkeys(("policy", "reject_policy"), values.read_policy),
 }

@@ -60,6 +60,7 @@ COUNTERS = {
     "dropped": "Accepted tasks that were evicted or expired.",
     "rejected": "Submits that did not get in.",
     "caller_ran": "Rejected submits that ran in the caller.",
+    "retried": "Attempts after the first.",
 }
 TIMINGS = {"wait": "Time from submit to start.", "run": "Time from start to end."}
 # In seconds. Each must be where one of the engine's buckets begins: see histogram.h.

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 
 _LEVELS = {"high": 0, "normal": 1, "low": 2}
+_NO_RETRY = None, 0, (), False
 
 
 @cache  # an import statement in `run` would cost as much as the submit
@@ -150,11 +151,11 @@ class Submitter(ExecutorBase, Executor):
         timeout: float | EllipsisType | None = ...,
         delay: float | EllipsisType = ...,
         retry: Retry | EllipsisType | None = ...,
-    ) -> View:
+    ) -> PoolView:
         """Return a view of the pool whose tasks have these options. It is cheap to make.
 
         priority: "high", "normal" or "low". The highest that waits starts first.
-        key: tasks with equal keys start in order, and at most `per_key` run at a time.
+        key: tasks with equal keys start in order, and within `per_key` and `rate_per_key`.
         timeout: this many seconds after a task starts, its future fails with `TimeoutError`.
         delay: a task is queued no sooner than this many seconds after its submit.
         retry: a `Retry`, which says when a task that fails is tried again.
@@ -172,10 +173,10 @@ class Submitter(ExecutorBase, Executor):
             delay = checks.required_seconds("delay", 0 if is_past else delay)
             if delay == float("inf"):
                 raise ValueError("delay must be finite")
-        retries: object = (None, 0, ()) if retry is None else getattr(retry, "_for_engine", ...)
+        retries: object = _NO_RETRY if retry is None else getattr(retry, "_for_engine", ...)
         if retries is ... and retry is not ...:
             raise TypeError(f"retry must be a pyworkq.Retry or None, not {retry!r}")
-        view = make_view(View, self, level, key, timeout, delay, retries)
+        view = make_view(PoolView, self, level, key, timeout, delay, retries)
         if (target := self._pyworkq_handle.overflows_to) is not None:
             overflow_target(target, options_of_view(view))  # now, and not once the pool is full
         return view
@@ -194,8 +195,10 @@ class Submitter(ExecutorBase, Executor):
 
 
 @add_view_methods
-class View(Submitter):
+class PoolView(Submitter):
     """What `options` returns: an executor that submits to its pool with those options."""
+
+    __module__ = "pyworkq"
 
     @property
     def _max_workers(self) -> int:

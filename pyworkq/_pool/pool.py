@@ -224,6 +224,13 @@ class Pool(EnginePool):
             self, submission, lambda given: call_as(given, executor.submit, fn, *args, **kwargs)
         )
 
+    def judge_failure(self, retry: Any, error: BaseException) -> tuple[bool, float | None]:
+        return retry._judge(error)  # type: ignore[no-any-return]
+
+    def note_retry(self, task: Task, error: BaseException, attempts: int, pause: float) -> None:
+        message = "task %r in pool %r will be tried again in %.3g s, as attempt %d raised %r"
+        logger.info(message, task.name, self.name, pause, attempts, error)
+
     def retry_pause(self, retry: Any, attempts: int) -> float:
         return retry._backoff.after(attempts)  # type: ignore[no-any-return]
 

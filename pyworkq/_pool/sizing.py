@@ -31,6 +31,7 @@ class Sizing:
         "per_key",
         "queue_size",
         "rate",
+        "rate_per_key",
         "warn_after",
     )
 
@@ -44,6 +45,7 @@ class Sizing:
         per_key: int,
         rate: float | None,
         warn_after: float | None,
+        rate_per_key: float | None = None,
     ) -> None:
         # As in the stdlib, any positive number will do: 2.5, inf, 10**30.
         try:
@@ -75,6 +77,7 @@ class Sizing:
         self.growth = growth
         self.per_key = checks.positive_count("per_key", per_key)
         self.rate = checks.positive("rate", rate, "starts a second")
+        self.rate_per_key = checks.positive("rate_per_key", rate_per_key, "starts a second")
         self.warn_after = checks.positive("warn_after", warn_after)
 
     def limits(self) -> tuple[Any, ...]:
@@ -82,7 +85,8 @@ class Sizing:
         most = int(-(-min(self.max_workers, _MOST_WORKERS) // 1))
         core = most if self.core_workers is None else min(self.core_workers, most)
         sizes = most, core, self.queue_size, self.keep_alive, self.growth == "queue_first"
-        return *sizes, self.rate, min(self.per_key, _MOST_WORKERS), self.warn_after
+        for_keys = self.rate_per_key, min(self.per_key, _MOST_WORKERS)
+        return *sizes, self.rate, *for_keys, self.warn_after
 
     def changed(self, **changes: Any) -> Sizing:
         return Sizing(**{name: getattr(self, name) for name in self.__slots__} | changes)

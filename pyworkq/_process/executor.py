@@ -88,6 +88,7 @@ class ProcessPoolExecutor(PoolExecutor, StdlibExecutor):
         on_error: Callable[[Task, BaseException], object] | None = None,
         per_key: int = 1,
         rate: float | None = None,
+        rate_per_key: float | None = None,
         warn_after: float | None = None,
         **others: NoReturn,
     ) -> None:
@@ -101,9 +102,8 @@ class ProcessPoolExecutor(PoolExecutor, StdlibExecutor):
         if max_workers is None:
             most = _MOST_WORKERS_ON_WINDOWS if sys.platform == "win32" else sys.maxsize
             max_workers = min(stdlib_processor_count(), most)
-        sizing = Sizing(
-            max_workers, core_workers, queue_size, keep_alive, growth, per_key, rate, warn_after
-        )
+        sizes = max_workers, core_workers, queue_size, keep_alive, growth
+        sizing = Sizing(*sizes, per_key, rate, warn_after, rate_per_key)
         checks.count("max_workers", max_workers)
         checks.optional_callable("initializer", initializer)
         if mp_context is None:

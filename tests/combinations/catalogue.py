@@ -232,6 +232,8 @@ class Option:
     defers: bool = False  # the task may have to wait for something other than a worker
 
 
+_LISTENING_RETRY = pyworkq.Retry(2, on=lambda _: True, after=lambda _: 0.0001, backoff=0)
+
 OPTIONS = {
     "none": Option(),
     "priority": Option({"priority": "low"}),
@@ -239,7 +241,9 @@ OPTIONS = {
     "timeout": Option({"timeout": 0.0005}),
     "delay": Option({"delay": 0.0005}, defers=True),
     "retry": Option({"retry": pyworkq.Retry(2, backoff=0.0001)}, defers=True),
+    "retry after": Option({"retry": _LISTENING_RETRY, "key": "shared"}, defers=True),
     "rate": Option(of_pool={"rate": 5000}, defers=True),
+    "rate_per_key": Option({"key": "shared"}, {"rate_per_key": 5000}, defers=True),
     "copy_context": Option(of_pool={"copy_context": True}),
 }
 

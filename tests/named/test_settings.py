@@ -58,7 +58,7 @@ def test_the_reference_example_is_read_as_written(tmp_path):
         "warmer": {"core": 1, "max": 8, "keep_alive": 120},
         "ingest": {"min": 1, "size": 30, "queue_size": 1000, "wait_time": 30},
     }
-    unset = {"queue_timeout": None, "per_key": 1, "rate": None, "warn_after": None}
+    unset = dict.fromkeys(["queue_timeout", "rate", "rate_per_key", "warn_after"]) | {"per_key": 1}
     for name, values in expected.items():
         assert arguments(registry, name) == values | unset
 
@@ -434,5 +434,7 @@ def test_a_bad_rate_limit_or_warning_names_its_key(key, value):
 def test_a_reload_changes_the_rate_the_limit_for_keys_and_the_warning():
     with Registry() as registry:
         pool = registry["search"]._pyworkq_pool
+        registry.reload({"thread_pool.search": {"rate_per_key": "30/m"}})
+        assert pool.sizing.rate_per_key == 0.5
         registry.reload({"thread_pool.search": {"rate": 5, "per_key": 2, "warn_after": "1m"}})
         assert (pool.sizing.rate, pool.sizing.per_key, pool.sizing.warn_after) == (5, 2, 60)

@@ -108,6 +108,7 @@ def test_prometheus_reads_back_the_stats(scrape, full_pool):
         "pyworkq_tasks_dropped_total": 0,
         "pyworkq_tasks_rejected_total": 4,
         "pyworkq_tasks_caller_ran_total": 0,
+        "pyworkq_tasks_retried_total": 0,
         "pyworkq_task_wait_seconds0.5": stats.wait_time.p50,
         "pyworkq_task_wait_seconds0.99": stats.wait_time.p99,
         "pyworkq_task_wait_seconds1.0": stats.wait_time.max,
@@ -153,6 +154,7 @@ def test_opentelemetry_reads_back_the_stats(observe, full_pool):
         "pyworkq.task.dropped": (0, "{task}", "counter"),
         "pyworkq.task.rejected": (4, "{task}", "counter"),
         "pyworkq.task.caller_ran": (0, "{task}", "counter"),
+        "pyworkq.task.retried": (0, "{task}", "counter"),
         **timings,
     }
 

@@ -1,3 +1,4 @@
+import logging
 import random
 import threading
 
@@ -160,3 +161,90 @@ def test_cancels_that_race_with_retries_end_each_task_once(make_pool):
         thread.join()
     completed, failed, cancelled, _ = totals(pool)
     assert completed == failed and cancelled == sum(future.cancelled() for future in futures)
+
+
+def test_on_may_be_a_function(make_pool):
+    view = make_pool(1).options(retry=Retry(9, on=lambda error: error.args[0] < 3, backoff=0))
+    assert view.submit(Flaky(9)).exception(PATIENCE).args == (3,)
+
+
+@pytest.mark.parametrize(("leaf", "asked"), [(ConnectionError(), 2), (KeyError(), 0)])
+def test_classes_match_a_group_whose_leaves_all_match(make_pool, leaf, asked):
+    group, seen = ExceptionGroup("", [OSError(), ExceptionGroup("", [leaf])]), []
+    task = Flaky(1, lambda _: group)
+    retry = Retry(on=OSError, after=seen.append, backoff=0)
+    make_pool(1).options(retry=retry).submit(task).exception(PATIENCE)
+    assert task.calls == 1 + bool(asked)
+    assert len(seen) == asked and all(isinstance(each, OSError) for each in seen)
+
+
+@pytest.mark.parametrize(("asked", "backoff"), [(HOUR, 0), (-5, HOUR), (None, HOUR)])
+def test_the_pause_is_the_longer_of_after_and_the_backoff(make_pool, asked, backoff):
+    pool, task = make_pool(1), Flaky(1)
+    retry = Retry(after=lambda error: asked, backoff=backoff, max_backoff=backoff)
+    future = pool.options(retry=retry).submit(task)
+    flush(pool)
+    pass_time(0.7 * HOUR)
+    flush(pool)
+    assert task.calls == 1
+    pass_time(0.3 * HOUR)
+    assert future.result(PATIENCE) == 2
+
+
+@pytest.mark.parametrize(
+    ("keywords", "kind"),
+    [
+        ({"on": lambda error: 1 / 0}, ZeroDivisionError),
+        ({"after": lambda error: throw(SystemExit)}, SystemExit),
+        ({"after": lambda error: "5"}, TypeError),
+        ({"after": lambda error: float("nan")}, ValueError),
+        ({"after": lambda error: float("inf")}, ValueError),
+    ],
+)
+def test_a_function_that_fails_ends_the_future(make_pool, keywords, kind):
+    pool = make_pool(1)
+    error = pool.options(key=1, retry=Retry(**keywords)).submit(Flaky(1)).exception(PATIENCE)
+    assert type(error) is kind and isinstance(error.__context__, OSError)
+    assert pool.options(key=1).submit(int).result(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("keyword", ["on", "after"])
+def test_a_function_must_be_callable_and_not_async(keyword):
+    async def function(error): ...
+
+    for value in function, 5:
+        with pytest.raises(TypeError, match=f"^{keyword} must"):
+            Retry(**{keyword: value})
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind"), [(lambda: False, TimeoutError), (lambda: 1 / 0, ZeroDivisionError)]
+)
+def test_a_function_can_end_a_call_that_hangs_at_its_first_timeout(make_pool, gate, answer, kind):
+    asked_on = []
+    retry = Retry(on=lambda error: asked_on.append(threading.current_thread().name) or answer())
+    pool = make_pool(1)
+    [future] = gate.occupy(pool.options(timeout=HOUR, retry=retry))
+    pass_time(HOUR)
+    assert type(future.exception(PATIENCE)) is kind
+    gate.open()
+    assert totals(pool) == (1, 1, 0, 0)
+    assert len(asked_on) == 1 and asked_on != ["pyworkq-timer"]
+
+
+def test_a_function_is_asked_once_about_a_timeout_that_it_retries(make_pool, gate):
+    seen = []
+    retry = Retry(on=lambda error: not seen.append(type(error)), backoff=0)
+    [future] = gate.occupy(make_pool(1).options(timeout=HOUR, retry=retry))
+    pass_time(HOUR)
+    gate.open()
+    assert future.exception(PATIENCE) is None and seen == [TimeoutError]
+
+
+def test_each_retry_is_counted_and_logged(make_pool, caplog):
+    caplog.set_level("INFO", "pyworkq")
+    pool = make_pool(1, "a")
+    pool.options(retry=AT_ONCE).submit(Flaky(9)).exception(PATIENCE)
+    assert pool.stats().retried == 2
+    text = "task 'Flaky' in pool 'a' will be tried again in 0 s, as attempt {0} raised OSError({0})"
+    assert caplog.record_tuples == [("pyworkq", logging.INFO, text.format(n)) for n in (1, 2)]

@@ -25,7 +25,7 @@ def test_the_future_fails_and_the_task_keeps_its_worker_room_and_key(make_pool, 
     with pytest.raises(TimeoutError, match="3600 s"):
         future.result(0)
     with pytest.raises(pyworkq.RejectedExecutionError):
-        pool.submit(int)
+        view.submit(int)
     assert not behind.done() and pool.stats().active == 1
     gate.open()
     assert behind.result(PATIENCE) == 1

@@ -195,3 +195,8 @@ def test_accepted_tasks_end_although_no_more_threads_can_start(make_pool, gate, 
     monkeypatch.setattr(threading.Thread, "start", lambda _: throw(RuntimeError("no threads")))
     pass_time(HOUR)
     assert future.result(PATIENCE) == 1 and callback_ran.is_set()
+
+
+def test_a_view_has_a_public_type(make_pool):
+    assert type(make_pool(1).options(key=1).options()) is pyworkq.PoolView
+    assert repr(pyworkq.PoolView) == "<class 'pyworkq.PoolView'>"

@@ -110,7 +110,13 @@ def with_options(scene, rng):
     def submit(scene, rng):
         entry = scene.ledger.open("with options", entry_class=EntryWithOptions)
         entry.failures, entry.attempts_allowed = rng.choice([0, 0, 1, 3]), rng.choice([1, 1, 3])
-        retry = pyworkq.Retry(entry.attempts_allowed, backoff=rng.choice([0, 0.001]))
+        asked = rng.choice([None, 0, 0.0005])
+        retry = pyworkq.Retry(
+            entry.attempts_allowed,
+            on=rng.choice([Exception, lambda error: True]),
+            after=rng.choice([None, lambda error: asked]),
+            backoff=rng.choice([0, 0.001]),
+        )
         key = rng.choice([None, *keys])
         view = scene.pool.options(
             priority=rng.choice(["high", "normal", "low"]),

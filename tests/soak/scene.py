@@ -37,6 +37,7 @@ def random_sizes(rng, most_workers):
         "keep_alive": rng.choice([None, 0, 0.0002, 0.005]),
         "per_key": rng.choice([1, MOST_PER_KEY]),
         "rate": rng.choice([None] * 7 + [50_000]),
+        "rate_per_key": rng.choice([None] * 3 + [5000]),
         "warn_after": rng.choice([None, None, 0.01]),
     }
 

@@ -44,6 +44,7 @@ cdef int wait_while(
 cdef pwq_hazards *my_hazards() except NULL
 cdef uint64_t timer_now() noexcept
 cdef void notify_timer() noexcept nogil
+cdef bint add_timer_slot(TimerEntry entry) except -1
 cdef int reserve_timer_slot(TimerEntry entry) except -1
 cdef void release_timer_slot(TimerEntry entry) noexcept
 cdef void arm(TimerEntry entry, uint64_t due) noexcept

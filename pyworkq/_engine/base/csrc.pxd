@@ -110,7 +110,7 @@ cdef extern from "pool/pool.h" nogil:
         void (*on_deferred_admitted)() noexcept nogil
         pwq_rate rate
         pwq_spin idle_spin
-        pwq_atomic_u64 accepted, deferrals_begun, rejected, caller_ran
+        pwq_atomic_u64 capacity, accepted, deferrals_begun, rejected, caller_ran
         pwq_run_queue run_queue
         pwq_timings timings
     ctypedef struct pwq_counts:
@@ -130,6 +130,7 @@ cdef extern from "pool/pool.h" nogil:
     pwq_status pwq_pool_join_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
     cbool pwq_pool_leave_wait_queue(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
     cbool pwq_pool_force_admit(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)
+    cbool pwq_pool_force_admit_first(pwq_pool *pool, pwq_hazards *mine, uint32_t unless)
     pwq_withdrawal pwq_pool_withdraw(
         pwq_pool *pool, pwq_hazards *mine, pwq_task *task, pwq_exit exit)
     pwq_status pwq_pool_release(pwq_pool *pool, pwq_hazards *mine, pwq_task *task)

@@ -41,6 +41,12 @@ cdef class PoolHooks:
     def drop(self, task, reason):
         """Fail an accepted task that will not run. `reason` is a word, or the exception itself."""
 
+    def judge_failure(self, retry, error):
+        """Return whether `retry` covers the error, and the seconds that it asks for or None."""
+
+    def note_retry(self, task, error, attempts, pause):
+        """Log that a task will be tried again."""
+
     def retry_pause(self, retry, attempts):
         """Return the seconds to pause after so many failed attempts."""
 

@@ -108,8 +108,8 @@ cdef bint resize_heap(Py_ssize_t capacity) noexcept:
     return resized != NULL
 
 
-cdef int reserve_timer_slot(TimerEntry entry) except -1:
-    """For a new entry. Raises RuntimeError if the thread cannot start."""
+cdef bint add_timer_slot(TimerEntry entry) except -1:
+    """Enough for a caller that has another slot. Returns whether the thread is running."""
     global slots_reserved
     with cython.critical_section(timer_lock):
         if slots_reserved == heap_capacity:
@@ -117,8 +117,13 @@ cdef int reserve_timer_slot(TimerEntry entry) except -1:
                 raise MemoryError()
         slots_reserved += 1
         entry.generation = fork_generation
-        if timer_has_thread:
-            return 0
+        return timer_has_thread
+
+
+cdef int reserve_timer_slot(TimerEntry entry) except -1:
+    """For a new entry. Raises RuntimeError if the thread cannot start."""
+    if add_timer_slot(entry):
+        return 0
     try:
         start_thread(threading.Thread(target=serve_timer, name="pyworkq-timer", daemon=True))
     except BaseException:

@@ -4,6 +4,9 @@ cdef pwq_spin room_spin
 
 
 cdef bint follow_up_unqueued(Pool pool, FutureBase future, pwq_status status) except -1:
+    if status == PWQ_FULL and pool.has_had_keys:
+        if (status := admit_for_idle_worker(pool, future)) == PWQ_OK:
+            return check_admission(pool, future, status)
     if status == PWQ_KEPT:
         state = <OptionState>option_state_of(future)
         with cython.critical_section(timer_lock):
@@ -136,7 +139,8 @@ cdef int join_wait_queue(Pool pool, FutureBase future) except -1:
         status = pwq_pool_join_wait_queue(pool.shared, mine, &future.task)
         if status == PWQ_OK and state is not None:
             arrive(state, future, True)
-    return check_admission(pool, future, status)
+    check_admission(pool, future, status)
+    return pool.has_had_keys and check_idle_workers(pool)
 
 
 cdef bint leave_wait_queue(Pool pool, FutureBase future) except -1:

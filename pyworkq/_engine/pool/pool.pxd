@@ -45,7 +45,12 @@ cdef class Pool(PoolState):
     cdef Chain awaiting_room, released
     cdef dict keys  # None until the pool has had a task with an OptionState
     cdef Py_ssize_t most_keys
+    cdef Py_ssize_t waiting_for_keys  # how many tasks are in `at_key`
+    cdef Py_ssize_t watched_keys
     cdef uint32_t per_key
+    cdef uint64_t key_interval  # between two starts of one key; zero is no limit
+    cdef bint has_had_keys, checks_idle_workers
+    cdef pwq_atomic_u64 retried
     cdef uint32_t evictions  # how many threads are emptying the pool; no key passes on meanwhile
     cdef bint refuses_deferrals  # it is closed, and takes no more retries
     # The timer's.
@@ -92,18 +97,31 @@ cdef class LoopWait(Wait):
 cdef class Options:
     cdef uint32_t level
     cdef uint64_t timeout, delay
-    cdef object key, key_hash, retry, retry_on
+    cdef object key, key_hash, retry
+    cdef object retry_on  # the classes that it catches, or None if a function decides
     cdef uint64_t max_attempts
+    cdef bint has_retry_after
 
 
 @cython.final
 @cython.no_gc
-cdef class Key:
+cdef class Key(TimerEntry):
+    cdef Pool pool
     cdef object value, hash
     cdef Key same_hash
-    cdef Py_ssize_t users  # the OptionStates that refer to it; zero once it has left the table
+    cdef Py_ssize_t users  # its OptionStates, and the timer's watch; zero once out of the table
     cdef uint32_t turns  # how many are among `holders`
-    cdef Chain waiting, holders
+    cdef uint32_t released  # how many of those are in the run queue
+    cdef Chain awaiting_room, waiting, holders
+    cdef Chain returning  # holders that found the key closed; they go before `waiting`
+    cdef uint64_t last_start, held_until  # on the timer's clock
+    cdef bint is_watched  # the timer comes back when it opens; any other key is open
+
+
+@cython.final
+cdef class Verdict:
+    cdef object error, lock, answer
+    cdef tuple decide(self, OptionState state)
 
 
 @cython.final
@@ -115,6 +133,7 @@ cdef class OptionState(BaseOptionState):
     # `timer_lock` guards the rest.
     cdef FutureBase future  # while a pool has the task
     cdef GroupState group  # which counts it although its future has timed out
+    cdef Verdict verdict  # on the timeout of the attempt that is OVERDUE
     cdef Link in_chain, at_key
     cdef uint64_t accepted_at
     cdef uint64_t deadline  # of its phase, on the timer's clock

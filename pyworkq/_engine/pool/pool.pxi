@@ -1,12 +1,15 @@
 # The pool: what an executor shares with its workers.
 
 
+cdef uint64_t interval_of(rate) except? 1:
+    return 0 if rate is None else as_nanoseconds(min(1 / rate, 1e9))
+
+
 cdef pwq_limits limits_of(tuple given) except *:
-    max_workers, core_workers, queue_size, keep_alive, queue_first, rate, _, _ = given
+    max_workers, core_workers, queue_size, keep_alive, queue_first, rate, _, _, _ = given
     bound = PWQ_UNBOUNDED if queue_size is None else min(queue_size, <object>PWQ_UNBOUNDED)
-    cdef uint64_t interval = 0 if rate is None else as_nanoseconds(min(1 / rate, 1e9))
     return pwq_limits(
-        max_workers, core_workers, bound, as_nanoseconds(keep_alive), queue_first, interval
+        max_workers, core_workers, bound, as_nanoseconds(keep_alive), queue_first, interval_of(rate)
     )
 
 
@@ -29,7 +32,9 @@ cdef int create_shared(Pool pool, uint64_t queue_timeout) except -1:
 cdef int catch_up_with_limits(Pool pool) except -1:
     """Apply the limits that the engine keeps itself. Another resize may have overtaken this one."""
     with cython.critical_section(pool, timer_lock):
-        has_more_turns = pool.given_limits[-2] > pool.per_key
+        interval = interval_of(pool.given_limits[-3])
+        has_more_turns = pool.given_limits[-2] > pool.per_key or interval < pool.key_interval
+        pool.key_interval = interval
         pool.per_key, warn_after = pool.given_limits[-2], as_nanoseconds(pool.given_limits[-1])
         has_new_limit = warn_after != pwq_load_u64(&pool.warn_after)
         pwq_store_u64(&pool.warn_after, warn_after)
@@ -53,7 +58,7 @@ cdef tuple seconds_of(pwq_histogram *histogram):
 cdef class Pool(PoolState):
     def __cinit__(self, executor, sizing, tuple limits not None, queue_timeout, *_args, **_kwargs):
         self.current_sizing, self.given_limits = sizing, limits
-        self.per_key = limits[-2]
+        self.key_interval, self.per_key = interval_of(limits[-3]), limits[-2]
         pwq_store_u64(&self.warn_after, as_nanoseconds(limits[-1]))
         create_shared(self, as_nanoseconds(queue_timeout))
         self.executor = weakref.ref(executor)
@@ -141,7 +146,7 @@ cdef class Pool(PoolState):
         return (
             counts.workers, counts.active, counts.largest, counts.queued,
             counts.accepted, counts.completed, counts.failed, counts.cancelled, counts.dropped,
-            counts.rejected, counts.caller_ran,
+            counts.rejected, counts.caller_ran, pwq_load_u64(&self.retried),
             seconds_of(&self.shared.timings.waits), seconds_of(&self.shared.timings.runs),
         )
 
@@ -190,6 +195,8 @@ cdef class Pool(PoolState):
             pwq_pool_break(self.shared)
             refuse_deferrals(self)
         close_pool(self)
+        if self.watched_keys:
+            give_all_turns(self)
         if broken and self.keys is not None:
             pwq_transit_await(self.shared)
             while (future := evict(self, PWQ_AS_DROPPED)) is not None:
@@ -307,7 +314,9 @@ cdef int start_afresh(Pool pool) except -1:
     memset(&pool.released, 0, sizeof(Chain))
     Py_INCREF(pool.keys)
     pool.keys, pool.checks, pool.in_callers, pool.idle_spares = None, set(), {}, []
-    pool.evictions = pool.tracks_unfinished = 0
+    pool.evictions = pool.tracks_unfinished = pool.checks_idle_workers = 0
+    pool.waiting_for_keys = pool.watched_keys = 0
+    pwq_store_u64(&pool.retried, 0)
     pwq_store_u64(&pool.pending_completions, 0)
     pwq_store_u32(&pool.growth_is_coming, 0)
     if closed:

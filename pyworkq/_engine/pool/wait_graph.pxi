@@ -128,7 +128,10 @@ cdef class WaitGraph:
         return pool is lends_in and (wait.kind == FOR_GROUP or self.all_blocked[pool])
 
     cdef bint is_paused_for_good(self, OptionState state) noexcept:
-        return state.phase == PAUSED and state.deadline > self.horizon
+        if state.phase == PAUSED and state.deadline > self.horizon:
+            return True
+        with cython.critical_section(timer_lock):
+            return state.key is not None and opens_at(state.key) > self.horizon
 
     cdef bint pool_is_free(self, Pool pool, list needs) except -1:
         cdef uint32_t workers = pwq_load_u32(&pool.shared.workers)
@@ -143,11 +146,14 @@ cdef class WaitGraph:
         cdef list paused = []
         cdef bint expires = pool.shared.run_queue.timeout != PWQ_FOREVER and self.only_pool is None
         cdef bint any_at_key = False
+        if pool.has_had_keys and pwq_load_u32(&pool.shared.waiting):
+            admit_waiting_for_idle_workers(pool)  # or a wait that this will end could seem stuck
         # Deferred tasks first, then running ones, and then the count: tasks move on in that order.
         with cython.critical_section(timer_lock):
             defer_admitted(pool)
             for level in range(<int>PWQ_LEVELS):
                 add_delayed(&pool.paused[level], paused)
+                add_first_at_closed_keys(pool, level, paused)
                 any_at_key |= pool.at_key[level].first != NULL
         needs += [each for each in self.threads_of(pool) if is_still_running(current_of(each))]
         cdef bint has_more = pwq_pool_runnable(pool.shared) > <size_t>len(needs)

@@ -632,6 +632,22 @@ SCENARIO(force_admit_races_with_admission_cancel_close_or_a_spare, .deviations =
     close_pool();
 }
 
+static void force_admit_first(void) {
+    pwq_pool_force_admit_first(home->pool, my_hazards(), PWQ_DEFERRED);
+}
+
+SCENARIO(force_admit_first_passes_over_a_deferred_task, .deviations = 2, .seeds = 2000) {
+    occupy_the_only_worker(0);
+    join_wait_queue(create(2, INTERPRETED), PWQ_DEFERRED);
+    join_wait_queue(create(1, INTERPRETED), 0);
+    RACE(force_admit_first, (action *[]){force_admit_first, cancel_1}[pick(2)]);
+    set_exploring(false);
+    CHECK(!is_waiting(tasks[1]) && is_waiting(tasks[2]));
+    CHECK(force_admit(tasks[2]) && task_release_to_run_queue(tasks[2]));
+    open_gate();
+    close_pool();
+}
+
 static void release_1(void) {
     task_release_to_run_queue(tasks[1]);
 }

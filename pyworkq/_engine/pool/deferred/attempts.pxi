@@ -5,9 +5,11 @@ cdef timeout_error(Options options):
     return TimeoutError(f"the task ran for longer than its timeout of {options.timeout / 1e9:g} s")
 
 
-cdef bint has_attempts_left(OptionState state, error) noexcept:
-    return state.attempts < state.options.max_attempts and PyErr_GivenExceptionMatches(
-        error, state.options.retry_on
+cdef bint may_retry_timeout(OptionState state) noexcept:
+    """As far as the timer can tell, which must not call the user's function."""
+    classes = state.options.retry_on
+    return state.attempts < state.options.max_attempts and (
+        classes is None or PyErr_GivenExceptionMatches(TimeoutError, classes)
     )
 
 
@@ -34,8 +36,9 @@ cdef int time_out(OptionState state, FutureBase future, uint8_t phase, uint32_t 
     with cython.critical_section(future):
         completion.handle = future.handle
     cdef bint is_last = phase == OVERDUE or not (
-        has_attempts_left(state, completion.error) and is_still_wanted(state, future)
+        may_retry_timeout(state) and is_still_wanted(state, future)
     )
+    verdict = Verdict(completion.error) if not is_last and options.retry_on is None else None
     if not is_last:
         grace = as_nanoseconds(pool.time_for_retries(options.retry, attempt, options.timeout / 1e9))
     elif (callback := group_callback_of(future)) is not None:
@@ -47,7 +50,10 @@ cdef int time_out(OptionState state, FutureBase future, uint8_t phase, uint32_t 
             state.phase, state.group = ABANDONED_LATE if is_last else OVERDUE, group
             pwq_task_change(&future.task, 0, 0, 0, TIMED_OUT)
             opened = groups_opened_by(future)
+            if state.verdict is not None and state.deadline == 0:
+                completion.error = state.verdict.error
             if not is_last:
+                state.verdict = completion.verdict = verdict
                 state.deadline = pwq_deadline_after(state.deadline, grace)
                 arm(state, state.deadline)
     if not is_running:
@@ -57,16 +63,50 @@ cdef int time_out(OptionState state, FutureBase future, uint8_t phase, uint32_t 
     return completion.fail() if is_last else 0
 
 
-cdef bint defer_for_retry(OptionState state, FutureBase future) except -1:
+cdef bint defer_again(Pool pool, FutureBase future) noexcept:
+    """In the section, for a task that this thread has claimed."""
+    if pool.refuses_deferrals or not pwq_pool_defer_again(
+        pool.shared, &future.task, KEEP_OUT | STOP_REQUESTED
+    ):
+        return False
+    Py_INCREF(future)
+    return True
+
+
+cdef bint defer_for_retry(OptionState state, FutureBase future, error, asked) except -1:
+    """After an error that the Retry covers. `asked` is the other side's pause, or None."""
     pool = state.pool
-    cdef uint64_t pause = as_nanoseconds(pool.retry_pause(state.options.retry, state.attempts))
-    with cython.critical_section(timer_lock):
-        if pool.refuses_deferrals or not pwq_pool_defer_again(
-            pool.shared, &future.task, KEEP_OUT | STOP_REQUESTED
-        ):
-            return False
-        Py_INCREF(future)
-        pause_until(state, pwq_deadline_after(timer_now(), pause))
+    cdef bint holds_key = asked is not None and state.key is not None
+    if holds_key:  # at once, and even after the last attempt
+        hold_key(state.key, pwq_deadline_after(timer_now(), as_nanoseconds(asked)))
+    if state.attempts >= state.options.max_attempts:
+        return False
+    if is_still_wanted(state, future):
+        pause = max(pool.retry_pause(state.options.retry, state.attempts), asked or 0)
+        pool.note_retry(describe(future), error, state.attempts, pause)
+        due = pwq_deadline_after(timer_now(), as_nanoseconds(pause))
+        with cython.critical_section(timer_lock):
+            if defer_again(pool, future):
+                pause_until(state, due)
+                if holds_key:  # second, so that the timer releases this task before the others
+                    hold_key(state.key, due)
+                return True
+    if pwq_task_state(&future.task) & (KEEP_OUT | STOP_REQUESTED) != KEEP_OUT:
+        tell_pool_unfinished(future, True)  # we denied the retry, and not the program
+    return False
+
+
+cdef bint may_start(OptionState state, FutureBase future) noexcept:
+    """In the section. The key may have closed while the task was in the run queue."""
+    key = state.key
+    if is_closed(key) and defer_again(state.pool, future):
+        return_to_line(state)
+        if state.pool.shared.run_queue.timeout != PWQ_FOREVER:
+            arm(state, state.deadline)  # the timer may have come while the task was claimed
+        return False
+    if state.pool.key_interval:
+        key.last_start = timer_now()
+        watch_key(key)
     return True
 
 
@@ -75,8 +115,14 @@ cdef make_attempt(Runner runner, OptionState state, FutureBase future, bint *fai
     cdef uint64_t timeout = state.options.timeout
     cdef uint8_t phase
     with cython.critical_section(timer_lock):
-        state.future, state.phase = future, RUNNING
+        if state.key is not None and not may_start(state, future):
+            failed[0], fate[0] = False, WILL_RETRY
+            return None
+        set_phase(state, RUNNING)
+        state.future = future
         state.attempts += 1
+        if state.attempts > 1:
+            pwq_add_u64(&state.pool.retried, 1)
         state.accepted_at = state.accepted_at or future.task.queued_at
         remove_link(&state.in_chain)
         if timeout == PWQ_FOREVER:
@@ -92,6 +138,7 @@ cdef make_attempt(Runner runner, OptionState state, FutureBase future, bint *fai
         return outcome
     with cython.critical_section(timer_lock):
         phase, state.phase = state.phase, UNSEEN
+        verdict, state.verdict = state.verdict, None
         disarm(state)
     if phase != RUNNING:
         pwq_task_change(&future.task, 0, 0, TIMED_OUT, 0)
@@ -105,11 +152,18 @@ cdef make_attempt(Runner runner, OptionState state, FutureBase future, bint *fai
         # The timer may have been kept waiting for the GIL.
         if phase == OVERDUE or (timeout != PWQ_FOREVER and timer_now() >= state.deadline):
             failed[0], outcome = True, timeout_error(state.options)
-        if failed[0] and has_attempts_left(state, outcome):
-            if is_still_wanted(state, future) and defer_for_retry(state, future):
-                fate[0] = WILL_RETRY
-            elif pwq_task_state(&future.task) & (KEEP_OUT | STOP_REQUESTED) != KEEP_OUT:
-                tell_pool_unfinished(future, True)  # we denied the retry, and not the program
+        if verdict is not None:
+            is_covered, asked = verdict.decide(state)
+            outcome = verdict.error
+        elif failed[0] and (
+            state.attempts < state.options.max_attempts
+            or (state.options.has_retry_after and state.key is not None)
+        ):
+            is_covered, asked = state.pool.judge_failure(state.options.retry, outcome)
+        else:
+            return outcome
+        if is_covered and defer_for_retry(state, future, outcome, asked):
+            fate[0] = WILL_RETRY
     except BaseException as error:
         failed[0], outcome = True, error
     return outcome

@@ -10,6 +10,7 @@ cdef class Completion:
     cdef PoolHandle handle  # None if the task was dropped, and not timed out
     cdef Task task
     cdef object error, option_state
+    cdef Verdict verdict  # for the helper to reach, on a timeout that may be retried
     cdef list unwanted  # the tasks of the groups that the failure stops
     cdef uint32_t before  # from record_outcome; DONE while there is nothing to conclude
     cdef pwq_task *unrun  # a task of the C API, which has no future
@@ -35,12 +36,15 @@ cdef class Completion:
             try:
                 receive_evicted(self.unrun, self.is_claimed)
                 cancel_or_stop_all(self.unwanted)
+                if self.verdict is not None:
+                    end_unless_retried(<OptionState>self.option_state, self.verdict)
             finally:
                 if not self.before & PWQ_DONE:
                     still_runs = self.handle is not None
                     conclude(self.task.future, self.error, True, self.before, self.log, still_runs)
         finally:
             self.task = self.error = self.handle = self.unwanted = self.option_state = None
+            self.verdict = None
             pwq_add_u64(&self.pool.pending_completions, <uint64_t>-1)
 
     def log(self):

@@ -22,7 +22,7 @@ cdef class Options:
     """Never changed, so that tasks can share it.
 
     None for `level`, and ... for the others, keep what `base` has. `retry` is a tuple of the Retry,
-    its number of attempts and the exceptions that it catches.
+    its number of attempts, the classes that it catches or None, and whether it has `after`.
     """
 
     def __cinit__(self, Options base, level, key, timeout, delay, retry):
@@ -31,6 +31,7 @@ cdef class Options:
             self.level, self.timeout, self.delay = base.level, base.timeout, base.delay
             self.key, self.key_hash, self.retry = base.key, base.key_hash, base.retry
             self.max_attempts, self.retry_on = base.max_attempts, base.retry_on
+            self.has_retry_after = base.has_retry_after
         if level is not None:
             self.level = min(<unsigned int>level, <unsigned int>PWQ_LOW)
         if key is not ...:
@@ -40,7 +41,7 @@ cdef class Options:
         if delay is not ...:
             self.delay = as_nanoseconds(delay)
         if retry is not ...:
-            self.retry, self.max_attempts, self.retry_on = retry
+            self.retry, self.max_attempts, self.retry_on, self.has_retry_after = retry
         if not may_have_finalizer(self.key):  # so it cannot be part of a cycle either
             hide_from_collector(self)
 
