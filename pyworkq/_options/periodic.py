@@ -78,7 +78,8 @@ class _Series:
 
     def _schedule(self, least_delay: float = 0.0) -> None:
         elapsed = timer_time() - self._origin
-        self._number = max(self._number, math.ceil(elapsed / self._interval))
+        if self._number:  # the first run is never missed, even if its delay has passed already
+            self._number = max(self._number, math.ceil(elapsed / self._interval))
         delay = max(least_delay, self._number * self._interval - elapsed)
         self._timer = self._pool.maintenance_helper.call_later(delay, self._tick)
         if self._pool.is_stopping:

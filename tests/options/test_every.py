@@ -82,6 +82,11 @@ def test_a_delay_puts_off_the_first_run_alone(make_pool):
         assert len(runs) == count
 
 
+def test_the_first_run_comes_after_a_delay_that_has_passed_already(make_pool, gate):
+    make_pool(1).options(delay=1e-9).every(HOUR, gate)
+    gate.await_arrivals()
+
+
 @pytest.mark.parametrize("how", ["shutdown", "drain"])
 def test_any_shutdown_cancels_it(make_pool, how):
     pool = make_pool(1)
