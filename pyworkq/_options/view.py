@@ -200,6 +200,9 @@ class PoolView(Submitter):
 
     __module__ = "pyworkq"
 
+    def __init__(self) -> None:
+        raise TypeError("a PoolView comes only from a pool's options()")
+
     @property
     def _max_workers(self) -> int:
         return self._pyworkq_pool.sizing.max_workers  # type: ignore[no-any-return]

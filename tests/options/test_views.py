@@ -200,3 +200,5 @@ def test_accepted_tasks_end_although_no_more_threads_can_start(make_pool, gate, 
 def test_a_view_has_a_public_type(make_pool):
     assert type(make_pool(1).options(key=1).options()) is pyworkq.PoolView
     assert repr(pyworkq.PoolView) == "<class 'pyworkq.PoolView'>"
+    with pytest.raises(TypeError, match="options"):
+        pyworkq.PoolView()
