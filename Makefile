@@ -132,6 +132,7 @@ SANITIZE_TESTS ?= tests/aio/test_asyncio.py tests/groups tests/native tests/opti
 
 soak: install $(VENV)/.extra-test
 	$(BIN)/python -m tests.soak.soak --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))
+	$(BIN)/python -m tests.soak.processes --seconds $(SOAK_SECONDS) $(if $(SEED),--seed $(SEED))
 
 leaks: install $(VENV)/.extra-test
 	$(BIN)/python -m tests.soak.leaks --tasks $(LEAK_TASKS)

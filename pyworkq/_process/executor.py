@@ -155,7 +155,7 @@ class ProcessPoolExecutor(PoolExecutor, StdlibExecutor):
         if results is None:
             options = timeout, buffersize, return_exceptions, ordered, progress
             results = map_through(self, self.submit, fn, iterables, *options)
-        return results if chunksize == 1 else chunks.flatten(results)
+        return results if chunksize == 1 else chunks.flatten(results, ordered)
 
     def _may_batch(self) -> bool:
         """Whether nothing needs a future for each item."""

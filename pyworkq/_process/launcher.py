@@ -1,5 +1,6 @@
 """Starting and reaping the processes of one pool."""
 
+import multiprocessing.process
 import os
 import socket
 import sys
@@ -29,7 +30,13 @@ class Launcher:
     def __init__(self, context: Any) -> None:
         self.context, self.forks = context, context.get_start_method() == "fork"
         self._start_afresh()
-        repair_in_forked_child(self, Launcher._start_afresh)
+        repair_in_forked_child(self, Launcher._disown)
+
+    def _disown(self) -> None:
+        """In a forked child, where multiprocessing would try to join those processes at exit."""
+        inherited = [*self.processes.values(), self._template and self._template.process]
+        multiprocessing.process._children.difference_update(inherited)  # type: ignore[attr-defined]
+        self._start_afresh()
 
     def _start_afresh(self) -> None:
         self.settings: Settings | None = None  # until the first process has started

@@ -148,5 +148,5 @@ def finish(process, returncode=0):
 def run_program(*args, **kwargs):
     with program(*args, **kwargs) as process:
         output, errors = finish(process)
-    assert not errors
+    assert not errors, errors
     return output

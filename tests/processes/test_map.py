@@ -181,6 +181,14 @@ def test_chunks_give_one_outcome_for_each_item(process_pool, ordered):
     assert results.count(1) == 49 and len(results) == 50
 
 
+def test_so_does_a_short_chunk_that_fails_whole_and_first(process_pool):
+    options = {"chunksize": 3, "ordered": False, "return_exceptions": True}
+    results = process_pool(2).map(held, [0, 1, 2, lambda: 0], **options)
+    assert isinstance(next(results), Exception)
+    open_gate()
+    assert list(results) == [0, 1, 2]
+
+
 @pytest.mark.measures_memory
 def test_memory_stays_flat_over_an_unordered_map(process_pool):
     count, pool = int(os.environ.get("MAP_ITEMS", "3000")), process_pool(2)

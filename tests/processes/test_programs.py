@@ -181,8 +181,7 @@ def test_a_forked_child_gets_workers_of_its_own_and_leaves_the_parents_alone(tmp
                     next(results)
                 except concurrent.futures.BrokenExecutor:
                     say(pool.submit(os.getppid).result() == os.getpid())
-                pool.shutdown()
-                os._exit(0)
+                sys.exit()
             os.waitpid(child, 0)
             os.write(writer, bytes(9))
             assert len(list(results)) == 9 and pool.submit(os.getpid).result() == worker

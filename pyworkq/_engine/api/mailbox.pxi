@@ -1,4 +1,4 @@
-# The memory that a process pool's worker shares with its process, and the calls that pass through it.
+# The memory that a process pool's worker shares with its process, and the calls that pass in it.
 #
 #     parent                                   child
 #     post: writes the calls, sets `unclaimed`
@@ -95,10 +95,11 @@ cdef class Mailbox:
     # Records.
 
     cdef list pickle(self, value):
-        if value is self.function and self.outgoing == &self.shared.to_child and has_its_name(value):
+        cdef bint is_parent = self.outgoing == &self.shared.to_child
+        if value is self.function and is_parent and has_its_name(value):
             return [self.pickled_function]
         parts = self._pickle(value)
-        if PyFunction_Check(value) and self.outgoing == &self.shared.to_child:
+        if PyFunction_Check(value) and is_parent:
             self.function, self.pickled_function = value, parts[0]
         return parts
 
