@@ -47,8 +47,8 @@ class _Series:
         future = self._task.future
         try:
             call_when_done(future, self._stop)
+            self._pool.cancel_at_close(future)  # first, since a process pool may fork here
             repair_in_forked_child(self, _Series._fail_inherited)
-            self._pool.cancel_at_close(future)
             self._schedule() if self._delay else self._tick()
         except BaseException:
             future.cancel()

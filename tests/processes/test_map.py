@@ -191,12 +191,13 @@ def test_so_does_a_short_chunk_that_fails_whole_and_first(process_pool):
 
 @pytest.mark.measures_memory
 def test_memory_stays_flat_over_an_unordered_map(process_pool):
-    count, pool = int(os.environ.get("MAP_ITEMS", "3000")), process_pool(2)
+    count, pool = int(os.environ.get("MAP_ITEMS", "1000")), process_pool(2)
     pool.submit(int).result()
     tracemalloc.start()
     try:
-        assert sum(1 for _ in pool.map(echo, map(str, range(count)), ordered=False)) == count
+        items = (bytes(10_000) for _ in range(count))
+        assert sum(1 for _ in pool.map(echo, items, ordered=False)) == count
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 150_000
+    assert peak < 3_000_000

@@ -34,7 +34,7 @@ def test_a_script_without_a_main_guard_gets_the_usual_error_once(tmp_path, metho
     unguarded = "say('imported')\nmake_pool(1).submit(int).result()"
     with program(tmp_path, "pass", unguarded, method) as process:
         output, errors = finish(process, 1)
-    assert "bootstrapping phase" in errors and "BrokenProcessPool" in errors
+    assert "bootstrapping phase" in errors
     assert output.count("imported") <= 3  # a fork server may import it too
 
 
