@@ -40,7 +40,9 @@ def diagnose_question(name: str | None) -> bytes:
 def answer(question: bytes) -> Iterator[bytes]:
     try:
         # This includes pools whose executor has been dropped, since their tasks can be stuck too.
-        pools = [pool for pool in live_pools() if pool.state != "terminated"]
+        pools = [
+            pool for pool in live_pools() if pool.state != "terminated" and not pool.is_unused_copy
+        ]
         if question == POOLS_QUESTION:
             yield _line(pools=[*map(_reading, pools)])
         elif question.startswith(f"{PROTOCOL} diagnose ".encode()):

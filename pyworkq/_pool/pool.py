@@ -274,6 +274,11 @@ class Pool(EnginePool):
     def run_callbacks_later(self, call: Callable[[], object]) -> None:
         self.callback_helper.call_soon_or_here(call)
 
+    @property
+    def is_unused_copy(self) -> bool:
+        """Whether a fork has copied the pool into a process that is not meant to use it."""
+        return False
+
     def process_ids(self) -> dict[threading.Thread, int] | None:
         """The process that runs each worker's tasks, or None if the threads run them."""
         return None

@@ -1,6 +1,7 @@
 """A pool whose workers each have a process."""
 
 import math
+import os
 import sys
 import threading
 import weakref
@@ -37,6 +38,7 @@ class ProcessPool(Pool):
 
     def open(self) -> None:
         self.has_runners = self.has_user_code = True
+        self._opened_in = os.getpid()
         self._start_afresh()
         repair_in_forked_child(self, ProcessPool._start_afresh)
         super().open()
@@ -130,6 +132,10 @@ class ProcessPool(Pool):
     def release_processes(self) -> None:
         if self.terminated:
             self.launcher.close()
+
+    @property
+    def is_unused_copy(self) -> bool:
+        return self.adapts_tasks and self._opened_in != os.getpid()
 
     def process_ids(self) -> dict[threading.Thread, int]:
         workers = self.workers_by_thread.copy().items()

@@ -16,7 +16,7 @@ from pyworkq._inspect import answers
 from pyworkq._observe import evidence
 
 from ..diagnosing import assert_undecided, headline, once_asleep
-from ..support import PATIENCE, needs_proc, wait_until
+from ..support import PATIENCE, needs_fork, needs_proc, run_python, wait_until
 
 SPIN = "while True: pass"
 
@@ -82,6 +82,22 @@ def test_the_command_gets_the_same_diagnosis():
         (worker,), question = pool.diagnose(0).workers, answers.diagnose_question(pool.stats().name)
         (found,) = json.loads(next(answers.answer(question)))["pools"]
     assert f"--pid {worker.pid}`" in found["text"]
+
+
+@needs_fork
+def test_a_forked_worker_does_not_report_its_copy_of_the_pool_to_the_commands():
+    run_python("""
+        import json, multiprocessing, pyworkq
+        from pyworkq._inspect.answers import POOLS_QUESTION, answer
+
+        def count_pools():
+            return len(json.loads(next(answer(POOLS_QUESTION)))["pools"])
+
+        with pyworkq.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            assert count_pools() == 1
+            assert pool.submit(count_pools).result() == 0
+            assert count_pools() == 1
+    """)
 
 
 def test_a_long_run_is_reported_with_its_process_and_not_the_parents_stack(caplog):

@@ -339,6 +339,20 @@ def test_a_child_that_is_forked_while_workers_rest_starts_afresh():
 
 
 @where_it_applies
+@needs_fork
+@pytest.mark.needs_real_kernel
+def test_a_child_does_not_need_the_mutex_that_a_waiter_for_the_gil_held_at_the_fork():
+    run("""
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        with computing(1):
+            for _ in range(100):
+                await_more(shortened)
+                assert os.waitpid(os.fork() or os._exit(0), 0)[1] == 0
+    """)
+
+
+@where_it_applies
 @pytest.mark.parametrize("ending", ["", "atexit._clear()"])
 def test_the_interpreter_can_finalize_while_workers_rest(ending):
     run(f"""
