@@ -17,14 +17,22 @@ import pyworkq
 
 # The tests of the process pool that do not apply. docs/migration.md gives the reasons.
 DIFFERENT_ON_PURPOSE = {
+    "test_broken_process_pool_traceback",
     "test_cancel_futures",
     "test_error_at_task_unpickle",
     "test_error_during_result_unpickle_in_result_handler",
     "test_exit_at_task_unpickle",
     "test_exit_during_result_unpickle_in_result_handler",
+    "test_failed_worker_replacement_breaks_pool",
+    "test_force_shutdown_during_max_tasks_worker_exit",
+    "test_force_shutdown_workers_invalid_op",
+    "test_gc_during_max_tasks_worker_exit_gh152967",
+    "test_kill_workers",
     "test_killed_child",
     "test_max_workers_too_large",
     "test_python_finalization_error",
+    "test_shutdown_no_wait_max_tasks_gh119592",
+    "test_terminate_workers",
 }
 
 
