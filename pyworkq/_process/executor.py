@@ -123,7 +123,10 @@ class ProcessPoolExecutor(PoolExecutor, StdlibExecutor):
         vars(self).update(_initializer=initializer, _initargs=initargs)
         self._pyworkq_open(pool, handle, policy, on_error)
 
-    def map(
+    if TYPE_CHECKING:
+        map = PoolExecutor.map  # for its overloads, which give the type of the results
+
+    def map(  # type: ignore[no-redef]
         self,
         fn: Callable[..., Any],
         *iterables: Iterable[Any],
