@@ -111,7 +111,7 @@ class BatchedMap(Local):
             channel = worker.ready_channel()
             if (batch := self._take(worker.future, min(size, channel.tasks_left))) is None:
                 return
-            began = worker.batch_began = monotonic()
+            worker.batch_began = monotonic()
             try:
                 self._send(worker, channel, batch)
             finally:
@@ -121,7 +121,8 @@ class BatchedMap(Local):
                     if channel.has_blocked and self._unsent:
                         singles = _SINGLES_FOR_A_WORKER * len(self._senders)
                         self._batches_from = max(self._batches_from, self._unsent[0][0] + singles)
-            growth = _SECONDS_FOR_A_BATCH / max(monotonic() - began, 1e-9)
+            # By the process's own time, since on a busy machine a round trip alone may take longer.
+            growth = _SECONDS_FOR_A_BATCH / max(channel.busy_seconds, 1e-9)
             size = max(1, int((batch.ended - batch.start) * min(growth, _MOST_GROWTH)))
             if self._makes_way(worker.future):
                 return
@@ -172,12 +173,12 @@ class BatchedMap(Local):
                 return int(start + posted - batch.stop)
 
         def on_slow_call() -> None:
-            if posted > 1:
+            if posted > max(1, channel.unclaimed):  # so the process has begun
                 revoke()
                 self._record(batch, channel.collect(False))
 
         channel.on_slow_call = on_slow_call
-        channel.watch_for_blocking()
+        channel.watch()
         try:
             self._record(batch, worker.exchange(channel, posted, revoke))
         finally:

@@ -1,11 +1,14 @@
 """A plain `map`, whose items travel in batches."""
 
 import os
+import time
 import tracemalloc
 from concurrent.futures import CancelledError
 from functools import partial
 
 import pytest
+
+from pyworkq._process.worker import _Parent
 
 from ..support import PATIENCE, wait_until
 from .support import (
@@ -77,6 +80,18 @@ def test_a_slow_item_keeps_none_from_an_idle_worker_or_from_the_reader(process_p
     assert [next(results) for _ in range(500)] == [*range(500)]
     open_gate()
     assert list(results) == [*range(500, 1000)] and board[:1000] == b"\1" * 1000
+
+
+def test_batches_grow_even_if_a_round_trip_is_slow(process_pool, monkeypatch):
+    trips, await_answer = [], _Parent.await_answer
+
+    def await_late(channel):
+        trips.append(time.sleep(0.003))
+        await_answer(channel)
+
+    monkeypatch.setattr(_Parent, "await_answer", await_late)
+    assert list(process_pool(1).map(abs, range(2000))) == [*range(2000)]
+    assert len(trips) < 500
 
 
 def test_an_error_comes_in_its_place_and_each_item_is_counted(process_pool):

@@ -35,6 +35,7 @@ cdef struct Letter:
 cdef struct SharedMemory:
     pwq_atomic_u32 unclaimed, answered, stop_requested, was_interrupted
     uint32_t has_function, has_tuples, is_watched, has_blocked
+    uint64_t busy_time
     Letter to_child, to_parent
 
 cdef struct Record:  # followed by the name of the value's type, and then by a pickle
@@ -230,13 +231,21 @@ cdef class Mailbox:
     def answered(self):
         return pwq_load_u32(&self.shared.answered)
 
-    def watch_for_blocking(self):
-        """Have `has_blocked` say whether any of the posted calls has, once they are answered."""
+    @property
+    def unclaimed(self):
+        return pwq_load_u32(&self.shared.unclaimed)
+
+    def watch(self):
+        """Have `has_blocked` and `busy_seconds` describe the posted calls, once they are over."""
         self.shared.is_watched = True
 
     @property
     def has_blocked(self):
         return self.shared.has_blocked != 0
+
+    @property
+    def busy_seconds(self):
+        return self.shared.busy_time / 1e9
 
     def request_stop(self):
         pwq_store_u32(&self.shared.stop_requested, 1)
@@ -271,6 +280,7 @@ cdef class Mailbox:
         fn, self.read_at, stop_flag_of_process = None, 0, &self.shared.stop_requested
         pwq_store_u32(&self.incoming.state, NO_MAIL)
         blocks = self._count_blocks() if self.shared.is_watched else None
+        cdef uint64_t began = 0 if blocks is None else pwq_os_now()
         while not (self.is_full() or (answered and lacks_function)) and self.claim():
             try:
                 try:
@@ -288,6 +298,7 @@ cdef class Mailbox:
             answered += 1
             pwq_store_u32(&self.shared.answered, answered)
         if blocks is not None:
+            self.shared.busy_time = pwq_os_now() - began
             self.shared.is_watched, self.shared.has_blocked = False, self._count_blocks() != blocks
         self.deliver()
 
