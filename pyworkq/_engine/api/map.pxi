@@ -228,7 +228,7 @@ def map_tasks(
     if submit_is_overridden(executor):
         plain = None
     else:
-        plain = (<object>_PyType_Lookup(<PyTypeObject *>Py_TYPE(executor), "submit")).__get__(executor)
+        plain = type(executor).submit.__get__(executor)
     if type(submit) is not type(plain) or submit != plain:  # a proxy equals what it wraps
         source.override = submit
     if executor._pyworkq_pool is not None and executor._pyworkq_pool.blocks and not returns_errors:
