@@ -116,12 +116,15 @@ def test_sigterm_to_the_whole_group_drains_the_pool(tmp_path, method):
     main = """
         pyworkq.drain_on_signal(0.2, lambda left: say(*map(len, left)))
         pool = make_pool(1)
-        pyworkq.wait([pool.submit(until_stopped) for _ in range(3)])
+        futures = [pool.submit(until_stopped) for _ in range(3)]
+        say(0)
+        pyworkq.wait(futures)
     """
     with program(tmp_path, main, definitions, method) as process:
-        read_pids(process, 1)
+        read_pids(process, 2)
         os.killpg(process.pid, signal.SIGTERM)
-        assert finish(process, -signal.SIGTERM)[0] == "2 1\n"
+        output, errors = finish(process, -signal.SIGTERM)
+    assert output == "2 1\n", errors
 
 
 @needs_fork
