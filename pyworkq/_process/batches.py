@@ -4,8 +4,9 @@ The engine has one task for each worker, which sends batch after batch. The proc
 as it starts it. So when a batch is slow, or its process dies, or the map is cancelled, the items
 that have not started are taken back, and no item waits behind a slow one while a worker is idle.
 
-Batches start their items out of order, so items that wait for their neighbours could take every
-worker. The first items therefore go one at a time, and so do those after one that has blocked.
+Items start in order, or some that wait for their neighbours could take every worker. So no batch is
+taken while another still has items to start. That costs quick items nothing, since the parent is
+what limits them. Slower items go one at a time, and so run side by side.
 """
 
 import heapq
@@ -23,7 +24,7 @@ from pyworkq._process.worker import Local, Outcomes, ProcessWorker, is_sent_by_n
 
 _SECONDS_FOR_A_BATCH = 0.002
 _MOST_GROWTH = 8
-_SINGLES_FOR_A_WORKER = 4
+_SECONDS_FOR_A_SINGLE = 20e-6  # what it costs the parent to send an item alone
 _LONGEST_WAIT = 0.05  # a signal that comes just before a wait interrupts nothing
 _INHERITED = "the map belongs to the process that this one forked from"
 
@@ -54,7 +55,6 @@ class BatchedMap(Local):
         self._end: BaseException | None = None  # of the items that will not be sent
         self._uncounted = 0  # the engine counts the senders, which stand for so many items
         self._held_back = 0  # cancelled items, for which those senders may have to stand
-        self._batches_from = _SINGLES_FOR_A_WORKER * executor._max_workers  # an item's index
 
     def start(self) -> None:
         executor = self._executor
@@ -118,27 +118,24 @@ class BatchedMap(Local):
                 with self._lock:
                     self._give_back(batch, batch.ended)
                     del self._batches[worker.future]
-                    if channel.has_blocked and self._unsent:
-                        singles = _SINGLES_FOR_A_WORKER * len(self._senders)
-                        self._batches_from = max(self._batches_from, self._unsent[0][0] + singles)
             # By the process's own time, since on a busy machine a round trip alone may take longer.
             growth = _SECONDS_FOR_A_BATCH / max(channel.busy_seconds, 1e-9)
-            size = max(1, int((batch.ended - batch.start) * min(growth, _MOST_GROWTH)))
+            count = batch.ended - batch.start
+            size = max(1, int(count * min(growth, _MOST_GROWTH)))
+            if channel.busy_seconds > count * _SECONDS_FOR_A_SINGLE and len(self._senders) > 1:
+                size = 1
             if self._makes_way(worker.future):
                 return
 
     def _take(self, sender: Future[Any], size: int) -> _Batch | None:
         with self._lock:
-            while not self._unsent and any(each.may_shrink for each in self._batches.values()):
+            while any(each.may_shrink for each in self._batches.values()):
                 self._changed.wait()
             if not self._unsent:
                 self._senders.discard(sender)
                 return None
             start, stop = heapq.heappop(self._unsent)
-            # Batches shrink towards the end, so that the workers finish together.
-            share = (stop - start) // (2 * len(self._senders))
-            goes_alone = self._pool.sizing.rate or start < self._batches_from
-            size = 1 if goes_alone else max(1, min(size, share))
+            size = 1 if self._pool.sizing.rate else min(size, stop - start)
             if start + size < stop:
                 heapq.heappush(self._unsent, (start + size, stop))
             self._batches[sender] = batch = _Batch(start, start + size)

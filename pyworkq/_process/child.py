@@ -14,9 +14,6 @@ from typing import Any, NamedTuple
 
 from pyworkq._process.channel import Channel, Disconnected, keep_from_forks, receive_memory
 
-if sys.platform != "win32":
-    import resource
-
 
 class Settings(NamedTuple):
     initializer: Callable[..., object] | None
@@ -38,11 +35,6 @@ class _Child(Channel):
             except BaseException as reason:
                 name, error = type(error).__qualname__, reason
         return self._pickle(TypeError(f"cannot pickle an exception of type {name}"))
-
-    def _count_blocks(self) -> int:
-        if sys.platform == "win32":
-            return 0
-        return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
 
     def on_interrupt(self, *_: object) -> None:
         """Ctrl-C reaches every process. An idle one leaves it to the parent to end the pool."""

@@ -34,8 +34,9 @@ def meet_at_500(place):
     return place
 
 
-def meet_neighbour(place):
-    await_starts(mark(place) ^ 1)
+def meet_neighbour(first, place):
+    if mark(place) >= first:
+        await_starts(place ^ 1)
     return place
 
 
@@ -61,8 +62,10 @@ def test_items_that_wait_for_each_other_all_start(process_pool):
     assert list(process_pool(3).map(meet_at_500, range(1000))) == [*range(1000)]
 
 
-def test_so_do_items_that_each_wait_for_a_neighbour(process_pool):
-    assert list(process_pool(2).map(meet_neighbour, range(100))) == [*range(100)]
+@pytest.mark.parametrize("first", [0, 900])
+def test_so_do_items_that_each_wait_for_a_neighbour_even_after_many_quick_ones(process_pool, first):
+    places = range(first + 100)
+    assert list(process_pool(2).map(partial(meet_neighbour, first), places)) == [*places]
 
 
 def test_they_all_start_once_a_resize_has_made_room(process_pool):

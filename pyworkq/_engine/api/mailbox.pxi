@@ -34,7 +34,7 @@ cdef struct Letter:
 
 cdef struct SharedMemory:
     pwq_atomic_u32 unclaimed, answered, stop_requested, was_interrupted
-    uint32_t has_function, has_tuples, is_watched, has_blocked
+    uint32_t has_function, has_tuples, is_watched
     uint64_t busy_time
     Letter to_child, to_parent
 
@@ -89,9 +89,6 @@ cdef class Mailbox:
 
     def _send(self, parts):
         """Hook: write to the socket."""
-
-    def _count_blocks(self):
-        """Hook: return how often this process has blocked."""
 
     # Records.
 
@@ -236,12 +233,8 @@ cdef class Mailbox:
         return pwq_load_u32(&self.shared.unclaimed)
 
     def watch(self):
-        """Have `has_blocked` and `busy_seconds` describe the posted calls, once they are over."""
+        """Have `busy_seconds` describe the posted calls, once they are over."""
         self.shared.is_watched = True
-
-    @property
-    def has_blocked(self):
-        return self.shared.has_blocked != 0
 
     @property
     def busy_seconds(self):
@@ -279,8 +272,7 @@ cdef class Mailbox:
         cdef bint lacks_function = self.shared.has_function
         fn, self.read_at, stop_flag_of_process = None, 0, &self.shared.stop_requested
         pwq_store_u32(&self.incoming.state, NO_MAIL)
-        blocks = self._count_blocks() if self.shared.is_watched else None
-        cdef uint64_t began = 0 if blocks is None else pwq_os_now()
+        cdef uint64_t began = pwq_os_now() if self.shared.is_watched else 0
         while not (self.is_full() or (answered and lacks_function)) and self.claim():
             try:
                 try:
@@ -297,9 +289,8 @@ cdef class Mailbox:
             item = result = None
             answered += 1
             pwq_store_u32(&self.shared.answered, answered)
-        if blocks is not None:
-            self.shared.busy_time = pwq_os_now() - began
-            self.shared.is_watched, self.shared.has_blocked = False, self._count_blocks() != blocks
+        if began:
+            self.shared.is_watched, self.shared.busy_time = False, pwq_os_now() - began
         self.deliver()
 
 
