@@ -8,6 +8,8 @@ import pytest
 
 from ..support import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 MODULES = ["threads", "futures", "futures2", "base_events", "events", "runners", "tasks"]
 ABOUT_THREADS = ["executor", "Executor", "Thread", "wrap_future", "threadsafe", "ChainFuture"]
 

@@ -9,6 +9,8 @@ import pytest
 from ..support import PATIENCE, needs_posix_signals
 from .random_stop import check_account, seeds, terminate_at_random, write_program
 
+pytestmark = pytest.mark.slow
+
 
 @needs_posix_signals
 @pytest.mark.parametrize("seed", seeds(in_ci=5))

@@ -12,6 +12,8 @@ import pyworkq
 from ..support import FREE_THREADED, PATIENCE, needs_posix_signals, run_python, run_with, throw
 from . import fault_scenes
 
+pytestmark = pytest.mark.slow
+
 EVERY_CALL = [*fault_scenes.CALLS, *fault_scenes.CALLS_THAT_START_THREADS]
 
 

@@ -18,6 +18,8 @@ from ..durable_support import closed_gate, occupied
 from ..support import PATIENCE, wait_until
 from .test_journal import leave_backlog, left_in, open_journal
 
+pytestmark = pytest.mark.slow
+
 PACKAGE = str(Path(pyworkq.__file__).parent)
 
 

@@ -156,6 +156,7 @@ def test_cffi_objects_that_cannot_be_called_are_refused():
         native(ffi.new("int *"))
 
 
+@pytest.mark.slow
 def test_a_numba_kernel_runs_as_a_task_and_as_a_loop(pool):
     numba, numpy = pytest.importorskip("numba"), pytest.importorskip("numpy")
 

@@ -22,6 +22,8 @@ from pyworkq import RejectedExecutionError, Retry, ThreadPoolExecutor
 from ..support import PATIENCE, wait_until
 from .helpers import HOUR, pass_time
 
+pytestmark = pytest.mark.slow
+
 LEVELS = ["high", "normal", "low"]
 
 

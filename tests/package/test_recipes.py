@@ -17,6 +17,8 @@ import pytest
 from ..examples import RECIPES_PAGE, examples_in, recipe
 from ..support import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 SITE_PAGES = 40
 
 

@@ -7,6 +7,8 @@ import pytest
 
 import pyworkq
 
+pytestmark = pytest.mark.slow
+
 # Under --strict an ignore that is not needed is an error, so each one asserts that mypy objects.
 PROGRAM = """
 import asyncio

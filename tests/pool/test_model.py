@@ -33,6 +33,8 @@ from .helpers import assert_at_rest, assert_stats, drop_reason
 from .test_stats import COUNTERS
 from .waits import await_waiting, is_on_spare
 
+pytestmark = pytest.mark.slow
+
 POLICIES = {name: name for name in ("abort", "caller_runs", "discard", "discard_oldest")}
 POLICIES["timeout"] = Block(0)
 

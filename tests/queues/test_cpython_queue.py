@@ -8,6 +8,8 @@ import pytest
 
 import pyworkq
 
+pytestmark = pytest.mark.slow
+
 cpython = pytest.importorskip("test.test_queue")
 
 # The suite reaches everything through `self.queue`.
