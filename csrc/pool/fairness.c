@@ -2,10 +2,11 @@
 
 #define TICK PWQ_MILLISECOND
 #define SECOND_LOOK (200 * PWQ_MICROSECOND)
+#define PAUSE_AMID_LIGHT_WORK (5 * PWQ_MILLISECOND)
 #define LONGEST_PAUSE (50 * PWQ_MILLISECOND)
 #define LONG_HOLD (900 * PWQ_MICROSECOND)
 /* Handing the lock over would be much of the cost of tasks that are shorter than this. */
-#define SHORTEST_COMPUTATION (10 * PWQ_MICROSECOND)
+#define SHORTEST_COMPUTATION (25 * PWQ_MICROSECOND)
 
 /* The short interval outlasts the gap between two computations, and the proof of them expires. */
 #define LINGER (50 * PWQ_MILLISECOND)
@@ -111,8 +112,11 @@ static uint64_t choose_interval(const pwq_fairness *rule, pwq_fair_sample seen) 
 static uint64_t choose_pause(const pwq_fairness *rule, pwq_fair_sample seen) {
     if (seen.resting)
         return seen.holder || !rule->last.holder ? TICK : SECOND_LOOK;
-    if (seen.holder || !is_unchanged(rule, seen) || seen.task_events != rule->last.task_events)
-        return is_engaged(rule, seen.now) || rule->turn ? TICK : 2 * TICK;
+    if (seen.holder || !is_unchanged(rule, seen) || seen.task_events != rule->last.task_events) {
+        if (is_engaged(rule, seen.now) || rule->turn)
+            return TICK;
+        return seen.holder && !has_short_tasks(rule, seen) ? 2 * TICK : PAUSE_AMID_LIGHT_WORK;
+    }
     return pwq_smaller(rule->pause + rule->pause / 2 + TICK / 2, LONGEST_PAUSE);
 }
 

@@ -1,12 +1,9 @@
 """A plain `map`, whose items have no futures and travel to the processes in batches.
 
-The engine has one task for each worker, which sends batch after batch. The process claims each item
-as it starts it. So when a batch is slow, or its process dies, or the map is cancelled, the items
-that have not started are taken back, and no item waits behind a slow one while a worker is idle.
-
-Items start in order, or some that wait for their neighbours could take every worker. So no batch is
-taken while another still has items to start. That costs quick items nothing, since the parent is
-what limits them. Slower items go one at a time, and so run side by side.
+The engine has one task for each worker, which sends batch after batch. Every free worker is sent
+the same batch, and their processes claim its items one at a time from a shared cursor. So the items
+start in order, none waits behind a slow one while a worker is idle, and a death or a cancel takes
+no item that has not started.
 """
 
 import heapq
@@ -15,6 +12,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -22,21 +20,26 @@ from pyworkq._engine import Future, Task, call_when_done, monotonic, offer_call,
 from pyworkq._pool import unfinished
 from pyworkq._process.worker import Local, Outcomes, ProcessWorker, is_sent_by_name
 
-_SECONDS_FOR_A_BATCH = 0.002
+_SECONDS_FOR_A_BATCH = 0.004
 _MOST_GROWTH = 8
-_SECONDS_FOR_A_SINGLE = 20e-6  # what it costs the parent to send an item alone
 _LONGEST_WAIT = 0.05  # a signal that comes just before a wait interrupts nothing
+_NEVER_STARTED = object()  # stands for the outcomes from there on
 _INHERITED = "the map belongs to the process that this one forked from"
 
 
 class _Batch:
-    """The items from `start` to `stop`, which one worker has."""
+    """The items from `start` to `stop`. A single one has no cursor, and only one worker."""
 
     def __init__(self, start: int, stop: int) -> None:
-        self.start = self.ended = start
-        self.stop = stop
-        self.channel: Any = None  # once the process may claim them
-        self.may_shrink = stop > start + 1
+        self.start, self.stop = start, stop
+        self.unanswered = set(range(start, stop))
+        self.members = 0  # the workers that have been sent it
+        self.calls: tuple[Any, ...] = ()
+        self.cursor: int | None = None
+        self.cursors: Any = None
+
+    def count_unclaimed(self) -> int:
+        return 0 if self.cursor is None else int(self.cursors.left(self.cursor))
 
 
 class BatchedMap(Local):
@@ -44,12 +47,16 @@ class BatchedMap(Local):
         self._pool, self._fn, self._items = executor._pyworkq_pool, fn, items
         self._executor, self._has_tuples, self._pid = executor, has_tuples, os.getpid()
         self.__qualname__ = Task(fn, (), {}, Future()).name
-        # With their first item. The reader takes no lock, which Ctrl-C could leave it holding.
-        self._outcomes: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+        # Indices, values and the indices of errors. The reader takes no lock, because Ctrl-C
+        # could leave it holding one.
+        self._outcomes: SimpleQueue[tuple[Any, Any, Any]] = SimpleQueue()
         self._lock = self._pool.maps_lock  # guards the rest
         self._changed = threading.Condition(self._lock)
         self._unsent = [(0, len(items))]  # a heap of ranges
-        self._batches: dict[Any, _Batch] = {}  # by the future of the task that has each
+        self._newest = _Batch(0, 0)  # no other batch has items left to claim
+        self._pickling: range | None = None  # the items of the batch that is being made
+        self._size = 1  # of the next batch
+        self._sending: dict[Any, tuple[_Batch, Any]] = {}  # and its channel, by the sender's future
         self._futures: dict[int, Future[Any]] = {}  # of the items that a drain has asked about
         self._senders: set[Future[Any]] = set()  # but for those that will take no more batches
         self._end: BaseException | None = None  # of the items that will not be sent
@@ -88,7 +95,8 @@ class BatchedMap(Local):
                 self._executor, self._uncounted, self._held_back = None, 0, 0
 
     def _count_unsent(self) -> int:
-        return sum(stop - start for start, stop in self._unsent)
+        unsent = sum(stop - start for start, stop in self._unsent)
+        return unsent + len(self._pickling or ()) + self._newest.count_unclaimed()
 
     @property
     def waiting(self) -> int:
@@ -99,110 +107,136 @@ class BatchedMap(Local):
         """Once the map has had its turn, its senders go ahead of the tasks that came after it."""
         with self._lock, suppress(RuntimeError):  # a pool that is shut down takes no new sender
             missing = self._pool.sizing.max_workers - len(self._senders)
-            if missing >= 1 and self._batches:
+            if missing >= 1 and self._sending:
                 for _ in range(int(min(missing, self._count_unsent()))):
                     self._add_sender(self._executor.options(priority="high"))
+
+    def recall_workers(self) -> None:
+        """Have each worker come back after its present item, since it may have to make way."""
+        with self._lock:
+            for batch, channel in self._sending.values():
+                if batch.cursor is not None:
+                    channel.revoke()
+
+    @property
+    def _engine_has_a_say(self) -> bool:
+        return bool(self._pool.sizing.rate or self._pool.has_urgent_task)
 
     # On the workers' threads.
 
     def run_on(self, worker: ProcessWorker) -> None:
-        size = 1
-        while True:
-            channel = worker.ready_channel()
-            if (batch := self._take(worker.future, min(size, channel.tasks_left))) is None:
-                return
+        while batch := self._post(worker.future, channel := worker.ready_channel()):
             worker.batch_began = monotonic()
+            channel.on_slow_call = partial(self._on_slow_call, batch, channel)
             try:
-                self._send(worker, channel, batch)
+                self._record(batch, channel, worker.exchange(channel))
             finally:
+                channel.on_slow_call = None
                 with self._lock:
-                    self._give_back(batch, batch.ended)
-                    del self._batches[worker.future]
-            # By the process's own time, since on a busy machine a round trip alone may take longer.
-            growth = _SECONDS_FOR_A_BATCH / max(channel.busy_seconds, 1e-9)
-            count = batch.ended - batch.start
-            size = max(1, int(count * min(growth, _MOST_GROWTH)))
-            if channel.busy_seconds > count * _SECONDS_FOR_A_SINGLE and len(self._senders) > 1:
-                size = 1
+                    del self._sending[worker.future]
+                    batch.members -= 1
+                    self._close_if_over(batch)
+                    self._choose_size(batch, channel)
             if self._makes_way(worker.future):
                 return
 
-    def _take(self, sender: Future[Any], size: int) -> _Batch | None:
-        with self._lock:
-            while any(each.may_shrink for each in self._batches.values()):
-                self._changed.wait()
-            if not self._unsent:
-                self._senders.discard(sender)
-                return None
-            start, stop = heapq.heappop(self._unsent)
-            size = 1 if self._pool.sizing.rate else min(size, stop - start)
-            if start + size < stop:
-                heapq.heappush(self._unsent, (start + size, stop))
-            self._batches[sender] = batch = _Batch(start, start + size)
-            self.use_every_worker()
-            return batch
+    def _post(self, sender: Future[Any], channel: Any) -> _Batch | None:
+        """Give the channel the next items to start. Returns None if there are no more."""
+        while True:
+            with self._lock:
+                while self._pickling is not None:
+                    self._changed.wait()
+                if self._newest.count_unclaimed():
+                    return self._join(sender, channel, self._newest)
+                if not self._unsent:
+                    self._senders.discard(sender)
+                    return None
+                start, stop = heapq.heappop(self._unsent)
+                taken = min(stop, start + (1 if self._pool.sizing.rate else self._size))
+                self._give_back(taken, stop)
+                self._pickling = range(start, taken)
+                cursor = self._pool.free_cursors.pop() if self._pool.free_cursors else None
+            posted, error = self._pickle(channel, start, start + 1 if cursor is None else taken)
+            with self._lock:
+                self._changed.notify_all()
+                was_cancelled, self._pickling = not self._pickling, None
+                if cursor is not None and (was_cancelled or posted == 1):
+                    self._pool.free_cursors.append(cursor)
+                if was_cancelled:
+                    continue
+                self._give_back(start + posted, taken)
+                batch = _Batch(start, start + posted)
+                if error is not None:
+                    self._record(batch, None, ([error], [0]))
+                    continue
+                if cursor is not None and posted > 1:
+                    batch.calls, batch.cursor = channel.copy_of_calls(), cursor
+                    batch.cursors, self._newest = channel.started.cursors, batch
+                    batch.cursors.exchange(cursor, posted)
+                return self._join(sender, channel, batch)
 
-    def _send(self, worker: ProcessWorker, channel: Any, batch: _Batch) -> None:
-        start, stop = batch.start, batch.stop
-        posted: int
+    def _pickle(self, channel: Any, start: int, stop: int) -> tuple[int, BaseException | None]:
+        """Returns how many items fit, or else 1 and the error of the first."""
         try:
             if is_sent_by_name(self._fn):
-                posted = channel.post(self._fn, self._items, start, stop, self._has_tuples)
-            else:
-                calls: list[Any] = [
-                    (self._fn, self._arguments(index), {}) for index in range(start, stop)
-                ]
-                posted = channel.post(None, calls, 0, len(calls), False)
+                return channel.post(self._fn, self._items, start, stop, self._has_tuples), None
+            calls: list[Any] = [(self._fn, self._arguments(i), {}) for i in range(start, stop)]
+            return channel.post(None, calls, 0, len(calls), False), None
         except BaseException as error:
-            with self._lock:
-                if self._end is None:
-                    self._record(batch, ([without_frames(error)], [0]))
+            return 1, without_frames(error)
+
+    def _join(self, sender: Future[Any], channel: Any, batch: _Batch) -> _Batch:
+        if batch.cursor is not None:
+            most = 1 if self._engine_has_a_say else min(channel.tasks_left, len(batch.unanswered))
+            channel.post_shared(batch.calls, batch.cursor, most)
+        batch.members += 1
+        self._sending[sender] = batch, channel
+        self.use_every_worker()
+        return batch
+
+    def _on_slow_call(self, batch: _Batch, channel: Any) -> None:
+        """A key or a delay may release a task of high priority, and tells nobody."""
+        if batch.cursor is not None and channel.begun:
+            channel.revoke()
+            self._record(batch, channel, channel.collect(False))
+
+    def _choose_size(self, batch: _Batch, channel: Any) -> None:
+        """By the process's own time, since on a busy machine a round trip alone may take longer."""
+        if channel.collected:
+            seconds_each = max(channel.busy_seconds, 1e-9) / channel.collected
+            fitting = _SECONDS_FOR_A_BATCH * len(self._senders) / seconds_each
+            self._size = max(1, int(min(fitting, _MOST_GROWTH * (batch.stop - batch.start))))
+
+    def _close_if_over(self, batch: _Batch) -> None:
+        if batch.members or batch.count_unclaimed():
             return
-        with self._lock:
-            if self._end is not None:
-                return
-            self._give_back(batch, start + posted)
-            batch.channel = channel
+        if batch.cursor is not None:
+            self._pool.free_cursors.append(batch.cursor)
+            batch.cursor = batch.cursors = None
+        while batch.unanswered:  # its process died before it began the item
+            self._give_back(index := batch.unanswered.pop(), index + 1)
 
-        def revoke() -> int:
-            with self._lock:
-                self._give_back(batch, batch.stop - channel.revoke())
-                return int(start + posted - batch.stop)
-
-        def on_slow_call() -> None:
-            if posted > max(1, channel.unclaimed):  # so the process has begun
-                revoke()
-                self._record(batch, channel.collect(False))
-
-        channel.on_slow_call = on_slow_call
-        channel.watch()
-        try:
-            self._record(batch, worker.exchange(channel, posted, revoke))
-        finally:
-            channel.on_slow_call = None
-
-    def _give_back(self, batch: _Batch, stop: int) -> None:
-        """With the lock. The batch's items from `stop` on have not started."""
-        if stop < batch.stop:
-            heapq.heappush(self._unsent, (stop, batch.stop))
-            batch.stop = stop
+    def _give_back(self, start: int, stop: int) -> None:
+        """With the lock, for items that have not started."""
+        if start < stop:
+            heapq.heappush(self._unsent, (start, stop))
             if self._end is not None:
                 self._end_unsent()
-        batch.may_shrink &= batch.channel is None and stop > batch.ended + 1
-        self._changed.notify_all()
 
-    def _record(self, batch: _Batch, outcomes: Outcomes) -> None:
+    def _record(self, batch: _Batch, channel: Any, outcomes: Outcomes) -> None:
+        values, errors = outcomes
+        if not values:
+            return
+        places = [0] if batch.cursor is None else channel.places[-len(values) :]
+        indices = [batch.start + place for place in places]
+        failed = {indices[place] for place in errors}
         with self._lock:
-            if count := len(outcomes[0]):
-                self._outcomes.put((batch.ended, outcomes))
-                batch.ended += count
-                self._count(completed=count, failed=len(outcomes[1]))
-            for index in [each for each in self._futures if batch.start <= each < batch.ended]:
-                self._settle(self._futures.pop(index), outcomes, index - batch.ended + count)
-
-    @staticmethod
-    def _settle(future: Future[Any], outcomes: Outcomes, place: int) -> None:
-        (future.set_exception if place in outcomes[1] else future.set_result)(outcomes[0][place])
+            batch.unanswered.difference_update(indices)
+            self._count(completed=len(values), failed=len(failed))
+            self._outcomes.put((indices, values, failed))
+            for index in self._futures.keys() & indices if self._futures else ():
+                future, value = self._futures.pop(index), values[indices.index(index)]
+                (future.set_exception if index in failed else future.set_result)(value)
 
     def _count(self, completed: int = 0, failed: int = 0, cancelled: int = 0) -> None:
         """A sender stands for an item that has completed or, if none does, for a cancelled one."""
@@ -217,7 +251,7 @@ class BatchedMap(Local):
         """Return to the engine if it has a say: for a task of high priority, a rate or a resize."""
         with self._lock, suppress(RuntimeError):  # a pool that is shut down takes no new sender
             if len(self._senders) < self._pool.sizing.max_workers + 1:
-                if not (self._unsent and (self._pool.sizing.rate or self._pool.has_urgent_task)):
+                if not (self._engine_has_a_say and self._count_unsent()):
                     return False
                 self._add_sender(self._executor.options(priority="high"))
             self._senders.discard(sender)
@@ -234,12 +268,13 @@ class BatchedMap(Local):
 
     def running_task(self, sender: Future[Any]) -> Task | None:
         with self._lock:
-            batch = self._batches.get(sender)
-            if batch is None or batch.channel is None:
+            if sender not in self._sending:
                 return None
-            self._take_back(batch)  # or the item might be listed, and then never start
-            index = max(batch.ended, batch.start + batch.channel.answered)
-            if index >= batch.stop:
+            batch, channel = self._sending[sender]
+            index = batch.start + (0 if batch.cursor is None else channel.last_place)
+            if channel.answered >= (1 if batch.cursor is None else channel.begun):
+                return None
+            if index not in batch.unanswered:
                 return None
             if index not in self._futures:
                 self._futures[index] = Future()
@@ -250,22 +285,22 @@ class BatchedMap(Local):
         """Start no more items. They end with the error, if there is one."""
         with self._lock:
             self._end = self._end or error or CancelledError()
-            for batch in self._batches.values():
-                self._take_back(batch)
+            if pickling := self._pickling:
+                self._pickling = range(0)
+                self._give_back(pickling.start, pickling.stop)
+            # A single call stays posted, since its argument may be on the socket.
+            if (batch := self._newest).cursor is not None:
+                unclaimed = range(batch.stop - batch.cursors.exchange(batch.cursor, 0), batch.stop)
+                batch.unanswered.difference_update(unclaimed)
+                self._give_back(unclaimed.start, unclaimed.stop)
+                self._close_if_over(batch)
             self._end_unsent()
-
-    def _take_back(self, batch: _Batch) -> None:
-        """With the lock. A single call stays posted, since its argument may be on the socket."""
-        if batch.channel is None:
-            self._give_back(batch, batch.ended)
-        elif batch.may_shrink:
-            self._give_back(batch, batch.stop - batch.channel.revoke())
 
     def _end_unsent(self) -> None:
         unsent, self._unsent = sorted(self._unsent), []
         for start, stop in unsent:
             self._count(cancelled=stop - start)
-            self._outcomes.put((start, None))
+            self._outcomes.put(([start], [_NEVER_STARTED], {start}))
             for index in range(start, stop) if self._pool.tracks_unfinished else ():
                 if index in self._futures:  # it was listed as running, but its process had died
                     self._futures.pop(index).set_exception(self._end)
@@ -273,29 +308,28 @@ class BatchedMap(Local):
                 future: Future[Any] = Future()
                 future.cancel()
                 unfinished.note(self._pool, self._task(index, future), "unstarted")
-        self._changed.notify_all()
 
     def results(self, deadline: float, returns_errors: bool) -> Iterator[Any]:
-        index, early = 0, dict[int, Any]()
+        early, failed = dict[int, Any](), set[int]()
         try:
-            while index < len(self._items):
+            for index in range(len(self._items)):
                 while index not in early:
                     wait = max(0, min(deadline - monotonic(), _LONGEST_WAIT))
                     try:
-                        first, early[first] = self._outcomes.get(timeout=wait)
+                        indices, values, errors = self._outcomes.get(timeout=wait)
+                        early.update(zip(indices, values, strict=True))
+                        failed |= errors
+                        del values
                     except Empty:
                         if os.getpid() != self._pid:
                             raise BrokenExecutor(_INHERITED) from None
                         if monotonic() >= deadline:
                             raise TimeoutError from None
-                if early[index] is None:
+                if index in failed and early[index] is _NEVER_STARTED:
                     raise self._end or CancelledError
-                values, errors = early.pop(index)
-                index += len(values)
-                if errors and not returns_errors:
-                    yield from values[: errors[0]]
-                    raise values[errors[0]]
-                yield from values
+                if index in failed and not returns_errors:
+                    raise early.pop(index)
+                yield early.pop(index)
         finally:
             if os.getpid() == self._pid:  # a forked process shares the parent's mailboxes
                 self.cancel()

@@ -6,14 +6,12 @@ import mmap
 import os
 import pickle
 import socket
-import sys
-import tempfile
 from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from pyworkq._engine import MAILBOX_BYTES, Mailbox
+from pyworkq._engine import Cursors, Mailbox
 from pyworkq._process.errors import explain
 
 T = TypeVar("T")
@@ -43,39 +41,11 @@ class Disconnected(BaseException):
     """The other side has gone. It must pass through any code that is unpickling a value."""
 
 
-def share_memory(link: socket.socket) -> tuple[mmap.mmap, Any]:
-    """For the parent. Returns the memory, and a lifeline: the child dies when that is closed."""
-    if sys.platform == "win32":
-        name = f"pyworkq-{os.urandom(16).hex()}"
-        link.sendall(name.encode())
-        return mmap.mmap(-1, MAILBOX_BYTES, name), io.BytesIO()
-    # Neither is in /dev/shm, which may be full. Writing the zeros finds any lack of space now.
-    has_memfd = hasattr(os, "memfd_create")
-    reader, writer = os.pipe()
-    lifeline = keep_from_forks(io.FileIO(writer, "w"))
-    with (
-        io.FileIO(reader),
-        open(os.memfd_create("pyworkq"), "r+b") if has_memfd else tempfile.TemporaryFile() as file,
-    ):
-        file.write(bytes(MAILBOX_BYTES))
-        file.flush()
-        socket.send_fds(link, [b"m"], [file.fileno(), reader])
-        return mmap.mmap(file.fileno(), MAILBOX_BYTES), lifeline
-
-
-def receive_memory(link: socket.socket) -> tuple[mmap.mmap, int | None]:
-    """For the child. Returns the memory, and the lifeline's descriptor if the platform has one."""
-    if sys.platform == "win32":
-        return mmap.mmap(-1, MAILBOX_BYTES, link.recv(40).decode()), None
-    memory, lifeline = socket.recv_fds(link, 1, 2)[1]
-    os.set_inheritable(lifeline, False)
-    with io.FileIO(memory, "r+"):
-        return mmap.mmap(memory, MAILBOX_BYTES), lifeline
-
-
 class Channel(Mailbox):
-    def __init__(self, link: socket.socket, memory: mmap.mmap, is_parent: bool) -> None:
-        super().__init__(memory, is_parent)
+    def __init__(
+        self, link: socket.socket, memory: mmap.mmap, cursors: Cursors, is_parent: bool
+    ) -> None:
+        super().__init__(memory, cursors, is_parent)
         self.link = link
         self._reducers: tuple[Any, Any, Any] = None, None, None
         self._byte = memoryview(bytearray(1))

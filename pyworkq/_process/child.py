@@ -12,7 +12,9 @@ from contextlib import suppress
 from multiprocessing import connection, parent_process
 from typing import Any, NamedTuple
 
-from pyworkq._process.channel import Channel, Disconnected, keep_from_forks, receive_memory
+from pyworkq._engine import Cursors
+from pyworkq._process.channel import Channel, Disconnected, keep_from_forks
+from pyworkq._process.memory import receive_memory
 
 
 class Settings(NamedTuple):
@@ -46,8 +48,8 @@ class _Child(Channel):
 def serve(link: socket.socket, settings: Settings) -> None:
     """The process's target. It returns when the parent closes the socket."""
     keep_from_forks(link).setblocking(True)
-    memory, lifeline = receive_memory(link)
-    child = _Child(link, memory, False)
+    memory, cursors, lifeline = receive_memory(link)
+    child = _Child(link, memory, Cursors(cursors), False)
     end_with_parent(lifeline)
     signal.set_wakeup_fd(-1)  # after a fork it would lead to the parent's event loop
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:

@@ -10,9 +10,10 @@ from contextlib import ExitStack, suppress
 from multiprocessing import connection
 from typing import Any, NamedTuple
 
-from pyworkq._engine import nap
-from pyworkq._process.channel import keep_from_forks, share_memory
+from pyworkq._engine import CURSOR_BYTES, Cursors, nap
+from pyworkq._process.channel import keep_from_forks
 from pyworkq._process.child import Settings, serve
+from pyworkq._process.memory import SharedMemory, share_memory
 from pyworkq._process.template import Template
 from pyworkq._util.after_fork import repair_in_forked_child
 
@@ -23,6 +24,7 @@ class Started(NamedTuple):
     process: Any
     link: socket.socket
     memory: Any
+    cursors: Cursors
     lifeline: Any
 
 
@@ -43,6 +45,7 @@ class Launcher:
         self.processes: dict[int, Any] = {}
         self.is_closed = False
         self._unused: list[Started] = []
+        self._cursors: SharedMemory | None = None
         self._template: Template | None = None
         # Starting a process also reaps the others, and two threads that reap one lose its status.
         self._lock = threading.RLock()
@@ -92,7 +95,8 @@ class Launcher:
         link, theirs = socket.socketpair()
         with theirs, ExitStack() as on_error:
             on_error.enter_context(keep_from_forks(link))
-            memory, lifeline = share_memory(link)
+            cursors = self._cursors = self._cursors or SharedMemory(CURSOR_BYTES)
+            memory, lifeline = share_memory(link, cursors)
             on_error.enter_context(lifeline)
             if self._template is None:
                 process = self.context.Process(target=serve, args=(theirs, settings))
@@ -101,7 +105,7 @@ class Launcher:
                 process = self._template.start_worker(theirs)
             on_error.pop_all()
         self.processes[process.pid] = process
-        return Started(process, link, memory, lifeline)
+        return Started(process, link, memory, Cursors(cursors.view), lifeline)
 
     def _exitcode_of(self, process: Any) -> int | None:
         with self._lock:
@@ -160,6 +164,9 @@ class Launcher:
         with self._lock:
             unused, self._unused = self._unused, []
             template, self._template, self.settings = self._template, None, None
+            cursors, self._cursors = self._cursors, None
+        if cursors is not None:
+            cursors.close()
         for each in unused:
             self.finish(each)
         if template is not None:

@@ -11,6 +11,7 @@ from multiprocessing.util import Finalize
 from typing import Any
 
 from pyworkq._engine import (
+    CURSOR_COUNT,
     Runner,
     Task,
     WorkerView,
@@ -47,6 +48,7 @@ class ProcessPool(Pool):
         self.adapts_tasks = True  # so that the first submit calls `adapt`
         self.is_interrupted = False
         self.maps: set[BatchedMap] = set()
+        self.free_cursors = [*range(CURSOR_COUNT)]
         self.workers_by_thread: dict[threading.Thread, ProcessWorker] = {}
         self.items: Counter[str] = Counter()  # of the maps, to add to the engine's counters
         self.maps_lock = threading.RLock()  # guards the maps and those counts
@@ -84,7 +86,12 @@ class ProcessPool(Pool):
     def resize(self, changes: dict[str, Any]) -> None:
         super().resize(changes)
         for each in self.maps.copy():
+            each.recall_workers()
             each.use_every_worker()
+
+    def note_urgent_task(self) -> None:
+        for each in self.maps.copy():
+            each.recall_workers()
 
     def has_more_tasks(self) -> bool:
         return not (self.broken or self.launcher.is_closed) and (

@@ -15,7 +15,7 @@ from pyworkq._process.channel import Channel, Disconnected
 from pyworkq._process.errors import WorkerDied, describe_end, types_in
 from pyworkq._process.launcher import Launcher
 
-# How soon a process hears of a timeout or a request to stop, and a batch gives its other items up.
+# How soon a process hears of a timeout or a request to stop, and a slow batch's outcomes are read.
 _FIRST_CHECK, _LATER_CHECKS = 0.005, 0.025
 _MOST_STARTS = 5  # in a row, of processes that a signal kills before they are ready
 
@@ -50,7 +50,7 @@ class _Parent(Channel):
 
     def __init__(self, pool: Owner) -> None:
         self.pool, self.started = pool, pool.launcher.take()
-        super().__init__(self.started.link, self.started.memory, True)
+        super().__init__(self.started.link, self.started.memory, self.started.cursors, True)
         self.process, self.tasks_left = self.started.process, pool.max_tasks_per_child
         self.future: Future[Any] | None = None
         self.on_slow_call: Callable[[], None] | None = None
@@ -122,7 +122,7 @@ class ProcessWorker(Runner):
                     channel.post(None, [(fn, args, kwargs)], 0, 1, False)
                 else:
                     channel.post(fn, [args[0] if len(args) == 1 else args], 0, 1, len(args) != 1)
-                outcomes, errors = self.exchange(channel, 1, channel.revoke)
+                outcomes, errors = self.exchange(channel)
             if errors:
                 raise outcomes.pop()
             return outcomes[0]
@@ -134,39 +134,38 @@ class ProcessWorker(Runner):
             self.close()
         return self.channel or self._connect()
 
-    def exchange(self, channel: _Parent, posted: int, revoke: Callable[[], int]) -> Outcomes:
-        """Deliver the posted calls, and return the last outcomes of those that have started.
-
-        `revoke` returns how many of them will never start.
-        """
+    def exchange(self, channel: _Parent) -> Outcomes:
+        """Deliver the posted calls, and return the last outcomes of those that have started."""
         channel.future = self.future
         try:
             channel.deliver()
             channel.await_answer()
             outcomes, errors = channel.collect(True)
             if errors and isinstance(outcomes[-1], Disconnected):
-                return self._after_death(channel, posted - revoke(), (outcomes, errors))
+                return self._after_death(channel, (outcomes, errors))
         except Disconnected:
             channel.process.kill()  # first, so that the socket gives no more
             channel.link.close()
-            return self._after_death(channel, posted - revoke(), None)
+            return self._after_death(channel, None)
         finally:
             channel.future = None
         channel.tasks_left -= channel.collected
         self.needs_renewal = channel.tasks_left <= 0
         return outcomes, errors
 
-    def _after_death(self, channel: _Parent, begun: int, collected: Outcomes | None) -> Outcomes:
+    def _after_death(self, channel: _Parent, collected: Outcomes | None) -> Outcomes:
         channel.process.kill()
         self.channel, self.needs_renewal = None, True
         died = WorkerDied(channel.process.pid, self._pool.launcher.finish(channel.started))
         outcomes, errors = collected or channel.collect(True)
         if errors and isinstance(outcomes[-1], Disconnected):  # in the middle of a large result
             outcomes[-1] = died
-        elif begun > channel.collected:
+        elif channel.begun > channel.collected:
+            if channel.places is not None:
+                channel.places.append(channel.last_place)
             errors.append(len(outcomes))
             outcomes.append(died)
-        elif not begun and is_overdue(self.future):
+        elif not channel.begun and is_overdue(self.future):
             raise died
         return outcomes, errors
 

@@ -7,8 +7,11 @@
 #     revoke: zeroes `unclaimed`         <-    deliver
 #
 # So whenever the child dies, the parent knows which calls have ended, which one was running, and
-# which have not started. Nothing is locked, and no two children share anything. A side that has
-# polled in vain sleeps on a socket, which also carries whatever is too large for this memory.
+# which have not started. A side that has polled in vain sleeps on a socket, which also carries
+# whatever is too large for this memory.
+#
+# Several children can be posted the same calls. Each then also takes its next call from a cursor
+# that they share, so the calls start in order. Nothing is locked, so a child can die at any point.
 
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.stdint cimport int64_t
@@ -33,16 +36,21 @@ cdef struct Letter:
     char[LETTER_BYTES] records
 
 cdef struct SharedMemory:
-    pwq_atomic_u32 unclaimed, answered, stop_requested, was_interrupted
-    uint32_t has_function, has_tuples, is_watched
+    pwq_atomic_u32 unclaimed, begun, answered, stop_requested, was_interrupted
+    pwq_atomic_u32 place  # of the last call to have begun, among those posted
+    uint32_t cursor, shared_calls  # the second is zero unless other children have these calls too
+    uint32_t has_function, has_tuples
     uint64_t busy_time
     Letter to_child, to_parent
 
 cdef struct Record:  # followed by the name of the value's type, and then by a pickle
     uint8_t kind, is_error, name_length
+    uint32_t place  # of the call, for an outcome
     int64_t number  # the value, or the length of the pickle
 
 MAILBOX_BYTES = sizeof(SharedMemory)
+CURSOR_COUNT = 256
+CURSOR_BYTES = CURSOR_COUNT * sizeof(pwq_atomic_u32)
 
 
 cdef cbool has_mail(void *letter) noexcept nogil:
@@ -54,6 +62,38 @@ cdef bint has_its_name(function) except -1:
     return function.__globals__.get(function.__qualname__) is function
 
 
+cdef void *address_of(view, Py_ssize_t size) except NULL:
+    if view.readonly or view.nbytes < size:
+        raise ValueError("the memory is too small, or cannot be written")
+    return PyMemoryView_GET_BUFFER(view).buf
+
+
+cdef inline uint32_t count_down(pwq_atomic_u32 *counter) noexcept:
+    """Returns its value before, and leaves zero as it is."""
+    cdef uint32_t left = pwq_load_u32(counter)
+    while left and not pwq_cas_u32(counter, &left, left - 1):
+        pass
+    return left
+
+
+@cython.final
+cdef class Cursors:
+    """Counters that all of a pool's processes share. Each says how many calls are left."""
+
+    cdef object memory
+    cdef pwq_atomic_u32 *counters
+
+    def __cinit__(self, memory):
+        self.memory = memoryview(memory)  # which keeps it from being closed
+        self.counters = <pwq_atomic_u32 *>address_of(self.memory, CURSOR_BYTES)
+
+    def left(self, uint8_t cursor):
+        return pwq_load_u32(&self.counters[cursor])
+
+    def exchange(self, uint8_t cursor, uint32_t left):
+        return pwq_exchange_u32(&self.counters[cursor], left)
+
+
 cdef class Mailbox:
     """One side's view. One thread uses it, but for `revoke`, `request_stop` and the properties."""
 
@@ -62,19 +102,20 @@ cdef class Mailbox:
     cdef Letter *outgoing
     cdef Letter *incoming
     cdef Py_ssize_t read_at, written
+    cdef Cursors cursors
+    cdef uint32_t place
     cdef readonly uint32_t collected
+    cdef readonly list places  # of the outcomes that have been collected, if the calls are shared
     cdef readonly bint is_in_call
     cdef list overflow  # the parts of the pickle that follows on the socket
     cdef pwq_spin spin
     # The last function and its pickle, since finding one by name costs as much as all the rest.
     cdef object function, pickled_function
 
-    def __init__(self, memory, bint is_parent):
-        self.memory = memoryview(memory)  # which keeps it from being closed
-        if self.memory.readonly or self.memory.nbytes < MAILBOX_BYTES:
-            raise ValueError("the memory cannot hold a mailbox")
+    def __init__(self, memory, Cursors cursors not None, bint is_parent):
+        self.memory, self.cursors = memoryview(memory), cursors
         self.spin.yields = True
-        self.shared = <SharedMemory *>PyMemoryView_GET_BUFFER(self.memory).buf
+        self.shared = <SharedMemory *>address_of(self.memory, MAILBOX_BYTES)
         self.outgoing = &self.shared.to_child if is_parent else &self.shared.to_parent
         self.incoming = &self.shared.to_parent if is_parent else &self.shared.to_child
 
@@ -106,7 +147,7 @@ cdef class Mailbox:
         cdef char *data = self.incoming.records + self.read_at + sizeof(Record) + record.name_length
         pickled = data[:record.number]
         if pickled == self.pickled_function and has_its_name(self.function):
-            self.read_at += sizeof(Record) + record.name_length + record.number
+            self.skip(1)
             return self.function
         function = self.read()
         if PyFunction_Check(function):
@@ -115,7 +156,7 @@ cdef class Mailbox:
 
     cdef bint write(self, value, bint may_overflow, list parts=None) except -1:
         """Returns False if the value does not fit. `parts` is given for an error."""
-        cdef Record record = Record(AS_PICKLE, parts is not None, 0, 0)
+        cdef Record record = Record(AS_PICKLE, parts is not None, 0, self.place, 0)
         cdef char *at = self.outgoing.records + self.written + sizeof(Record)
         cdef const char *name = (<PyTypeObject *>Py_TYPE(value)).tp_name
         cdef int is_huge = 1
@@ -149,6 +190,13 @@ cdef class Mailbox:
         cdef Record record
         memcpy(&record, self.incoming.records + self.read_at, sizeof(Record))
         return record
+
+    cdef void skip(self, uint32_t count) noexcept:
+        cdef Record record
+        for _ in range(count):
+            record = self.peek()
+            self.read_at += sizeof(Record) + record.name_length
+            self.read_at += record.number if record.kind == AS_PICKLE else 0
 
     cdef read(self):
         """Moves on to the next record, even if it raises."""
@@ -187,7 +235,7 @@ cdef class Mailbox:
         If `fn` is None, each item is a whole call. Raises if the first cannot be pickled.
         """
         cdef Py_ssize_t index = start + 1
-        self.read_at = self.written = self.collected = 0
+        self.written = 0
         self.overflow = None  # the last calls may have been posted and never delivered
         if fn is not None:
             self.write(fn, False)
@@ -198,15 +246,34 @@ cdef class Mailbox:
         except BaseException:
             pass  # that item fails when it comes first
         self.shared.has_function, self.shared.has_tuples = fn is not None, has_tuples
-        pwq_store_relaxed_u32(&self.incoming.state, NO_MAIL)
-        pwq_store_relaxed_u32(&self.shared.answered, 0)
-        pwq_store_relaxed_u32(&self.shared.stop_requested, 0)
-        pwq_store_u32(&self.shared.unclaimed, index - start)
+        self.expect(index - start)
         return index - start
 
+    cdef void expect(self, uint32_t most_calls) noexcept:
+        self.read_at = self.collected = self.shared.shared_calls = 0
+        self.places = None
+        pwq_store_relaxed_u32(&self.incoming.state, NO_MAIL)
+        pwq_store_relaxed_u32(&self.shared.begun, 0)
+        pwq_store_relaxed_u32(&self.shared.answered, 0)
+        pwq_store_relaxed_u32(&self.shared.stop_requested, 0)
+        pwq_store_u32(&self.shared.unclaimed, most_calls)
+
+    def copy_of_calls(self):
+        """After posting more than one, for `post_shared`."""
+        records, count = self.outgoing.records[:self.written], pwq_load_u32(&self.shared.unclaimed)
+        return records, count, self.shared.has_function, self.shared.has_tuples
+
+    def post_shared(self, tuple calls not None, uint8_t cursor, uint32_t most_calls):
+        """Post calls that other children have too. The cursor starts at their number."""
+        cdef bytes records = calls[0]
+        memcpy(self.outgoing.records, <char *>records, min(len(records), <Py_ssize_t>LETTER_BYTES))
+        self.expect(most_calls)
+        self.shared.shared_calls, self.shared.has_function, self.shared.has_tuples = calls[1:]
+        self.shared.cursor, self.places, self.overflow = cursor, [], None
+
     def revoke(self):
-        """Keep the calls that have not started from starting, and return how many they are."""
-        return pwq_exchange_u32(&self.shared.unclaimed, 0)
+        """Have the child start no further call."""
+        pwq_store_u32(&self.shared.unclaimed, 0)
 
     def collect(self, bint is_over):
         """Return the new outcomes, and the places of the errors among them."""
@@ -215,6 +282,8 @@ cdef class Mailbox:
         while self.collected < answered and (is_over or self.peek().kind != ON_SOCKET):
             is_error = self.peek().is_error
             self.collected += 1
+            if self.places is not None:
+                self.places.append(self.peek().place)
             try:
                 outcomes.append(self.read())
             except BaseException as error:
@@ -229,15 +298,16 @@ cdef class Mailbox:
         return pwq_load_u32(&self.shared.answered)
 
     @property
-    def unclaimed(self):
-        return pwq_load_u32(&self.shared.unclaimed)
+    def begun(self):
+        return pwq_load_u32(&self.shared.begun)
 
-    def watch(self):
-        """Have `busy_seconds` describe the posted calls, once they are over."""
-        self.shared.is_watched = True
+    @property
+    def last_place(self):
+        return pwq_load_u32(&self.shared.place)
 
     @property
     def busy_seconds(self):
+        """How long the child took over its calls, once it has delivered them."""
         return self.shared.busy_time / 1e9
 
     def request_stop(self):
@@ -249,10 +319,15 @@ cdef class Mailbox:
 
     # For the child.
 
-    cdef bint claim(self) noexcept:
-        cdef uint32_t left = pwq_load_u32(&self.shared.unclaimed)
-        while left and not pwq_cas_u32(&self.shared.unclaimed, &left, left - 1):
-            pass
+    cdef bint claim(self, uint32_t answered) noexcept:
+        cdef uint32_t left = count_down(&self.shared.unclaimed)
+        self.place = answered
+        if left and self.shared.shared_calls:
+            left = count_down(&self.cursors.counters[<uint8_t>self.shared.cursor])
+            self.place = self.shared.shared_calls - left
+        if left:
+            pwq_store_relaxed_u32(&self.shared.place, self.place)
+            pwq_store_u32(&self.shared.begun, answered + 1)
         return left != 0
 
     cdef make_call(self, fn, item):
@@ -268,17 +343,19 @@ cdef class Mailbox:
     def answer(self):
         """Make the calls that have been delivered, for as long as their outcomes fit."""
         global stop_flag_of_process
-        cdef uint32_t answered = 0, generation = fork_generation
+        cdef uint32_t answered = 0, passed = 0, generation = fork_generation
         cdef bint lacks_function = self.shared.has_function
         fn, self.read_at, stop_flag_of_process = None, 0, &self.shared.stop_requested
         pwq_store_u32(&self.incoming.state, NO_MAIL)
-        cdef uint64_t began = pwq_os_now() if self.shared.is_watched else 0
-        while not (self.is_full() or (answered and lacks_function)) and self.claim():
+        cdef uint64_t began = pwq_os_now()
+        while not (self.is_full() or (answered and lacks_function)) and self.claim(answered):
             try:
                 try:
                     if lacks_function:
                         fn, lacks_function = self.read_function(), False
                 finally:
+                    self.skip(self.place - passed)
+                    passed = self.place + 1
                     item = self.read()  # even without a function, since it may be on the socket
                 result = self.make_call(fn, item)
                 leave_if_forked(generation)
@@ -289,8 +366,7 @@ cdef class Mailbox:
             item = result = None
             answered += 1
             pwq_store_u32(&self.shared.answered, answered)
-        if began:
-            self.shared.is_watched, self.shared.busy_time = False, pwq_os_now() - began
+        self.shared.busy_time = pwq_os_now() - began
         self.deliver()
 
 

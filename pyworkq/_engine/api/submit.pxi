@@ -126,7 +126,10 @@ cdef inline create_and_offer(
 cdef offer_with_options(ExecutorBase view, policy, Submission submission, FutureBase future):
     apply_options(view._pyworkq_pool, future, view.task_options)
     try:
-        return offer(view.original, policy, submission, future)
+        chosen = offer(view.original, policy, submission, future)
+        if view._pyworkq_pool.has_runners and view.task_options.level == PWQ_HIGH:
+            view._pyworkq_pool.note_urgent_task()
+        return chosen
     except BaseException:
         cancel_future(future)  # or the exception would keep its key, and its slot at the timer
         raise

@@ -26,6 +26,9 @@ cdef class PoolHooks:
     def cancel_unqueued(self):
         """Cancel any work that has not started and that the engine has no task for."""
 
+    def note_urgent_task(self):
+        """A task of high priority has been submitted. Only if `has_runners`."""
+
     def adapt(self, handle, fn, args, kwargs):
         """Return the call to make in place of this one. Only if `adapts_tasks`."""
 

@@ -239,6 +239,6 @@ SCENARIO(fairness_samples_less_and_less_often_while_nothing_happens, .seeds = 1)
         pause = next;
     }
     CHECK(pause == 50 * MS);
-    CHECK(glimpse(&s, FREE).pause == 2 * MS);
+    CHECK(glimpse(&s, FREE).pause == 5 * MS);
     CHECK(stay(&s, FIRST, 2).pause == MS);
 }
