@@ -271,10 +271,9 @@ class BatchedMap(Local):
             if sender not in self._sending:
                 return None
             batch, channel = self._sending[sender]
-            index = batch.start + (0 if batch.cursor is None else channel.last_place)
-            if channel.answered >= (1 if batch.cursor is None else channel.begun):
-                return None
-            if index not in batch.unanswered:
+            # In this order, so that the place is that of the call which has not been answered.
+            begun, place = (1, 0) if batch.cursor is None else (channel.begun, channel.last_place)
+            if channel.answered >= begun or (index := batch.start + place) not in batch.unanswered:
                 return None
             if index not in self._futures:
                 self._futures[index] = Future()
