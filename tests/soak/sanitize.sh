@@ -23,7 +23,9 @@ thread)
     flags=-fsanitize=thread
     runtime=libtsan.so
     # Its own data for a thread lies on that thread's stack, and is larger than this test's stacks.
-    set -- -k "not needs_no_large_stack" "$@"
+    # It aborts a forked child whose new thread gets a vanished one's id. And without our exit hook,
+    # the GIL's sampler and finalization share only a flag, which gives it no order to see.
+    set -- -k "not needs_no_large_stack and not fork and not _clear" "$@"
     ;;
 *)
     echo "unknown sanitizer '$kind': use address or thread" >&2
