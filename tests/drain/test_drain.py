@@ -199,3 +199,13 @@ def test_a_task_that_we_cancel_just_after_its_eviction_is_handed_over(make_pool,
 
     monkeypatch.setattr(pool._pyworkq_pool, "note_unfinished", cancel_and_note)
     assert {task.future for task in pool.drain(0).unstarted} == {*futures}
+
+
+def test_no_task_starts_in_its_caller_after_a_drain_has_ended(make_pool, gate, monkeypatch):
+    pool, ran, left = make_pool(1, queue_size=0, policy="caller_runs"), [], []
+    gate.occupy(pool)
+    # The policy logs just before it runs the task, and another thread may drain at that point.
+    monkeypatch.setattr(pool._pyworkq_pool, "warn", lambda *_: left.append(pool.drain(0)))
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        pool.submit(ran.append, "late")
+    assert not ran and not left[0].unstarted and len(left[0].running) == 1

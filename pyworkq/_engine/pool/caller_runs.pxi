@@ -58,6 +58,11 @@ cdef int run_here(Pool pool, FutureBase future) except -1:
     try:
         if pwq_task_change(&future.task, PWQ_PHASE, PWQ_PENDING, 0, running) & PWQ_PHASE:
             return 0
+        # A drain closes the pool and then lists the running tasks, so it may have missed this one.
+        if pwq_pool_closed(pool.shared) and pwq_load_u32(&pool.is_draining):
+            refuse_as_closed(pool, future)
+            forget_call(future)
+            raise exception_of(future) or pool.closed_error()
         pwq_add_u64(&pool.shared.caller_ran, 1)
         state = <OptionState>option_state_of(future)
         outcome = call_inline(future, state, &failed, &fate)
